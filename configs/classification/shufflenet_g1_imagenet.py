@@ -1,0 +1,3 @@
+_base_ = "shufflenet_g2_imagenet.py"
+
+model = dict(backbone=dict(groups=1))

@@ -1,0 +1,3 @@
+_base_ = "lite_shufflenet_g2_cityscapes.py"
+
+model = dict(backbone=dict(arch="v2"))

@@ -1,0 +1,123 @@
+"""Small layers, built from MMCV-style dicts without needing MMCV."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+
+
+LayerConfig = Mapping[str, Any]
+
+BATCH_NORM: LayerConfig = {"type": "BN"}
+RELU: LayerConfig = {"type": "ReLU"}
+
+_BATCH_NORMS = {"BN": nn.BatchNorm2d, "BN2d": nn.BatchNorm2d, "SyncBN": nn.SyncBatchNorm}
+_ACTIVATIONS = {
+    "ReLU": nn.ReLU,
+    "ReLU6": nn.ReLU6,
+    "LeakyReLU": nn.LeakyReLU,
+    "PReLU": nn.PReLU,
+    "ELU": nn.ELU,
+    "GELU": nn.GELU,
+    "HSwish": nn.Hardswish,
+    "SiLU": nn.SiLU,
+    "Swish": nn.SiLU,
+}
+
+
+def check_choice(name: str, value: Any, valid: Collection[Any]) -> None:
+    if value not in list(valid):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}")
+
+
+def build_norm(config: LayerConfig, channels: int) -> nn.Module:
+    options = dict(config)
+    kind, trainable = options.pop("type", None), options.pop("requires_grad", True)
+    check_choice("norm_cfg's type", kind, [*_BATCH_NORMS, "GN"])
+    if kind != "GN":
+        return _BATCH_NORMS[kind](channels, **options).requires_grad_(trainable)
+    # Widths such as 50 and 58 rule out one group count for every layer.
+    most = options.pop("num_groups", 32)
+    groups = max(count for count in range(1, most + 1) if channels % count == 0)
+    return nn.GroupNorm(groups, channels, **options).requires_grad_(trainable)
+
+
+def build_activation(config: LayerConfig | None) -> nn.Module:
+    if config is None:
+        return nn.Identity()
+    options = dict(config)
+    kind = options.pop("type", None)
+    check_choice("act_cfg's type", kind, _ACTIVATIONS)
+    if kind not in ("PReLU", "GELU"):
+        options.setdefault("inplace", True)
+    return _ACTIVATIONS[kind](**options)
+
+
+class ConvNorm(nn.Module):
+    """Convolution, normalisation and activation. An odd kernel keeps the map's size at stride 1."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        norm_cfg: LayerConfig = BATCH_NORM,
+        act_cfg: LayerConfig | None = RELU,
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(
+            in_channels, out_channels, kernel_size, stride, kernel_size // 2, groups=groups, bias=False
+        )
+        self.norm = build_norm(norm_cfg, out_channels)
+        self.act = build_activation(act_cfg)
+        self._strided_depthwise = stride > 1 and groups == in_channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self._strided_depthwise and x.dtype == torch.bfloat16 and x.is_cpu and self.training:
+            # oneDNN has no quick bf16 gradient for this case: it takes 20 times as long as in FP32.
+            with torch.autocast("cpu", enabled=False):
+                x = self.conv(x.to(self.conv.weight.dtype)).bfloat16()
+        else:
+            x = self.conv(x)
+        return self.act(self.norm(x))
+
+
+class SqueezeExcite(nn.Module):
+    """Scales each channel by a gate computed from the whole map (Hu et al., arXiv 1709.01507)."""
+
+    def __init__(self, channels: int, reduction: int = 16) -> None:
+        super().__init__()
+        hidden = max(channels // reduction, 4)
+        self.squeeze = nn.Conv2d(channels, hidden, 1)
+        self.excite = nn.Conv2d(hidden, channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = nn.functional.adaptive_avg_pool2d(x, 1)
+        return x * torch.sigmoid(self.excite(torch.relu(self.squeeze(pooled))))
+
+
+class InputOffset(nn.Module):
+    """Adds a saved constant to each colour; free while that is zero, as it is by default.
+
+    Weights trained on raw pixels saw black beyond the border, not the mean colour. A scale and a
+    channel order fold into the first convolution, but the offset must be added before its padding.
+    """
+
+    offset: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.active = False
+        self.register_buffer("offset", torch.zeros(3, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.offset if self.active else x
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self.active = bool(self.offset.any())

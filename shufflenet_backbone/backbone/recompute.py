@@ -1,0 +1,26 @@
+"""Activation checkpointing that leaves BatchNorm's statistics as one pass would."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+def run_recomputed(module: nn.Module, x: Tensor) -> Tensor:
+    return checkpoint(
+        module, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _scratch_buffers(module))
+    )
+
+
+@contextmanager
+def _scratch_buffers(module: nn.Module) -> Iterator[None]:
+    """The second forward pass would count the batch again, so it updates copies."""
+    buffers = [(owner, *named) for owner in module.modules() for named in owner.named_buffers(recurse=False)]
+    for owner, name, buffer in buffers:
+        setattr(owner, name, buffer.clone())
+    try:
+        yield
+    finally:
+        for owner, name, buffer in buffers:
+            setattr(owner, name, buffer)

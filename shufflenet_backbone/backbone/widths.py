@@ -1,0 +1,36 @@
+"""How many channels the stem and the three stages have."""
+
+from collections.abc import Sequence
+
+from ..errors import InputError
+from .layers import check_choice
+
+STEM = 24
+V1_FIRST_STAGE = {1: 144, 2: 200, 3: 240, 4: 272, 8: 384}  # by group count, at 1x
+V2_FIRST_STAGE = {0.5: 48, 1.0: 116, 1.5: 176, 2.0: 244}  # by width
+
+
+def stage_channels(arch: str, groups: int, widen_factor: float) -> tuple[int, ...]:
+    if arch == "v2":
+        check_choice("widen_factor of arch='v2'", widen_factor, V2_FIRST_STAGE)
+        return STEM, *(V2_FIRST_STAGE[widen_factor] << stage for stage in range(3))
+    if not (isinstance(widen_factor, int | float) and 0.25 <= widen_factor <= 2):
+        raise InputError(f"widen_factor must be from 0.25 to 2; got {widen_factor!r}")
+    nominal = STEM, *(V1_FIRST_STAGE[groups] << stage for stage in range(3))
+    return tuple(
+        step * int(channels * widen_factor / step + 0.5)
+        for channels, step in zip(nominal, _steps(arch, groups), strict=True)
+    )
+
+
+def check_channels(channels: Sequence[int], arch: str, groups: int) -> tuple[int, ...]:
+    steps = _steps(arch, groups)
+    divisible = len(channels) == 4 and all(c > 0 and c % s == 0 for c, s in zip(channels, steps, strict=True))
+    if not divisible or sorted(set(channels)) != list(channels):
+        raise InputError(f"channels must be four rising multiples of {steps}; got {channels!r}")
+    return tuple(channels)
+
+
+def _steps(arch: str, groups: int) -> tuple[int, ...]:
+    """V1's bottleneck is a quarter of a stage and must split into groups. V2 splits a stage in two."""
+    return (1, 2, 2, 2) if arch == "v2" else (groups, *[4 * groups] * 3)

@@ -1,0 +1,21 @@
+"""Top-1 and top-5 accuracy, in percent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mmengine.evaluator import BaseMetric
+from mmengine.registry import METRICS
+
+
+@METRICS.register_module()
+class TopAccuracy(BaseMetric):
+    default_prefix = "accuracy"
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        for sample in data_samples:
+            self.results.append([sample["label"] in sample["ranking"].labels[:top] for top in (1, 5)])
+
+    def compute_metrics(self, results: list[list[bool]]) -> dict[str, float]:
+        top1, top5 = (100 * np.mean(results, 0)).tolist()
+        return dict(top1=top1, top5=top5)

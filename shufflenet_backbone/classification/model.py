@@ -1,0 +1,79 @@
+"""The backbone with a linear classifier."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine.model import BaseModel
+from mmengine.registry import MODELS
+from mmengine.structures import BaseDataElement
+from torch import Tensor, nn
+
+from ..backbone import ConvNorm
+from ..backbone.network import InitConfig, strict_init_cfg
+from ..data.pixels import Normalize, PixelModel
+from .result import Ranking
+
+TOP = 5
+
+
+class Head(nn.Module):
+    def __init__(self, in_channels: int, hidden: int | None, num_classes: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.widen = ConvNorm(in_channels, hidden) if hidden else nn.Identity()
+        self.dropout = nn.Dropout(dropout)
+        self.fc = nn.Linear(hidden or in_channels, num_classes)
+        nn.init.normal_(self.fc.weight, std=0.01)
+        nn.init.zeros_(self.fc.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Unlike mean(), pooling hands back a gradient in the layout of its input.
+        pooled = nn.functional.adaptive_avg_pool2d(self.widen(features), 1)
+        return self.fc(self.dropout(pooled.flatten(1)))
+
+
+@MODELS.register_module()
+class ShuffleClassifier(PixelModel, BaseModel):
+    """The papers' classifiers. V2's has a wide 1x1 convolution that detection and segmentation leave out.
+
+    Args:
+        head: ``num_classes``, and optionally ``dropout``.
+        init_cfg: ``Pretrained`` here loads the head too, where it has the right size.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any],
+        head: Mapping[str, Any],
+        label_smoothing: float = 0.1,
+        data_preprocessor: Mapping[str, Any] | None = None,
+        init_cfg: InitConfig = None,
+    ) -> None:
+        super().__init__(data_preprocessor or dict(type="StackPixels"), strict_init_cfg(init_cfg))
+        self.normalize, self.label_smoothing = Normalize(), label_smoothing
+        self.backbone = MODELS.build({**backbone, "out_indices": (3,)})
+        (width,) = self.backbone.out_channels
+        hidden = None if self.backbone.arch == "v1" else 2048 if width > 900 else 1024
+        self.head = Head(width, hidden, **head)
+
+    def network(self, pixels: Tensor) -> Tensor:
+        return self.head(self.backbone(self.normalize(pixels))[0])
+
+    def decode(self, logits: Tensor, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Ranking]:
+        scores, labels = logits.float().softmax(1).topk(min(TOP, logits.shape[1]))
+        return list(map(Ranking, labels.tolist(), scores.tolist()))
+
+    def forward(
+        self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor"
+    ) -> Any:
+        if mode == "loss":
+            labels = torch.tensor([sample.label for sample in data_samples], device=inputs.device)
+            logits = self.network(inputs).float()
+            return dict(
+                loss=nn.functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+            )
+        if mode == "predict":
+            for sample, ranking in zip(data_samples, self.infer(inputs, ()), strict=True):
+                sample.ranking = ranking
+            return data_samples
+        return self.network(inputs)

@@ -1,0 +1,33 @@
+"""The ``shufflenet`` command. Each subcommand's module imports its heavy parts only when it runs."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ..compat import MissingLibrary, optional_libraries
+from ..errors import InputError, Interrupted
+from . import inspect_data, predict, test, train
+
+COMMANDS = {"train": train, "test": test, "predict": predict, "inspect-data": inspect_data}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="shufflenet", description="Train, test and run ShuffleNet models.")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
+    options = parser.parse_args(arguments)
+    # OpenMMLab warns about its own use of its own functions, which no user can act on.
+    warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg)\.")
+    try:
+        with optional_libraries():
+            return COMMANDS[options.command].run(options)
+    except (InputError, MissingLibrary, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,94 @@
+"""Train a model."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from . import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, or a shipped config's name")
+    data = parser.add_mutually_exclusive_group()
+    arguments.add_data_root(data)
+    data.add_argument("--demo", action="store_true", help="train briefly on generated shapes")
+    parser.add_argument("--work-dir", metavar="DIR", help="where results go (default: work_dirs/CONFIG)")
+    parser.add_argument("--epochs", type=arguments.positive, help="rescale the whole schedule to this many")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument(
+        "--pretrained", metavar="WEIGHTS", help="start the backbone from a file, URL or catalogue name"
+    )
+    start.add_argument("--load-from", metavar="CHECKPOINT", help="fine-tune a whole model")
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const=True,
+        metavar="CHECKPOINT",
+        help="go on from the work folder's newest checkpoint",
+    )
+    parser.add_argument("--amp", action=argparse.BooleanOptionalAction, help="mixed precision")
+    parser.add_argument(
+        "--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size"
+    )
+    parser.add_argument("--seed", type=int, help="make the run repeatable")
+    arguments.add_config_options(parser)
+    arguments.add_launcher(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..workflow.demo import write_demo_data
+    from ..workflow.train import prepare_training
+
+    config = _configure(options)
+    trainer = prepare_training(config, str(write_demo_data(config)) if options.demo else options.data_root)
+    trainer.train()
+    if trainer.rank == 0:
+        _report(trainer)
+    return 0
+
+
+def _configure(options: argparse.Namespace) -> Any:
+    from ..errors import InputError
+    from ..training.schedule import set_epochs
+    from ..workflow.configs import read_config
+    from ..workflow.demo import prepare_demo
+
+    config = read_config(options.config, options.cfg_options)
+    name = Path(config.filename).stem + "_demo" * options.demo
+    if options.demo:
+        prepare_demo(config)
+        config.merge_from_dict(options.cfg_options or {})
+    config.work_dir = options.work_dir or config.get("work_dir") or os.fspath(Path("work_dirs", name))
+    config.launcher = options.launcher
+    for setting in ("resume", "load_from", "amp"):
+        if getattr(options, setting) is not None:
+            config[setting] = getattr(options, setting)
+    if options.pretrained:
+        loaded = config.model if config.model.type == "ShuffleClassifier" else config.model.backbone
+        loaded.init_cfg = dict(type="Pretrained", checkpoint=options.pretrained)
+    if options.auto_scale_lr:
+        if "base_batch_size" not in config.get("auto_scale_lr", {}):
+            raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
+        config.auto_scale_lr.enable = True
+    if options.seed is not None:
+        config.randomness = dict(config.get("randomness", {}), seed=options.seed)
+    if options.epochs:
+        set_epochs(config, options.epochs)
+    return config
+
+
+def _report(trainer: Any) -> None:
+    from ..workflow.sheets import draw_predictions
+
+    folder = Path(trainer.work_dir)
+    if not trainer.history.scores:
+        print(f"\nThe checkpoints are in {folder}")
+        return
+    step, score = max(trainer.history.scores, key=lambda point: point[::-1])
+    print(f"\nBest validation {trainer.score_name}: {score:.3f}, at step {step} of {trainer.max_iters}")
+    print(f"  checkpoint   {folder / 'best.pth'}\n  curves       {folder / 'curves.png'}")
+    draw_predictions(
+        folder / "best.pth", trainer.saved_config, trainer.val_dataloader.dataset, folder / "predictions.png"
+    )
+    print(f"  predictions  {folder / 'predictions.png'}")

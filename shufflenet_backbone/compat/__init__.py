@@ -1,0 +1,37 @@
+"""Every workaround for an upstream fault. Each changes only what would otherwise fail."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from . import config_paths, mmcv_finder, safe_globals
+
+INSTALL_HINT = 'in a clone of shufflenet-backbone, run: pip install ".[all]"'
+_OPTIONAL = {
+    "faster_coco_eval", "ftfy", "halide", "llvmlite", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
+    "onnxruntime", "platformdirs", "pnnx", "regex", "tqdm",
+}  # fmt: skip
+
+
+class MissingLibrary(ImportError):
+    """An optional library is needed and absent."""
+
+
+def install() -> None:
+    mmcv_finder.install()
+    safe_globals.install()
+    config_paths.install()
+
+
+@contextmanager
+def optional_libraries() -> Iterator[None]:
+    """Turn a missing optional library, however deep it is wrapped, into one line of advice."""
+    try:
+        yield
+    except ImportError as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, ModuleNotFoundError):
+            cause = cause.__cause__ or cause.__context__
+        library = (cause.name or "").partition(".")[0] if cause else None
+        if library not in _OPTIONAL:
+            raise
+        raise MissingLibrary(f"{library} is not installed; {INSTALL_HINT}") from None

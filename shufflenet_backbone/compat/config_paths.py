@@ -1,0 +1,31 @@
+"""``_base_ = "package::path"`` for this package, and for OpenMMLab's where ``pkg_resources`` is gone."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import mmengine.config.config
+from mmengine import Config
+
+_PACKAGE = Path(__file__).parents[1]
+# Inside the package once installed, beside it in a clone.
+SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+_stock_resolve = Config._get_cfg_path
+
+
+def _resolve(base: str, including_file: str) -> tuple[str, str | None]:
+    package, _, path = base.partition("::")
+    if package == "shufflenet":
+        return str(SHIPPED_CONFIGS / path), None
+    return _stock_resolve(base, including_file)
+
+
+def _installed_path(distribution: str) -> str | None:
+    spec = find_spec({"mmsegmentation": "mmseg"}.get(distribution, distribution))
+    return str(Path(spec.origin).parent) if spec and spec.origin else None
+
+
+def install() -> None:
+    Config._get_cfg_path = staticmethod(_resolve)
+    if find_spec("pkg_resources") is None:
+        vars(mmengine.config.config).update(get_installed_path=_installed_path, is_installed=_installed_path)

@@ -1,0 +1,23 @@
+"""Supplies ``mmcv._ext`` when MMCV has no compiled ops.
+
+MMDet's own scripts, and spawned workers, import that module before they read a config. So a .pth file
+runs a copy of this one as Python starts, and it must import nothing heavy.
+"""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+
+
+class SubstituteOpsFinder:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "mmcv._ext":
+            return None
+        return ModuleSpec(name, import_module("shufflenet_backbone.compat.mmcv_ops").Loader())
+
+
+def install() -> None:
+    # Last in line, so compiled ops always win. Compared by name because of the copy.
+    if SubstituteOpsFinder.__name__ not in (type(finder).__name__ for finder in sys.meta_path):
+        sys.meta_path.append(SubstituteOpsFinder())

@@ -1,0 +1,99 @@
+"""Transforms that all tasks use. As everywhere in OpenMMLab, ``img`` is BGR."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from mmengine.registry import TRANSFORMS
+
+from ..weights.imagenet import MEAN
+from .images import read_image
+
+Sample = dict[str, Any]
+PADDING = MEAN[::-1]
+
+
+def sample_of(rgb: np.ndarray, to_float32: bool = False) -> Sample:
+    bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+    return dict(
+        img=bgr.astype(np.float32) if to_float32 else bgr, img_shape=rgb.shape[:2], ori_shape=rgb.shape[:2]
+    )
+
+
+@TRANSFORMS.register_module()
+class LoadUprightImage:
+    """``LoadImageFromFile``, but through the same reader as the data checks and ``predict``."""
+
+    def __init__(self, to_float32: bool = False) -> None:
+        self.to_float32 = to_float32
+
+    def __call__(self, sample: Sample) -> Sample:
+        return sample | sample_of(read_image(sample["img_path"]), self.to_float32)
+
+
+@TRANSFORMS.register_module()
+class JitterColours:
+    """SSD's photometric distortion on 8-bit tables. Each of the four changes applies half the time.
+
+    Args:
+        brightness: The largest shift, in grey levels.
+        contrast: The range of the factor, which comes before or after saturation and hue.
+        saturation: The range of the factor.
+        hue: The largest turn, in degrees.
+        swap_channels: Also permute the colours half the time, as MMDet does.
+    """
+
+    def __init__(
+        self,
+        brightness: float = 32,
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: float = 18,
+        swap_channels: bool = False,
+    ) -> None:
+        self.ranges = np.array([(-brightness, brightness), contrast, saturation, (-hue, hue)]).T
+        self.swap_channels = swap_channels
+
+    def __call__(self, sample: Sample) -> Sample:
+        *applied, contrast_first, swap = np.random.rand(6) < 0.5
+        shift, contrast, saturation, turn = np.where(applied, np.random.uniform(*self.ranges), (0, 1, 1, 0))
+        image, levels = sample["img"], np.arange(256.0)
+        in_hsv = saturation != 1 or turn != 0
+        contrast_last = in_hsv and not contrast_first
+        if shift != 0 or (contrast != 1 and not contrast_last):
+            image = cv2.LUT(image, _table((levels + shift) * (1 if contrast_last else contrast)))
+        if in_hsv:  # OpenCV stores half the angle
+            table = np.stack([np.rint(levels + turn / 2) % 180, levels * saturation, levels], -1)[None]
+            image = cv2.cvtColor(
+                cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), _table(table)), cv2.COLOR_HSV2BGR
+            )
+        if contrast_last and contrast != 1:
+            image = cv2.convertScaleAbs(image, alpha=contrast)
+        if swap and self.swap_channels:
+            image = cv2.transform(image, np.eye(3)[np.random.permutation(3)])
+        sample["img"] = image
+        return sample
+
+
+def _table(levels: np.ndarray) -> np.ndarray:
+    return np.rint(levels).clip(0, 255).astype(np.uint8)
+
+
+def warp(
+    image: np.ndarray,
+    window: Iterable[float],
+    size: Sequence[int],
+    fill: Any = PADDING,
+    nearest: bool = False,
+) -> np.ndarray:
+    """Stretch ``window`` (x1, y1, x2, y2) to ``size`` (width, height): pad, crop, resize and flip in one pass.
+
+    The window may reach past the image, and x2 < x1 mirrors.
+    """
+    x1, y1, x2, y2 = window
+    step_x, step_y = (x2 - x1) / size[0], (y2 - y1) / size[1]
+    # Windows are measured at pixel corners, and OpenCV's coordinates at their centres.
+    to_source = np.array([[step_x, 0, x1 + (step_x - 1) / 2], [0, step_y, y1 + (step_y - 1) / 2]])
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
+    return cv2.warpAffine(image, to_source, tuple(size), flags=flags, borderValue=fill)

@@ -1,0 +1,52 @@
+"""Anchors fitted to the training boxes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from mmdet.models.task_modules import AnchorGenerator
+from mmengine.registry import TASK_UTILS
+
+STRIDES = np.array([8, 16, 32, 64])
+CELLS_PER_SIDE = 4  # an anchor suits the level where it is about this many cells across
+MOST_BOXES = 50_000
+
+
+@TASK_UTILS.register_module()
+class ListedAnchors(AnchorGenerator):
+    """Anchors of the given widths and heights, a list for each stride, centred in each cell."""
+
+    def __init__(self, strides: Sequence[int], sizes: Sequence[Sequence[Sequence[float]]]) -> None:
+        self.sizes = sizes
+        super().__init__(strides=strides, ratios=[1.0], scales=[1.0])
+
+    def gen_base_anchors(self) -> list[torch.Tensor]:
+        halves = [torch.tensor(sizes, dtype=torch.float32) / 2 for sizes in self.sizes]
+        return [
+            torch.cat([-half, half], 1) + s / 2 for half, (s, _) in zip(halves, self.strides, strict=True)
+        ]
+
+
+def fit_anchors(sizes: np.ndarray, count: int) -> dict[str, object]:
+    """A ``ListedAnchors`` config for boxes of these widths and heights, with only the levels that they need.
+
+    This is k-means on the logarithms, where distance means much the same as lost overlap.
+    """
+    random = np.random.default_rng(0)
+    points = np.log(random.permutation(sizes)[:MOST_BOXES].clip(4))
+    # Augmentation stretches boxes, and the spread keeps centres apart when all boxes are alike.
+    points = np.tile(points, (2000 // len(points) + 1, 1))
+    points += random.normal(0, 0.15, (len(points), 1)) + random.normal(0, 0.05, points.shape)
+    # Starting evenly over the range of sizes, not over the boxes, gives rare sizes anchors too.
+    centres = np.linspace(*np.quantile(points, [0.005, 0.995], axis=0), count)
+    for _ in range(30):
+        nearest = ((points[:, None] - centres) ** 2).sum(2).argmin(1)
+        centres = np.array([points[nearest == cluster].mean(0) for cluster in np.unique(nearest)])
+    anchors = np.exp(centres).round(1)
+    levels = np.abs(centres.mean(1)[:, None] - np.log(STRIDES * CELLS_PER_SIDE)).argmin(1)
+    used = np.unique(levels)
+    return dict(
+        type="ListedAnchors",
+        strides=STRIDES[used].tolist(),
+        sizes=[anchors[levels == i].tolist() for i in used],
+    )

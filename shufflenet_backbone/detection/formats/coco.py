@@ -1,0 +1,132 @@
+"""COCO JSON: COCO's own tree, and the exports of labelling tools."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ...data.folders import LenientPaths, choose_split, files_in, read_text, split_of, subfolders
+from ...data.problems import Problems
+from ...errors import FileError
+from .annotations import BOX, UNKNOWN_AREA, Annotations
+
+Id = int | str
+_MOST_FILES = 16  # a folder with more has a file for each image, which is another format
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+
+
+# Decoding into these skips all else, such as the polygons that are most of COCO's bytes.
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, float, float, float]
+    area: float | None = None
+    iscrowd: bool | None = None
+    ignore: bool | None = None
+
+
+class _Category(msgspec.Struct):
+    id: Id
+    name: str | int
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation] = []
+
+
+def read(root: Path, split: str, problems: Problems) -> Annotations | None:
+    candidates = []
+    for folder in [root, *subfolders(root)]:
+        files = [file for file in files_in(folder, ".json") if not file.name.startswith(_OTHER_TASKS)]
+        if len(files) <= _MOST_FILES:
+            candidates += [(_split_named(file, root), file) for file in files]
+    if not any(name for name, _ in candidates):
+        candidates = [(name, file) for name, file in candidates if '"images"' in read_text(file)]
+    file, unsplit = choose_split(candidates, split)
+    return file and replace(read_file(file, root, problems), unsplit=unsplit)
+
+
+def _split_named(path: Path, root: Path) -> str | None:
+    return split_of(os.path.relpath(path, root))
+
+
+def read_file(file: Path, root: Path, problems: Problems, image_dir: Path | None = None) -> Annotations:
+    try:
+        content = msgspec.json.decode(read_text(file), type=_File, strict=False)
+    except msgspec.DecodeError as error:
+        raise FileError(file, f"is not valid COCO JSON: {error}") from None
+    categories = sorted(content.categories, key=lambda category: _text(category.id).rjust(20))
+    image_of = _positions([image.id for image in content.images], "images", file)
+    label_of = _positions([category.id for category in categories], "categories", file)
+
+    boxes = np.empty(len(content.annotations), BOX)
+    for column, field, positions in (("image", "image_id", image_of), ("label", "category_id", label_of)):
+        ids = [getattr(annotation, field) for annotation in content.annotations]
+        lookup = {key: positions.get(_text(key), -1) for key in set(ids)}
+        boxes[column] = [lookup[key] for key in ids]
+        for key in sorted(str(key) for key, position in lookup.items() if position < 0):
+            problems.error(file, f"an annotation has the {field} {key}, which the file does not list")
+    corners = np.fromiter((annotation.bbox for annotation in content.annotations), ("f8", 4), len(boxes))
+    corners[:, 2:] += corners[:, :2]
+    boxes["box"] = corners
+    boxes["area"] = [annotation.area or UNKNOWN_AREA for annotation in content.annotations]
+    boxes["crowd"] = [bool(annotation.iscrowd or annotation.ignore) for annotation in content.annotations]
+
+    names = [image.file_name.replace("\\", "/") for image in content.images]
+    return Annotations(
+        source=file,
+        classes=[str(category.name) for category in categories],
+        images=_locate_images(names, [image_dir] if image_dir else _image_folders(file, root)),
+        sizes=[(round(image.width or 0), round(image.height or 0)) for image in content.images],
+        boxes=boxes[(boxes["image"] >= 0) & (boxes["label"] >= 0)],
+    )
+
+
+def _text(key: Id) -> str:
+    """7, "7" and "007" are one id."""
+    return str(int(key)) if isinstance(key, str) and key.strip().isdecimal() else str(key)
+
+
+def _positions(ids: list[Id], kind: str, file: Path) -> dict[str, int]:
+    positions: dict[str, int] = {}
+    for position, key in enumerate(ids):
+        if positions.setdefault(_text(key), position) != position:
+            raise FileError(file, f"two {kind} have the id {key}")
+    return positions
+
+
+def _image_folders(file: Path, root: Path) -> list[Path]:
+    """Likeliest first. Splits often reuse file names, so another split's folder is never one."""
+    split = _split_named(file, root)
+    folders = [root, *subfolders(root)]
+    folders += [inner for folder in folders[1:17] for inner in subfolders(folder)[:16]]
+    splits = {folder: _split_named(folder, root) for folder in folders}
+    fitting = [folder for folder in folders if split is None or splits[folder] in (split, None)]
+    return sorted(fitting, key=lambda folder: (splits[folder] is None, folder.name not in file.stem))
+
+
+def _locate_images(names: list[str], folders: list[Path]) -> list[str]:
+    """Find the folder, and how many leading parts of the names belong to the labeller's machine."""
+    sample, paths = names[:: len(names) // 8 + 1], LenientPaths()
+
+    def shortened(name: str, parts: int) -> str:
+        return name.split("/", parts)[-1]
+
+    def hits(choice: tuple[Path, int]) -> int:
+        return sum(paths.find(choice[0] / shortened(name, choice[1])).is_file() for name in sample)
+
+    depth = max((name.count("/") for name in sample), default=0)
+    folder, parts = max([(folder, parts) for parts in range(depth + 1) for folder in folders], key=hits)
+    names = [shortened(name, parts) for name in names]
+    return [name if name.startswith("/") else f"{folder}/{name}" for name in names]

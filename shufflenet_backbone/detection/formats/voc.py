@@ -1,0 +1,91 @@
+"""Pascal VOC: an XML file for each image."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+
+from ...data.folders import (
+    by_stem,
+    choose_split,
+    clean_name,
+    files_in,
+    files_under,
+    is_split_name,
+    read_lines,
+    split_of,
+    subfolder,
+    subfolders,
+)
+from ...data.images import SUFFIXES
+from ...data.problems import Problems
+from ...errors import FileError
+from .annotations import BOX, UNKNOWN_AREA, Annotations
+
+Object = tuple[str, list[float], bool]
+
+
+def read(root: Path, split: str, problems: Problems) -> Annotations | None:
+    split_folders = [
+        (split_of(folder.name), folder) for folder in subfolders(root) if is_split_name(folder.name)
+    ]
+    folder, unsplit = choose_split([*split_folders, (None, root)], split)
+    if folder is None or not any(files_under(folder, [".xml"])):
+        return None
+    image_folder = subfolder(folder, ["jpegimages", "images"]) or folder
+    images = by_stem(image_folder)
+    labels = by_stem(subfolder(folder, ["annotations", "labels"]) or folder, [".xml"])
+    stems = sorted(images.keys() | labels.keys())
+    if (
+        lists := folder / "ImageSets" / "Main"
+    ).is_dir():  # it also holds lists such as train_val.txt, for trains
+        named = [(split_of(file.stem), file) for file in files_in(lists, ".txt") if is_split_name(file.stem)]
+        listing, unsplit = choose_split(named, split)
+        if named and listing is None:
+            return None
+        stems = [_stem(line) for _, line in read_lines(listing)] if listing else stems
+
+    paths, sizes, objects = [], [], []
+    for stem in stems:
+        with problems.collected():
+            if stem not in images:
+                raise FileError(image_folder / f"{stem}.*", "is missing")
+            size, found = _parse(Path(labels[stem])) if stem in labels else ((0, 0), [])
+            if stem not in labels:
+                problems.note(images[stem], "has no XML file, so it teaches background")
+            objects += [(len(paths), *each) for each in found]
+            paths.append(images[stem])
+            sizes.append(size)
+    classes = sorted({name for _, name, _, _ in objects})
+    label_of = {name: label for label, name in enumerate(classes)}
+    rows = [(image, label_of[name], box, UNKNOWN_AREA, difficult) for image, name, box, difficult in objects]
+    return Annotations(folder, classes, paths, sizes, np.array(rows, BOX), unsplit)
+
+
+def _stem(line: str) -> str:
+    path = Path(clean_name(line).replace("\\", "/"))
+    return path.stem if path.suffix.lower() in SUFFIXES else path.as_posix()
+
+
+def _parse(file: Path) -> tuple[tuple[int, int], list[Object]]:
+    def number(element: ElementTree.Element, tag: str, default: str = "") -> float:
+        text = (element.findtext(tag) or "").strip() or default
+        try:
+            return float(text)
+        except ValueError:
+            raise FileError(file, f"<{tag}> should be a number, not {text!r}") from None
+
+    try:
+        annotation = ElementTree.parse(file).getroot()
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise FileError(file, f"is not valid XML: {error}") from None
+    if annotation.tag != "annotation":
+        raise FileError(file, f"is not Pascal VOC: it starts with <{annotation.tag}>, not <annotation>")
+    objects = []
+    for element in annotation.findall("object"):
+        if not (name := clean_name(element.findtext("name") or "")):
+            raise FileError(file, "an <object> has no <name>")
+        # Taken as written. VOC itself counts from 1, but the tools that write its format count from 0.
+        box = [number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax")]
+        objects.append((name, box, (element.findtext("difficult") or "").strip().lower() in ("1", "true")))
+    return (int(number(annotation, "size/width", "0")), int(number(annotation, "size/height", "0"))), objects

@@ -1,0 +1,78 @@
+"""SSD's target assignment and loss, for a whole batch at once and with no value read back from the device."""
+
+from typing import NamedTuple
+
+import torch
+from mmdet.structures.bbox import get_box_tensor
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+CROWD_COVER = 0.5  # an anchor with more than this share inside a crowd is not taught as background
+
+
+class Matches(NamedTuple):
+    positive: Tensor  # images x anchors
+    negative: Tensor
+    labels: Tensor  # of each anchor's box; meaningless where it is not positive
+    boxes: Tensor
+
+
+def match_anchors(
+    anchors: Tensor,
+    truths: list[InstanceData],
+    crowds: list[InstanceData],
+    positive_iou: float,
+    negative_iou: float,
+) -> Matches:
+    """MMDet's ``MaxIoUAssigner``: by overlap, and each box also takes its best anchor."""
+    boxes = _padded([get_box_tensor(truth.bboxes) for truth in truths])
+    labels = _padded([truth.labels for truth in truths])
+    shared, anchor_areas = _intersections(boxes, anchors), _areas(anchors)
+    overlaps = shared.div_((_areas(boxes)[..., None] + anchor_areas).sub_(shared))
+    overlap, matched = overlaps.max(1)
+
+    best_overlap, best_anchor = overlaps.max(2)
+    claims = torch.where(best_overlap > 0, torch.arange(boxes.shape[1], device=boxes.device), -1)
+    claimed = torch.full_like(matched, -1).scatter_reduce_(
+        1, best_anchor, claims, "amax"
+    )  # the last box wins
+    matched = torch.where(claimed >= 0, claimed, matched)
+    positive = (overlap >= positive_iou) | (claimed >= 0)
+
+    negative = (overlap < negative_iou) & ~positive
+    if any(len(crowd) for crowd in crowds):
+        covered = _intersections(_padded([get_box_tensor(crowd.bboxes) for crowd in crowds]), anchors).amax(1)
+        negative &= covered <= CROWD_COVER * anchor_areas
+    return Matches(positive, negative, labels.gather(1, matched), boxes.take_along_dim(matched[..., None], 1))
+
+
+def mine_negatives(losses: Tensor, matches: Matches, ratio: int) -> Tensor:
+    """The hardest negatives, ``ratio`` for each positive. An image with no box counts as having one."""
+    ranks = losses.detach().masked_fill(~matches.negative, -1).argsort(1, descending=True)
+    wanted = torch.arange(losses.shape[1], device=losses.device) < ratio * matches.positive.sum(
+        1, True
+    ).clamp(1)
+    return torch.zeros_like(wanted).scatter_(1, ranks, wanted) & matches.negative
+
+
+def _padded(tensors: list[Tensor]) -> Tensor:
+    """Pad with zeros, to one row at least. A box of zeros overlaps nothing."""
+    spare = tensors[0].new_zeros(1, *tensors[0].shape[1:])
+    return pad_sequence([*tensors, spare], batch_first=True)[:-1]
+
+
+def _areas(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def _intersections(boxes: Tensor, anchors: Tensor) -> Tensor:
+    """Images x boxes x anchors."""
+    edges, anchor_edges = boxes[..., None, :].unbind(-1), anchors.T.contiguous()
+    width, height = (
+        torch.minimum(edges[axis + 2], anchor_edges[axis + 2])
+        .sub_(torch.maximum(edges[axis], anchor_edges[axis]))
+        .clamp_(0)
+        for axis in (0, 1)
+    )
+    return width.mul_(height)

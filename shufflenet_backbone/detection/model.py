@@ -1,0 +1,72 @@
+"""SSDLite, sized by its backbone and its anchors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmdet.models import SingleStageDetector
+from mmdet.structures import DetDataSample
+from mmengine.registry import MODELS
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from ..data.pixels import Normalize, PixelModel
+from .result import Boxes
+
+BACKBONE_STRIDES = (4, 8, 16, 32)
+
+
+@MODELS.register_module()
+class SSDLite(PixelModel, SingleStageDetector):
+    """The anchors' strides choose the levels: up to 32 from the backbone, and one extra layer for each above.
+
+    Args:
+        backbone: Any backbone that takes ShuffleNet's ``out_indices`` and reports ``out_channels``.
+        neck: MMDet's ``SSDNeck``, with ``extra_channels`` in place of its widths, strides and paddings.
+        bbox_head: ``SSDLiteHead``, without ``in_channels``.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any],
+        neck: Mapping[str, Any],
+        bbox_head: Mapping[str, Any],
+        **options: Any,
+    ) -> None:
+        strides = bbox_head["anchor_generator"]["strides"]
+        indices = [index for index, stride in enumerate(BACKBONE_STRIDES) if stride in strides]
+        neck = dict(neck)
+        extra = tuple(neck.pop("extra_channels")[: len(strides) - len(indices)])
+        super(SingleStageDetector, self).__init__(
+            options.get("data_preprocessor") or dict(type="StackPixels"), options.get("init_cfg")
+        )
+        self.train_cfg, self.test_cfg = options.get("train_cfg"), options.get("test_cfg")
+        self.normalize, self.head_levels = Normalize(), [*range(len(indices)), *range(-len(extra), 0)]
+        self.backbone = MODELS.build({**backbone, "out_indices": sorted({*indices, 3} if extra else indices)})
+        widths = tuple(self.backbone.out_channels)
+        if extra:
+            geometry = dict(level_strides=[2] * len(extra), level_paddings=[1] * len(extra))
+            self.neck = MODELS.build(dict(neck, in_channels=widths, out_channels=widths + extra, **geometry))
+        in_channels = [(widths + extra)[level] for level in self.head_levels]
+        self.bbox_head = MODELS.build(
+            dict(bbox_head, in_channels=in_channels, train_cfg=self.train_cfg, test_cfg=self.test_cfg)
+        )
+
+    def extract_feat(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        levels = super().extract_feat(self.normalize(pixels))
+        return tuple(levels[level] for level in self.head_levels)
+
+    def network(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        return self.bbox_head(self.extract_feat(pixels))
+
+    def decode(self, outputs: Any, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Boxes]:
+        return self.bbox_head.decode(*outputs, pixels.shape[2:], shapes)
+
+    def predict(
+        self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True
+    ) -> list[DetDataSample]:
+        shapes = [tuple(sample.ori_shape if rescale else pixels.shape[2:]) for sample in samples]
+        for sample, found in zip(samples, self.infer(pixels, shapes), strict=True):
+            boxes, scores, labels = map(torch.from_numpy, found)
+            sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
+        return samples

@@ -1,0 +1,55 @@
+"""MMSeg's encoder-decoder, sized by its backbone, predicting labels without keeping logits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import torch
+from mmengine.registry import MODELS
+from mmengine.structures import PixelData
+from mmseg.models import EncoderDecoder
+from mmseg.structures import SegDataSample
+from torch import Tensor
+
+from ..data.pixels import Normalize, PixelModel
+from .result import Mask
+
+
+@MODELS.register_module()
+class LiteSegmentor(PixelModel, EncoderDecoder):
+    """Its heads are ``LiteHead``s, given without ``in_channels``."""
+
+    def __init__(self, data_preprocessor: Mapping[str, Any] | None = None, **options: Any) -> None:
+        super().__init__(data_preprocessor=data_preprocessor or dict(type="StackPixels"), **options)
+        self.normalize = Normalize()
+
+    def _sized(self, head: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(head, in_channels=[self.backbone.out_channels[index] for index in head["in_index"]])
+
+    def _init_decode_head(self, decode_head: Mapping[str, Any]) -> None:
+        super()._init_decode_head(self._sized(decode_head))
+
+    def _init_auxiliary_head(self, auxiliary_head: Any) -> None:
+        heads = [auxiliary_head] if isinstance(auxiliary_head, Mapping) else auxiliary_head
+        super()._init_auxiliary_head([self._sized(head) for head in heads] if heads else None)
+
+    def extract_feat(self, pixels: Tensor) -> list[Tensor]:
+        return super().extract_feat(self.normalize(pixels))
+
+    def network(self, pixels: Tensor) -> Tensor:
+        logits = self.decode_head(self.extract_feat(pixels))
+        return self.decode_head.upsample(logits, pixels.shape[2:]).argmax(1).byte()
+
+    def decode(self, labels: Tensor, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Mask]:
+        masks = []
+        for mask, shape in zip(labels.cpu().numpy(), shapes, strict=True):
+            if mask.shape != shape:
+                mask = cv2.resize(mask, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+            masks.append(Mask(mask))
+        return masks
+
+    def predict(self, pixels: Tensor, samples: list[SegDataSample]) -> list[SegDataSample]:
+        shapes = [tuple(sample.ori_shape) for sample in samples]
+        for sample, mask in zip(samples, self.infer(pixels, shapes), strict=True):
+            sample.pred_sem_seg = PixelData(data=torch.from_numpy(mask.labels)[None])
+        return samples

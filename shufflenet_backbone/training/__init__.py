@@ -1,0 +1,6 @@
+"""MMEngine's runner, made exact on resuming and careful with checkpoints."""
+
+from . import optimizer, progress
+from .runner import Trainer
+
+__all__ = ["Trainer", "optimizer", "progress"]

@@ -1,0 +1,97 @@
+"""A training loader whose every sample depends only on the seed and its place in the run.
+
+So a run can resume at any step, with any number of workers, without loading what came before.
+"""
+
+import os
+import random
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from mmengine.dataset import InfiniteSampler
+from mmengine.device import get_device
+from mmengine.dist import get_rank
+from torch.utils.data import DataLoader, Dataset
+
+MOST_WORKERS = 16
+CORES_PER_CPU_WORKER = 8  # a sample takes about an eighth as long to prepare as to train on
+
+Ticket = tuple[int, int]  # an index, and the seed for augmenting it
+
+
+def usable_cores() -> int:
+    """This process's share of the cores that it may run on."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+
+
+def default_workers() -> int:
+    cores = usable_cores()
+    return cores // CORES_PER_CPU_WORKER if get_device() == "cpu" else min(cores - 1, MOST_WORKERS)
+
+
+class SeededSamples(Dataset[Any]):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, ticket: Ticket) -> Any:
+        index, seed = ticket
+        np.random.seed(seed)
+        random.seed(seed)
+        return self.dataset[index]
+
+    @property
+    def metainfo(self) -> dict[str, Any]:
+        return getattr(self.dataset, "metainfo", {})
+
+
+class SeededBatches:
+    """Wraps a batch sampler. It also avoids a last batch of one, on which BatchNorm fails."""
+
+    def __init__(self, batches: Any, seed: int) -> None:
+        self.batches, self.sampler, self.seed = batches, batches.sampler, seed
+        self.endless = isinstance(self.sampler, InfiniteSampler)
+        self.start_at(0, 0)
+
+    def start_at(self, epoch: int, batch: int) -> None:
+        self.epoch, self.skipped = epoch, batch
+        if hasattr(self.sampler, "set_epoch"):
+            self.sampler.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        samples, size = len(self.sampler), self.batches.batch_size
+        return len(self.batches) - (samples > size and samples % size == 1 and not self.batches.drop_last)
+
+    def __iter__(self) -> Iterator[list[Ticket]]:
+        for number, indices in islice(
+            enumerate(self.batches), self.skipped, None if self.endless else len(self)
+        ):
+            if len(indices) == 1 and self.batches.batch_size > 1:
+                indices = indices * 2  # the whole of a tiny set: use two views of it
+            seeds = np.random.SeedSequence([self.seed, get_rank(), self.epoch, number]).generate_state(
+                len(indices)
+            )
+            yield list(zip(indices, seeds.tolist(), strict=True))
+
+
+def seeded_loader(stock: DataLoader[Any], seed: int) -> DataLoader[Any]:
+    return DataLoader(
+        SeededSamples(stock.dataset),
+        batch_sampler=SeededBatches(stock.batch_sampler, seed),
+        collate_fn=stock.collate_fn,
+        num_workers=stock.num_workers,
+        persistent_workers=stock.persistent_workers,
+        pin_memory=stock.pin_memory,
+        worker_init_fn=leave_process_group,
+    )
+
+
+def leave_process_group(worker: int) -> None:
+    """Ctrl-C reaches the whole group, and workers must outlive it until the trainer has saved."""
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()

@@ -1,0 +1,139 @@
+"""Training loops that can stop and go on at any step."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce, get_rank
+from mmengine.registry import LOOPS
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
+
+from ..errors import InputError, Interrupted
+from .loading import seeded_loader
+
+
+class _Resumable:
+    """The one loop behind both of MMEngine's kinds. They differ in whether it counts epochs or steps."""
+
+    runner: Any
+    dataloader: Any
+    _epoch: int
+    _iter: int
+    _max_iters: int
+    stop_training: bool
+    val_begin: int
+    val_interval: int
+    unit: str
+    _signal = 0
+
+    def run(self) -> torch.nn.Module:
+        with self._signals_deferred():
+            self.runner.call_hook("before_train")
+            while self._iter < self._max_iters and not self.stop_training:
+                self._run_pass()
+            self.runner.call_hook("after_train")
+        return self.runner.model
+
+    def _run_pass(self) -> None:
+        raise NotImplementedError
+
+    def _step(self, index: int, batch: Any) -> None:
+        runner = self.runner
+        torch.manual_seed(hash((runner.seed, get_rank(), self._iter)))  # for dropout, whenever the run began
+        runner.call_hook("before_train_iter", batch_idx=index, data_batch=batch)
+        outputs = runner.model.train_step(batch, optim_wrapper=runner.optim_wrapper)
+        if not outputs["loss"].isfinite():
+            files = sorted({str(sample.get("img_path")) for sample in batch["data_samples"]})
+            raise InputError(
+                f"The loss became {outputs['loss'].item()} at step {self._iter + 1}; saved checkpoints are "
+                "untouched. Lower the learning rate, or check this batch:\n" + "\n".join(files)
+            )
+        runner.call_hook("after_train_iter", batch_idx=index, data_batch=batch, outputs=outputs)
+        self._iter += 1
+        runner.history.add_loss(self._iter, outputs["loss"].item(), self._max_iters)
+
+    def _validate_and_save(self, count: int) -> None:
+        """In that order, so that a run killed in between validates again."""
+        runner, last = self.runner, self._iter == self._max_iters
+        if runner.val_loop is not None and (
+            last or (count >= self.val_begin and count % self.val_interval == 0)
+        ):
+            runner.record_validation(runner.val_loop.run())
+            runner.model.train()
+        if last or self.stop_training or count % runner.save_interval == 0:
+            runner.save(f"{self.unit}_{count}.pth")
+
+    def _stop_if_signalled(self) -> None:
+        received = torch.tensor(self._signal)
+        all_reduce(received, "max")  # every process must stop at the same step
+        # Gradients gathered for a coming update are not saved, so wait for it.
+        if received and self._iter < self._max_iters and self.runner.optim_wrapper.should_update():
+            path = self.runner.save(f"iter_{self._iter}.pth")
+            raise Interrupted(f"Stopped, and saved {path}. Add --resume to go on.", int(received))
+
+    @contextmanager
+    def _signals_deferred(self) -> Iterator[None]:
+        def note(number: int, frame: object) -> None:
+            if number == self._signal == signal.SIGINT:  # a second Ctrl-C does not wait
+                raise KeyboardInterrupt
+            self._signal = number
+
+        numbers = (
+            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        )
+        before = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+@LOOPS.register_module()
+class ResumableEpochLoop(_Resumable, EpochBasedTrainLoop):
+    unit = "epoch"
+
+    def __init__(self, runner: Any, **options: Any) -> None:
+        super().__init__(runner, **options)
+        self.dataloader = seeded_loader(self.dataloader, runner.seed)
+        self._max_iters = self._max_epochs * len(self.dataloader)
+
+    def _run_pass(self) -> None:
+        done = self._iter - self._epoch * len(self.dataloader)
+        self.dataloader.batch_sampler.start_at(self._epoch, done)
+        self.runner.call_hook("before_train_epoch")
+        self.runner.model.train()
+        for index, batch in enumerate(self.dataloader, start=done):
+            self._step(index, batch)
+            self._stop_if_signalled()
+        self.runner.call_hook("after_train_epoch")
+        self._epoch += 1
+        self._decide_current_val_interval()
+        self._validate_and_save(self._epoch)
+
+
+@LOOPS.register_module()
+class ResumableIterLoop(_Resumable, IterBasedTrainLoop):
+    unit = "iter"
+
+    def __init__(self, runner: Any, **options: Any) -> None:
+        super().__init__(runner, **options)
+        self.dataloader = seeded_loader(self.dataloader, runner.seed)
+        del self.dataloader_iterator
+
+    def _run_pass(self) -> None:
+        batches = self.dataloader.batch_sampler
+        batches.start_at(*((0, self._iter) if batches.endless else divmod(self._iter, len(batches))))
+        self.runner.call_hook("before_train_epoch")
+        self.runner.model.train()
+        for batch in self.dataloader:
+            self._step(self._iter, batch)
+            self._decide_current_val_interval()
+            self._validate_and_save(self._iter)
+            self._stop_if_signalled()
+            if self._iter == self._max_iters or self.stop_training:
+                break
+        self.runner.call_hook("after_train_epoch")

@@ -1,0 +1,192 @@
+"""The runner."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import Config
+from mmengine.device import get_device
+from mmengine.dist import is_distributed, is_main_process
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+from torch import nn
+
+from ..compat.distributed import join_on_cpu, wrap_on_cpu
+from ..data.configs import LOADERS, dataset_holder
+from ..errors import InputError
+from ..weights.files import Checkpoint, State, write_checkpoint
+from ..weights.pretrained import load_what_fits
+from . import checkpoints
+from .curves import History
+from .loading import default_workers
+from .loops import ResumableEpochLoop, ResumableIterLoop
+from .optimizer import keep_head_outputs_in_fp32, mixed_precision_wrapper
+from .schedule import count_in_steps
+
+
+class Trainer(Runner):
+    """Runs any MMEngine config. Its loops save the checkpoints, with the settings of the config's hook."""
+
+    score_name: str | None = None  # higher is better; by default, the first metric
+    initial_state: State | None = None  # weights to start from
+    resumed: Checkpoint | None = None
+
+    @classmethod
+    def build(cls, config: Config, datasets: Mapping[str, Any]) -> "Trainer":
+        """``datasets`` holds those already read and checked, by the name of their loader."""
+        trainer = cls.from_cfg(config)
+        for name in LOADERS:
+            if (loader := getattr(trainer, f"_{name}")) is None:
+                continue
+            loader.setdefault("num_workers", default_workers())
+            loader["persistent_workers"] = loader["num_workers"] > 0 and loader.get(
+                "persistent_workers", True
+            )
+            loader.setdefault("pin_memory", get_device() == "cuda")
+            if name in datasets:
+                dataset_holder(loader)["dataset"] = datasets[name]
+        trainer.history = History()
+        return trainer
+
+    @property
+    def bare_model(self) -> Any:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    @property
+    def saved_config(self) -> Path:
+        return Path(self.work_dir, "trained_config.py")
+
+    def dump_config(self) -> None:
+        """Nothing yet: the work folder may hold an earlier run's config, which is set aside first."""
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        if self.distributed and get_device() == "cpu" and not is_distributed():
+            join_on_cpu(self.launcher)
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if self.distributed and get_device() == "cpu":
+            return wrap_on_cpu(model, self.cfg.get("find_unused_parameters", False))
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    def build_logger(self, log_level: int | str = "INFO", **options: Any) -> Any:
+        logger = super().build_logger(log_level, **options)
+        # Pages of set-up go to the log file alone, so that the terminal shows progress.
+        logger.handlers[0].addFilter(
+            lambda record: not str(record.msg).lstrip("-\n").startswith(_LOG_FILE_ONLY)
+        )
+        return logger
+
+    def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
+        hooks = dict(hooks or {})
+        saving = hooks.get("checkpoint") or {}
+        self.save_interval = max(saving.get("interval", 1), 0) or float("inf")
+        self._keep = saving.get("max_keep_ckpts", -1)
+        super().register_default_hooks(hooks | dict(checkpoint=None, sampler_seed=None))
+
+    def build_train_loop(self, loop: Any) -> Any:
+        if not isinstance(loop, dict):
+            return loop
+        options = {key: value for key, value in loop.items() if key not in ("type", "by_epoch")}
+        kind = ResumableEpochLoop if "max_epochs" in loop else ResumableIterLoop
+        return kind(self, dataloader=self._train_dataloader, **options)
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        if isinstance(optim_wrapper, dict) and self.cfg.get("amp"):
+            optim_wrapper["type"] = mixed_precision_wrapper()
+            keep_head_outputs_in_fp32(self.model)
+        return super().build_optim_wrapper(optim_wrapper)
+
+    def build_param_scheduler(self, scheduler: Any) -> Any:
+        phases = scheduler if isinstance(scheduler, list) else [scheduler]
+        phases = [count_in_steps(phase, len(self.train_dataloader)) for phase in phases]
+        return super().build_param_scheduler([phase for phase in phases if phase])
+
+    def _maybe_compile(self, target: str) -> None:
+        """Only the backbone: it is one graph, while a whole step breaks at every data sample."""
+        if options := self.cfg.get("compile"):
+            self.bare_model.backbone.compile(**(options if isinstance(options, dict) else {}))
+
+    def load_or_resume(self) -> None:
+        if self.resumed is not None:
+            self._resume_from(self.resumed)
+        elif self.initial_state is not None:
+            fresh = {key.rpartition(".")[0] for key in load_what_fits(self.bare_model, self.initial_state)}
+            if fresh:
+                self.logger.info(f"{len(fresh)} layers start fresh: {', '.join(sorted(fresh)[:12])}")
+            self.call_hook(
+                "after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={})
+            )
+        if self._train_loop is not None and is_main_process():
+            if self.resumed is None and (archive := checkpoints.set_aside(Path(self.work_dir))):
+                self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
+            self.cfg.dump(self.saved_config)
+            self._rotation = checkpoints.Rotation(Path(self.work_dir), self._keep)
+
+    def _resume_from(self, checkpoint: Checkpoint) -> None:
+        meta, loop = checkpoint["meta"], self.train_loop
+        plan = meta.get("steps_per_epoch"), meta.get("max_iters")
+        if plan != (len(loop.dataloader), loop.max_iters):
+            raise InputError(
+                f"Cannot resume: the run had {plan[0]} steps an epoch and {plan[1]} in all, but now has "
+                f"{len(loop.dataloader)} and {loop.max_iters}. Repeat its options, or start a new run with --load-from."
+            )
+        self._resume = True
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        self.bare_model.load_state_dict(checkpoint["state_dict"])
+        self.optim_wrapper.load_state_dict(checkpoint["optimizer"])
+        for scheduler, state in zip(self.param_schedulers or [], checkpoint["param_schedulers"], strict=True):
+            scheduler.load_state_dict(state)
+        loop._epoch, loop._iter, self.history = meta["epoch"], meta["iter"], History(**meta["history"])
+        self.logger.info(f"Resuming at step {self.iter} of {self.max_iters}")
+
+    def record_validation(self, metrics: dict[str, float]) -> None:
+        if not (metrics and is_main_process()):
+            return
+        name = self.score_name if self.score_name in metrics else next(iter(metrics))
+        if all(metrics[name] >= earlier for _, earlier in self.history.scores):
+            checkpoint = self._checkpoint()
+            weights = dict(
+                meta=checkpoint["meta"] | dict(metrics=metrics), state_dict=checkpoint["state_dict"]
+            )
+            write_checkpoint(Path(self.work_dir, checkpoints.BEST), weights)
+        self.history.scores.append((self.iter, metrics[name]))
+        self.history.draw(Path(self.work_dir, "curves.png"), name)
+
+    def save(self, name: str) -> Path:
+        if is_main_process():
+            self._rotation.save(name, self._checkpoint())
+        return Path(self.work_dir, name)
+
+    def _checkpoint(self) -> Checkpoint:
+        state = self.bare_model.state_dict()
+        if not all(torch.stack([tensor.isfinite().all() for tensor in state.values()])):
+            raise InputError(
+                f"The weights are not finite at step {self.iter}; saved checkpoints are untouched."
+            )
+        meta = dict(
+            config=self.cfg.to_dict(),
+            dataset_meta=self.train_dataloader.dataset.metainfo,
+            seed=self.seed,
+            epoch=self.epoch,
+            iter=self.iter,
+            steps_per_epoch=len(self.train_dataloader),
+            max_iters=self.max_iters,
+            history=asdict(self.history),
+        )
+        checkpoint = dict(
+            meta=meta,
+            state_dict=state,
+            optimizer=self.optim_wrapper.state_dict(),
+            param_schedulers=[scheduler.state_dict() for scheduler in self.param_schedulers or []],
+        )
+        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        return checkpoint
+
+
+_LOG_FILE_ONLY = (
+    "System environment", "Config:", "Hooks will be executed", "Distributed training is not used", "Exp name",
+    '"FileClient" will be deprecated', '"HardDiskBackend" is the alias',
+)  # fmt: skip

@@ -1,0 +1,110 @@
+"""Published ImageNet checkpoints that a config can name. Every accuracy here is the publisher's figure."""
+
+import hashlib
+import http.client
+import io
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+
+import torch.hub
+
+from ..errors import InputError
+from .files import write_atomically
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    backbone: dict[str, Any]  # arguments of ShuffleNet
+    url: str
+    digest: str  # "algorithm:leading hex digits", of the checkpoint once unzipped
+    licence: str  # of the publishing project; ImageNet's own terms apply too
+    top1: float | None
+    top5: float
+    resize: int = 256  # the short side, before a central crop of 224; RGB with ImageNet's mean and std
+
+
+def _pytorchcv(groups: int, width: float, release: str, top5_error: int, sha1: str) -> Entry:
+    """Its file names hold the top-5 error, in hundredths of a point."""
+    suffix = {0.25: "wd4", 0.5: "wd2", 0.75: "w3d4", 1: "w1"}[width]
+    file = f"shufflenet_g{groups}_{suffix}-{top5_error:04}-{sha1[:8]}.pth.zip"
+    url = f"https://github.com/osmr/imgclsmob/releases/download/{release}/{file}"
+    backbone = dict(arch="v1", groups=groups, widen_factor=width)
+    top5 = (10000 - top5_error) / 100
+    return Entry(f"pytorchcv_v1_g{groups}_x{width}", backbone, url, f"sha1:{sha1}", "MIT", None, top5)
+
+
+def _torchvision(width: float, file: str, top1: float, top5: float, resize: int) -> Entry:
+    url = f"https://download.pytorch.org/models/shufflenetv2_{file}.pth"
+    backbone, digest = dict(arch="v2", widen_factor=width), f"sha256:{file.partition('-')[2]}"
+    return Entry(f"torchvision_v2_x{width}", backbone, url, digest, "BSD-3-Clause", top1, top5, resize)
+
+
+def _mmpretrain(name: str, backbone: dict[str, Any], file: str, top1: float, top5: float) -> Entry:
+    model = f"shufflenet_{backbone['arch']}"
+    url = f"https://download.openmmlab.com/mmclassification/v0/{model}/{model}_batch1024_imagenet_{file}.pth"
+    return Entry(
+        f"mmpretrain_{name}", backbone, url, f"sha256:{file.partition('-')[2]}", "Apache-2.0", top1, top5
+    )
+
+
+_ENTRIES = [
+    _pytorchcv(1, 0.25, "v0.0.134", 3729, "47dbd0f279da6d3056079bb79ad39cabbb3b9415"),
+    _pytorchcv(3, 0.25, "v0.0.135", 3653, "6abdd65e087e71f80345415cdf7ada6ed2762d60"),
+    _pytorchcv(1, 0.5, "v0.0.174", 2261, "dae4bdadd7d48bee791dff2a08cd697cff0e9320"),
+    _pytorchcv(3, 0.5, "v0.0.167", 2080, "ccaacfc8d9ac112c6143269df6e258fd55b662a7"),
+    _pytorchcv(1, 0.75, "v0.0.218", 1711, "161cd24aa0b2e2afadafa69b44a28af222f2ec7a"),
+    _pytorchcv(3, 0.75, "v0.0.219", 1650, "3f3b0aef0ce3174c78ff42cf6910c6e34540fc41"),
+    _pytorchcv(1, 1.0, "v0.0.223", 1389, "4cfb65a30761fe548e0b5afbb5d89793ec41e4e9"),
+    _pytorchcv(2, 1.0, "v0.0.241", 1363, "07256203e217a7b31f1c69a5bd38a6674bce75bc"),
+    _pytorchcv(3, 1.0, "v0.0.244", 1348, "ce54f64ecff87556a4303380f46abaaf649eb308"),
+    _pytorchcv(4, 1.0, "v0.0.245", 1335, "e2415f8270a4b6cbfe7dc97044d497edbc898577"),
+    _pytorchcv(8, 1.0, "v0.0.250", 1342, "9a979b365424addba75c559a61a77ac7154b26eb"),
+    _mmpretrain("v1_g3_x1.0", dict(arch="v1", groups=3), "20200804-5d6cec73", 68.13, 87.81),
+    _mmpretrain("v2_x1.0", dict(arch="v2"), "20200812-5bf4721e", 69.55, 88.92),
+    _torchvision(0.5, "x0.5-f707e7126e", 60.552, 81.746, 256),
+    _torchvision(1.0, "x1-5666bf0f80", 69.362, 88.316, 256),
+    _torchvision(1.5, "x1_5-3c479a10", 72.996, 91.086, 232),
+    _torchvision(2.0, "x2_0-8be3c8ee", 76.230, 93.006, 232),
+]
+CATALOGUE = {entry.name: entry for entry in _ENTRIES}
+
+
+def locate(source: str | Path) -> Path:
+    """The local file for a path, a catalogue name or a URL, downloaded to torch.hub's cache if need be."""
+    source = str(source)
+    if entry := CATALOGUE.get(source):
+        return _download(entry.url, entry.digest)
+    if source.startswith(("http://", "https://")):
+        return _download(source, "sha256:")
+    path = Path(source).expanduser()
+    if not path.exists() and path.name == source and path.suffix not in (".pth", ".pt"):
+        raise InputError(f"{source}: neither a file nor one of {', '.join(CATALOGUE)}")
+    return path
+
+
+def _download(url: str, digest: str) -> Path:
+    name = Path(urlparse(url).path).name
+    # Many URLs end in the same file name, so the cache tells them apart.
+    key = hashlib.sha256(url.encode()).hexdigest()[:8]
+    cached = Path(torch.hub.get_dir(), "checkpoints", f"{key}-{name.removesuffix('.zip')}")
+    if cached.is_file():
+        return cached
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            torch.hub.download_url_to_file(url, f"{folder}/download")
+            content = Path(folder, "download").read_bytes()
+        if name.endswith(".zip"):
+            content = zipfile.ZipFile(io.BytesIO(content)).read(name.removesuffix(".zip"))
+    except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
+        raise InputError(f"{url}: download failed ({error}). Fetch it yourself and give its path.") from error
+    algorithm, expected = digest.split(":")
+    if not hashlib.new(algorithm, content).hexdigest().startswith(expected):
+        raise InputError(f"{url}: the download's {algorithm} hash is not {expected}, so it was discarded")
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(cached, content)
+    return cached

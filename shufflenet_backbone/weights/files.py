@@ -1,0 +1,77 @@
+"""The checkpoint file: plain data, written whole or not at all."""
+
+import io
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+
+FORMAT_VERSION = 1
+
+Checkpoint = dict[str, Any]
+State = dict[str, Tensor]
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    """Load a file without running code from it. The result always has ``state_dict`` and ``meta``."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such checkpoint")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about pickle protocols, when the file is something else
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise InputError(f"{path}: damaged, or not a checkpoint of tensors and plain data") from error
+    if not isinstance(content, Mapping):
+        raise InputError(f"{path}: holds no model weights")
+    checkpoint = dict(content) if "state_dict" in content else {"state_dict": content}
+    version, state = checkpoint.get("format_version", FORMAT_VERSION), checkpoint["state_dict"]
+    if version != FORMAT_VERSION:
+        raise InputError(f"{path}: has format version {version!r}; upgrade shufflenet-backbone to read it")
+    if not (state and isinstance(state, Mapping) and all(isinstance(v, Tensor) for v in state.values())):
+        raise InputError(f"{path}: holds no model weights")
+    checkpoint["state_dict"] = {str(key).removeprefix("module."): value for key, value in state.items()}
+    checkpoint["meta"] = checkpoint.get("meta") or {}
+    return checkpoint
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    content = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
+    torch.save({**_plain(checkpoint), "format_version": FORMAT_VERSION}, content)
+    write_atomically(path, content.getvalue())
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A crash or a full disk leaves what was at ``path`` before."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _plain(value: Any) -> Any:
+    """Reduce to what ``weights_only=True`` loads with no allow-list."""
+    if isinstance(value, Tensor):
+        return value.detach().cpu()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_plain(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return value if isinstance(value, str | bytes | int | float | None) else str(value)

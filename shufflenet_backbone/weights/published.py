@@ -1,0 +1,161 @@
+"""Other projects' ShuffleNet weights, renamed and rewired to compute the same function in ours."""
+
+import torch
+
+from ..backbone import channel_shuffle
+from ..backbone.network import UNITS_PER_STAGE
+from .files import State
+from .imagenet import MEAN, STD
+
+_UNITS = [f"stages.{stage}.{unit}" for stage, n in enumerate(UNITS_PER_STAGE, 1) for unit in range(n)]
+_STEM = "stages.0.conv"
+
+
+def convert(state: State) -> State:
+    """Return ``state`` under the names of our classifier: ``backbone.*``, then ``head.*`` if it has one.
+
+    The backbone may sit under any prefix. With none recognised, the result is empty.
+    """
+    for marker, converter in _CONVERTERS.items():
+        prefix = next((key.removesuffix(marker) for key in state if key.endswith(marker)), None)
+        if prefix is not None:
+            return converter(
+                {
+                    key.removeprefix(prefix): value.float() if value.is_floating_point() else value
+                    for key, value in state.items()
+                    if key.startswith((prefix, "head."))
+                }
+            )
+    return {}
+
+
+def _ours(state: State) -> State:
+    return {key if key.startswith("head.") else f"backbone.{key}": value for key, value in state.items()}
+
+
+def _mmpretrain_v1(state: State) -> State:
+    names = {"conv1.conv": f"{_STEM}.conv", "conv1.bn": f"{_STEM}.norm", "head.fc": "head.fc"}
+    layers = {
+        "g_conv_1x1_compress": "reduce",
+        "depthwise_conv3x3_bn": "depthwise",
+        "g_conv_1x1_expand": "expand",
+    }
+    return _with_wiring(_rename(state, names | _in_each_unit("layers.{stage}.{unit}", _conv_modules(layers))))
+
+
+def _mmpretrain_v2(state: State) -> State:
+    layers = {"branch1.0": "shortcut.0", "branch1.1": "shortcut.1"}
+    layers |= {"branch2.0": "reduce", "branch2.1": "depthwise", "branch2.2": "expand"}
+    names = _conv_modules({"conv1": _STEM, "layers.3": "head.widen"}) | {"head.fc": "head.fc"}
+    return _with_wiring(_rename(state, names | _in_each_unit("layers.{stage}.{unit}", _conv_modules(layers))))
+
+
+def _torchvision(state: State) -> State:
+    layers = _pairs("branch1", {0: "shortcut.0", 2: "shortcut.1"})
+    layers |= _pairs("branch2", {0: "reduce", 3: "depthwise", 5: "expand"})
+    names = _pairs("conv1", {0: _STEM}) | _pairs("conv5", {0: "head.widen"}) | {"fc": "head.fc"}
+    return _with_wiring(_rename(state, names | _in_each_unit("stage{stage_from_2}.{unit}", layers)))
+
+
+def _pytorchcv(state: State) -> State:
+    names = _conv_modules({"features.init_block": _STEM}) | {"output": "head.fc"}
+    layers = {}
+    for number, (theirs, ours) in enumerate(
+        dict(compress="reduce", dw="depthwise", expand="expand").items(), 1
+    ):
+        layers |= {f"{theirs}_conv{number}": f"{ours}.conv", f"{theirs}_bn{number}": f"{ours}.norm"}
+    state = _rename(state, names | _in_each_unit("features.stage{stage_from_1}.unit{unit_from_1}", layers))
+    groups = group_count(state)
+    for key, value in state.items():
+        if ".depthwise." in key and value.ndim:  # it shuffles before this layer; we shuffle after
+            order = channel_shuffle(torch.arange(len(value)).view(1, -1, 1, 1), groups).flatten()
+            value = value[order.argsort()]
+        # It concatenates the other way round. Reversing every layer's channels swaps the two parts, and
+        # maps each group and each shuffle onto itself. Only colours and classes keep their order.
+        if key.startswith("head."):
+            axes = range(1, value.ndim)
+        else:
+            axes = range(min(value.ndim, 1 if key.startswith(f"backbone.{_STEM}") else 2))
+        state[key] = value.flip(tuple(axes))
+    return _with_wiring(state)
+
+
+def _megvii(state: State) -> State:
+    layers = _pairs("branch_main_1", {0: "reduce", 3: "depthwise"}) | _pairs("branch_main_2", {0: "expand"})
+    names = _pairs("first_conv", {0: _STEM}) | {"classifier.0": "head.fc"}
+    state = _with_wiring(_rename(state, names | _in_each_unit("features.{overall}", layers)), inverse=True)
+    if "head.fc.weight" in state:
+        state["head.fc.bias"] = torch.zeros(len(state["head.fc.weight"]))
+    # It takes raw BGR. From our normalised RGB, raw = (x + mean / std) * std.
+    mean, std = torch.tensor([MEAN, STD]).view(2, 3, 1, 1)
+    state[f"backbone.{_STEM}.conv.weight"] = state[f"backbone.{_STEM}.conv.weight"].flip(1) * std
+    state["backbone.stages.0.input.offset"] = mean / std
+    return state
+
+
+_CONVERTERS = {
+    "stages.0.input.offset": _ours,
+    "layers.0.0.g_conv_1x1_compress.conv.weight": _mmpretrain_v1,
+    "layers.0.0.branch1.0.conv.weight": _mmpretrain_v2,
+    "stage2.0.branch1.0.weight": _torchvision,
+    "features.stage1.unit1.compress_conv1.weight": lambda state: _pytorchcv(state) if _is_v1(state) else {},
+    "features.0.branch_main_1.0.weight": _megvii,
+}
+
+
+def _is_v1(state: State) -> bool:
+    return "features.init_block.bn.weight" in state  # pytorchcv's V2 shares the marker
+
+
+def is_v2(state: State) -> bool:
+    return "backbone.stages.1.0.shortcut.0.conv.weight" in state
+
+
+def group_count(state: State) -> int:
+    """V1's group count, or the two halves that V2 shuffles."""
+    unit = f"backbone.{_UNITS[0]}"
+    narrow, per_group = len(state[f"{unit}.reduce.conv.weight"]), state[f"{unit}.expand.conv.weight"].shape[1]
+    return 2 if is_v2(state) else narrow // per_group
+
+
+def _with_wiring(state: State, inverse: bool = False) -> State:
+    """Add what our files store and others leave to their code."""
+    groups = group_count(state)
+    state["backbone.stages.0.input.offset"] = torch.zeros(3, 1, 1)
+    for unit in _UNITS:
+        if (filters := state.get(f"backbone.{unit}.depthwise.conv.weight")) is not None:
+            rows = len(filters) // groups if inverse and groups > 1 else groups
+            state[f"backbone.{unit}.shuffle.saved_groups"] = torch.tensor(rows)
+    return state
+
+
+def _rename(state: State, modules: dict[str, str]) -> State:
+    renamed = {}
+    for key, value in state.items():
+        module, _, tensor = key.rpartition(".")
+        if module in modules:
+            renamed[f"{modules[module]}.{tensor}"] = value
+    return _ours(renamed)
+
+
+def _conv_modules(names: dict[str, str]) -> dict[str, str]:
+    parts = {"conv": "conv", "bn": "norm"}
+    return {f"{theirs}.{a}": f"{ours}.{b}" for theirs, ours in names.items() for a, b in parts.items()}
+
+
+def _pairs(sequence: str, names: dict[int, str]) -> dict[str, str]:
+    """A convolution at each position of an ``nn.Sequential``, and its BatchNorm at the next."""
+    parts = list(enumerate(("conv", "norm")))
+    return {f"{sequence}.{at + i}": f"{ours}.{part}" for at, ours in names.items() for i, part in parts}
+
+
+def _in_each_unit(pattern: str, layers: dict[str, str]) -> dict[str, str]:
+    names = {}
+    for overall, ours in enumerate(_UNITS):
+        stage, unit = map(int, ours.split(".")[1:])
+        theirs = pattern.format(
+            overall=overall, stage=stage - 1, stage_from_1=stage, stage_from_2=stage + 1, unit=unit,
+            unit_from_1=unit + 1,
+        )  # fmt: skip
+        names |= {f"{theirs}.{layer}": f"{ours}.{name}" for layer, name in layers.items()}
+    return names

@@ -1,0 +1,87 @@
+"""A trained model, from image to result."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.device import get_device
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS, init_default_scope
+
+from ..data.configs import datasets_in, dicts_in
+from ..data.images import read_image
+from ..data.pixels import PixelModel, Result
+from ..data.transforms import sample_of
+from ..errors import InputError
+from .engines import EngineChoice
+from .trained import Trained
+
+_GEOMETRY_ONLY = {"Stretch", "CentreCrop", "LimitSize"}
+
+
+class Predictor:
+    """Call it with a path, or with an array of height x width x RGB.
+
+    Args:
+        checkpoint: A file from ``shufflenet train``. Any other needs ``config``.
+        config: A config file or a shipped config's name, in place of the checkpoint's own.
+        engine: ``"kernels"``, ``"torch"``, or ``"auto"`` for whichever finishes ``expected_images`` first.
+        precision: ``"fp32"``, or ``"int8"`` on the kernels.
+        score_threshold: Leave out boxes that score less.
+        threads: For the kernels. By default, as many as PyTorch uses.
+        calibration_root: Data to calibrate INT8 on, if that has not been done. By default, the training data.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | Path,
+        config: str | None = None,
+        *,
+        engine: str = "auto",
+        precision: str = "fp32",
+        score_threshold: float = 0.3,
+        threads: int | None = None,
+        expected_images: int = 10_000,
+        calibration_root: str | None = None,
+        cfg_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        choice = EngineChoice(engine, precision, threads, calibration_root)
+        trained = Trained.read(checkpoint, config, cfg_options)
+        self.classes, self._task = trained.classes, trained.task
+        for settings in dicts_in(trained.config.model.get("test_cfg")):
+            if "score_thr" in settings:
+                settings["score_thr"] = score_threshold
+        init_default_scope(trained.config.get("default_scope") or "mmengine")
+        self._device = get_device() if choice.allows_gpu else "cpu"
+        self.model: Any = revert_sync_batchnorm(MODELS.build(trained.config.model)).to(self._device).eval()
+        trained.load_into(self.model)
+        choice.attach(self.model, trained, expected_images)
+
+        pipeline = datasets_in(trained.config)["test_dataloader"]["pipeline"]
+        *steps, pack = [step for step in pipeline if not step["type"].rpartition(".")[2].startswith("Load")]
+        # Our models can skip BGR, data samples and batching, which would cost as much as the network.
+        self._direct = (
+            isinstance(self.model, PixelModel) and {step["type"] for step in steps} <= _GEOMETRY_ONLY
+        )
+        if "meta_keys" in pack:
+            pack = dict(pack, meta_keys=("ori_shape", "img_shape", "scale_factor"))
+        self._prepare = Compose(steps if self._direct else [*steps, pack])
+
+    @torch.no_grad()
+    def __call__(self, image: str | Path | np.ndarray) -> Result:
+        if not isinstance(image, np.ndarray):
+            image = read_image(image)
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+            raise InputError(
+                f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}"
+            )
+        if not self._direct:
+            batch = pseudo_collate([self._prepare(sample_of(image))])
+            return self._task.prediction(self.model.test_step(batch)[0])
+        pixels = np.require(self._prepare(dict(img=image))["img"], requirements="CW")
+        return self.model.infer(
+            torch.from_numpy(pixels)[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]]
+        )[0]

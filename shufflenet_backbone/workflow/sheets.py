@@ -1,0 +1,39 @@
+"""Contact sheets of training samples and of predictions."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.dataset import LabelledImages
+from ..data.drawing import contact_sheet
+from ..data.images import read_image
+from ..data.task import Task
+from .predictor import Predictor
+
+
+def _spread(total: int, count: int) -> list[int]:
+    return np.linspace(0, total - 1, min(count, total)).astype(int).tolist()
+
+
+def draw_predictions(checkpoint: Path, config: Path, dataset: Any, sheet: Path) -> None:
+    predictor, pictures = Predictor(checkpoint, str(config), engine="torch"), []
+    for index in _spread(len(dataset), 8):
+        image = read_image(dataset.get_data_info(index)["img_path"])
+        pictures.append(predictor(image).draw(image, predictor.classes))
+    contact_sheet(pictures).save(sheet)
+
+
+def draw_samples(task: Task, dataset: LabelledImages, sheet: Path) -> bool:
+    """Draw augmented samples with their labels. False if none could be read."""
+    pictures, bad_files = [], {problem.file for problem in dataset.problems.errors}
+    for index in _spread(len(dataset), 16):
+        if bad_files & {value for value in dataset.get_data_info(index).values() if isinstance(value, str)}:
+            continue
+        sample = dataset[index]
+        image = sample["inputs"].flip(0).permute(1, 2, 0).clamp(0, 255).byte().contiguous().numpy()
+        pictures.append(task.truth(sample["data_samples"]).draw(image, dataset.classes))
+    if pictures:
+        sheet.parent.mkdir(parents=True, exist_ok=True)
+        contact_sheet(pictures).save(sheet)
+    return bool(pictures)

@@ -1,0 +1,75 @@
+"""A checkpoint with the config and class names that go with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from torch import nn
+
+from ..backbone import ShuffleNet
+from ..data.configs import datasets_in, dicts_in, set_class_count
+from ..data.task import Task
+from ..errors import InputError
+from ..weights import imagenet
+from ..weights.catalogue import locate
+from ..weights.files import State, read_checkpoint
+from ..weights.pretrained import check_backbone, load_what_fits
+from ..weights.published import convert
+from .configs import apply_image_size, drop_pretrained, read_config, stored_config
+from .tasks import task_name, task_of
+from .train import classes_of
+
+
+@dataclass
+class Trained:
+    path: Path
+    config: Config
+    task: Task
+    classes: list[str]
+    state: State
+    data_root: str | None  # what it was trained on
+
+    @classmethod
+    def read(
+        cls, checkpoint: str | Path, config: str | None = None, options: Mapping[str, Any] | None = None
+    ) -> "Trained":
+        path = locate(checkpoint)
+        content = read_checkpoint(path)
+        classes, stored = classes_of(content), content["meta"].get("config")
+        if config is None:
+            settings = stored_config(content, path)
+        else:
+            settings = read_config(config)
+            drop_pretrained(settings.model)
+            _take_fitted_parts(settings, stored)
+        settings.merge_from_dict(dict(options or {}))
+        apply_image_size(settings)
+        if not classes and task_name(settings) == "classification":
+            classes = list(imagenet.class_ids())  # a published file; loading checks that it has 1,000 outputs
+        classes = classes or list(settings.get("classes") or ())
+        if not classes:
+            raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
+        set_class_count(settings.model, len(classes))
+        roots = [str(part["data_root"]) for part in dicts_in(stored) if part.get("split") == "train"]
+        return cls(path, settings, task_of(settings), classes, content["state_dict"], next(iter(roots), None))
+
+    def load_into(self, model: nn.Module) -> None:
+        state = self.state
+        if isinstance(backbone := getattr(model, "backbone", None), ShuffleNet):
+            state = state | convert(state)
+            check_backbone(backbone, state, self.path)
+        if missing := load_what_fits(model, state):
+            raise InputError(f"{self.path}: does not fit the config's model; it has nothing for {missing[0]}")
+
+
+def _take_fitted_parts(config: Config, stored: Any) -> None:
+    """What training derived from the data is in the checkpoint, and not in the config file."""
+    for part in dicts_in(stored):
+        if part.get("type") == "ListedAnchors" and config.model.type == "SSDLite":
+            config.model.bbox_head.anchor_generator = {key: part[key] for key in ("type", "strides", "sizes")}
+        if "mask_classes" in part:
+            for dataset in datasets_in(config).values():
+                if dataset.get("type") == "MaskData":
+                    dataset.setdefault("mask_classes", part["mask_classes"])

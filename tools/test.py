@@ -1,0 +1,8 @@
+"""``shufflenet test``, from a clone."""
+
+import sys
+
+from shufflenet_backbone.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["test", *sys.argv[1:]]))
