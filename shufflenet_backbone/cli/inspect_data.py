@@ -44,7 +44,7 @@ def _inspect(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         raise InputError(
             f"{options.config}: its data set is not one that this command reads; give --data-root"
         )
-    val = read_split(config, task, "val_dataloader", train.classes, strict=False)
+    val = read_split(config, task, "val_dataloader", strict=False, **train.class_settings())
     sheet = Path(options.work_dir or Path("work_dirs", Path(config.filename).stem), "samples.jpg")
     if draw_samples(task, train, sheet):
         print(f"Augmented samples: {sheet}")

@@ -90,6 +90,10 @@ class LabelledImages(BaseDataset):
             img_path=os.fsdecode(self.paths[index]), img_id=index, sample_idx=index, **self.labels_of(index)
         )
 
+    def class_settings(self) -> dict[str, Any]:
+        """The arguments that make another split number its classes as this one does."""
+        return dict(classes=self.classes)
+
     def expected_layouts(self) -> str:
         return f"Looked for {self.LAYOUTS}. Point --data-root at your data, or try --demo."
 

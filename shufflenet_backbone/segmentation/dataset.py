@@ -164,5 +164,8 @@ class MaskData(LabelledImages):
         table, orientation = self._table_of(mask).astype(np.uint8), Orientation(*self.turns[index])
         return dict(seg_map_path=mask, mask_table=table, mask_orientation=orientation, seg_fields=[])
 
+    def class_settings(self) -> dict[str, Any]:
+        return super().class_settings() | dict(mask_classes=self.mask_classes)
+
     def counts(self) -> np.ndarray:
         return self.pixel_counts if len(self.pixel_counts) else np.zeros(len(self.classes), np.int64)

@@ -43,9 +43,6 @@ class Segmentation(Task):
                 )
 
     def fit(self, config: Config, data: LabelledImages, start: Mapping[str, Any] | None) -> None:
-        assert isinstance(data, MaskData)
-        for dataset in datasets_in(config).values():
-            dataset["mask_classes"] = data.mask_classes
         if config.get("balance_classes"):  # Paszke et al., ENet, arXiv 1606.02147
             weights = 1 / np.log(1.02 + data.counts() / data.counts().sum())
             for loss in dicts_in(config.model):

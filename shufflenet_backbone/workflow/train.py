@@ -76,11 +76,11 @@ def _read_data(config: Config, task: Task, start: Checkpoint | None) -> dict:
     known = classes_of(start) if start else []
     if not listed and known != train.classes and sorted(known) == sorted(train.classes):
         train = read_split(config, task, "train_dataloader", known) or train  # keep the last layers usable
-    val = read_split(config, task, "val_dataloader", train.classes)
+    val = read_split(config, task, "val_dataloader", **train.class_settings())
 
     config.classes = train.classes
     for dataset in datasets_in(config).values():
-        dataset["classes"] = train.classes
+        dataset.update(train.class_settings())
     set_class_count(config.model, len(train.classes))
     task.fit(config, train, start["meta"].get("config") if start else None)
     loader = config.train_dataloader

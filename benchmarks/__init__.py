@@ -1,0 +1,1 @@
+"""Run each as ``python -m benchmarks.NAME``, from a clone after ``make install``."""

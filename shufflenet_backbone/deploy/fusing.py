@@ -1,0 +1,73 @@
+"""Folding BatchNorm, activations, residual sums and normalisation into the nodes that they follow."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .graph import LINEAR, Argmax, Combine, Conv, Graph, Input, MaxPool, Node, Resize, View, Window
+
+
+def fuse(graph: Graph) -> Graph:
+    """A fused node takes the later node's place and channel numbers, so nothing else has to change."""
+    graph = _without_unused(graph)
+    current: dict[Node, Node] = {}
+    for node in graph.nodes:
+        current[node] = node
+        for view in node.inputs:
+            earlier = graph.whole_producer(view)
+            if earlier and len(graph.readers[earlier]) == 1 and (fused := _fused(current[earlier], node, view)):
+                current[node] = replace(fused, output=node.output)
+                del current[earlier]
+                break
+    nodes = sorted(current.values(), key=lambda node: not isinstance(node, Input))
+    return _with_separate_padding(Graph(nodes, graph.outputs, graph.structure))
+
+
+def _without_unused(graph: Graph) -> Graph:
+    used = {graph.nodes[0]} | {node for output in graph.outputs for node in graph.producers(output.view)}
+    for node in reversed(graph.nodes):
+        if node in used:
+            used.update(producer for view in node.inputs for producer in graph.producers(view))
+    return Graph([node for node in graph.nodes if node in used], graph.outputs, graph.structure)
+
+
+def _fused(earlier: Node, later: Node, link: View) -> Node | None:
+    if earlier.activation != LINEAR or isinstance(earlier, MaxPool):
+        return None
+    if isinstance(later, Conv) and later.depthwise and later.window == Window():
+        scale, shift = later.weight.ravel(), later.bias
+        if isinstance(earlier, Input):
+            moved = replace(earlier, scale=earlier.scale * scale, shift=earlier.shift * scale + shift)
+            return moved if later.activation == LINEAR else None
+        if (scale == 1).all() and not shift.any():
+            return replace(earlier, activation=later.activation)
+        if isinstance(earlier, Conv) and earlier.residual is None:
+            weight = earlier.weight * scale[:, None, None, None]
+            return replace(earlier, weight=weight, bias=earlier.bias * scale + shift, activation=later.activation)
+    if earlier.residual is not None:
+        return None
+    if isinstance(later, Combine) and isinstance(earlier, Conv | Resize):
+        if not later.multiply and later.source.size == later.other.size:
+            return replace(earlier, residual=later.other if link is later.source else later.source)
+    elif isinstance(later, Argmax) and isinstance(earlier, Resize):
+        return Argmax(**vars(earlier))
+    return None
+
+
+def _with_separate_padding(graph: Graph) -> Graph:
+    """Give each dense convolution a source that is already padded, so that its loop never meets an edge."""
+    nodes: list[Node] = []
+    unused = graph.channel_count
+    for node in graph.nodes:
+        if isinstance(node, Conv) and not node.depthwise and any(node.window.padding):
+            count, padding = len(node.source.channels), Window(padding=node.window.padding)
+            padded = View(unused + np.arange(count), padding.output_size(node.source.size))
+            unused += count
+            if graph.whole_producer(node.source) is graph.input and graph.readers[graph.input] == [node]:
+                nodes[0] = replace(graph.input, output=padded, padding=padding.padding)
+            else:
+                copy = dict(weight=np.ones((count, 1, 1, 1)), bias=np.zeros(count))
+                nodes.append(Conv(output=padded, source=node.source, groups=count, window=padding, **copy))
+            node = replace(node, source=padded, window=replace(node.window, padding=(0, 0)))
+        nodes.append(node)
+    return Graph(nodes, graph.outputs, graph.structure)

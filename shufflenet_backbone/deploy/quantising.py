@@ -1,0 +1,88 @@
+"""The INT8 arithmetic: which maps are 8-bit, their scales, and the integer weights.
+
+Every channel has its own scale and zero point, ``real = (stored - zero) * scale``. A convolution folds its
+source's scales into its weights, so channels of different origin sit side by side with no requantising.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .graph import Argmax, Conv, Graph, MaxPool, Node, Output, View
+
+LEVELS = 255
+LARGEST_WEIGHT = 127
+
+
+class Statistics(NamedTuple):
+    """Of each channel, by its number. Numbers do not depend on the input's size."""
+
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+
+
+class IntegerWeights(NamedTuple):
+    """The output is ``scale * conv(stored - zero, weight) + bias``."""
+
+    weight: np.ndarray
+    scale: np.ndarray
+    bias: np.ndarray
+
+
+class Quantisation:
+    """With no statistics, every map stays in FP32, with a scale of 1."""
+
+    def __init__(self, graph: Graph, statistics: Statistics | None = None) -> None:
+        count = graph.channel_count
+        self._integer, self._scale, self._zero = np.zeros(count, bool), np.ones(count), np.zeros(count)
+        self._statistics = statistics
+        for node in graph.nodes if statistics else ():
+            assert statistics is not None
+            channels = node.output.channels
+            if isinstance(node, MaxPool):  # it picks one of its inputs, and so needs no new scale
+                for table in (self._integer, self._scale, self._zero):
+                    table[channels] = table[node.source.channels]
+            elif not _stays_float(graph, node):
+                low, high = np.minimum(statistics.low[channels], 0), np.maximum(statistics.high[channels], 0)
+                scale = np.maximum(high - low, 1e-8) / LEVELS
+                self._integer[channels], self._scale[channels], self._zero[channels] = True, scale, np.rint(-low / scale)
+
+    def is_integer(self, view: View) -> bool:
+        return bool(self._integer[view.channels[0]])
+
+    def of(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """The scales and zero points."""
+        return self._scale[view.channels], self._zero[view.channels]
+
+    def integer_weights(self, node: Conv) -> IntegerWeights:
+        assert self._statistics is not None
+        source_scale = by_weight(node, self._scale[node.source.channels])
+        folded = node.weight * source_scale
+        scale = np.maximum(np.abs(folded).max((1, 2, 3), keepdims=True), 1e-30) / LARGEST_WEIGHT
+        weight = np.rint(folded / scale)
+        # Rounding the weights shifts the average output, and the bias can take that back.
+        drift = (weight * scale / source_scale - node.weight) * by_weight(node, self._statistics.mean[node.source.channels])
+        return IntegerWeights(weight, scale.ravel(), node.bias - drift.sum((1, 2, 3)))
+
+    def parameters(self, node: Conv) -> tuple[np.ndarray, np.ndarray]:
+        """The real-valued weight and bias that the kernels' arithmetic amounts to."""
+        if node.depthwise or not self.is_integer(node.source):  # depthwise filters are few, and stay in FP32
+            return node.weight, node.bias
+        weight, scale, bias = self.integer_weights(node)
+        return weight * scale[:, None, None, None] / by_weight(node, self._scale[node.source.channels]), bias
+
+
+def by_weight(node: Conv, values: np.ndarray) -> np.ndarray:
+    """A value for each source channel, shaped to multiply the weights that read that channel."""
+    return np.repeat(values.reshape(node.groups, -1), len(node.weight) // node.groups, 0)[..., None, None]
+
+
+def _stays_float(graph: Graph, node: Node) -> bool:
+    """Results are not rounded, and nor are pooled vectors, which cost next to nothing."""
+
+    def is_result(reader: Node | Output) -> bool:
+        view = reader.view if isinstance(reader, Output) else reader.source
+        return isinstance(reader, Output | Argmax) and graph.whole_producer(view) is node
+
+    return node.output.size == (1, 1) or all(map(is_result, graph.readers[node]))

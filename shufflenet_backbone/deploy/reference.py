@@ -1,0 +1,93 @@
+"""The graph in plain PyTorch: what the kernels must compute, and what calibration observes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils._pytree import tree_unflatten
+
+from .graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View
+from .quantising import LEVELS, Quantisation
+
+
+def run_graph(graph: Graph, images: Tensor, quantisation: Quantisation | None = None) -> Any:
+    """The network's outputs; with ``quantisation``, as the INT8 kernels compute them."""
+    values = _Values(graph)
+    for _ in _run(graph, images, values, quantisation):
+        pass
+    outputs = [values.read(out.view).reshape(len(images), *out.shape).to(out.dtype) for out in graph.outputs]
+    return tree_unflatten(outputs, graph.structure)
+
+
+def node_values(graph: Graph, images: Tensor) -> Iterator[tuple[Node, Tensor]]:
+    return _run(graph, images, _Values(graph), None)
+
+
+class _Values(dict[Node, Tensor]):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def read(self, view: View) -> Tensor:
+        if whole := self.graph.whole_producer(view):
+            return self[whole]
+        producers = self.graph.producers(view)
+        position = np.zeros(self.graph.channel_count, int)
+        channels = np.concatenate([node.output.channels for node in producers])
+        position[channels] = np.arange(len(channels))
+        return torch.cat([self[node] for node in producers], 1)[:, position[view.channels]]
+
+
+def _run(graph: Graph, images: Tensor, values: _Values, quantisation: Quantisation | None) -> Iterator[tuple[Node, Tensor]]:
+    for node in graph.nodes:
+        if isinstance(node, Conv) and quantisation:
+            value = _convolve(node, values.read(node.source), *quantisation.parameters(node))
+        else:
+            value = _operate(node, images if isinstance(node, Input) else values.read(node.source), values.read)
+        if node.residual is not None:
+            value = value + values.read(node.residual)
+        activation = node.activation
+        if activation.function == "leaky_relu":
+            value = functional.leaky_relu(value, activation.slope)
+        elif activation.function:
+            value = getattr(functional, activation.function)(value)
+        if np.isfinite([activation.low, activation.high]).any():
+            value = value.clamp(activation.low, activation.high)
+        if quantisation and quantisation.is_integer(node.output):
+            scale, zero = map(_by_channel, quantisation.of(node.output))
+            value = ((value / scale + zero + 0.5).floor().clamp(0, LEVELS) - zero) * scale
+        values[node] = value
+        yield node, value
+        for finished in [each for each in values if graph.readers[each][-1:] == [node]]:
+            del values[finished]
+
+
+def _by_channel(values: np.ndarray) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32).view(-1, 1, 1)
+
+
+def _convolve(node: Conv, source: Tensor, weight: np.ndarray, bias: np.ndarray) -> Tensor:
+    parameters = (torch.tensor(array, dtype=torch.float32) for array in (weight, bias))
+    return torch.conv2d(source, *parameters, node.window.stride, node.window.padding, 1, node.groups)
+
+
+def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tensor:
+    match node:
+        case Input(padding=(rows, columns)):
+            scaled = source.float() * _by_channel(node.scale) + _by_channel(node.shift)
+            return functional.pad(scaled, (columns, columns, rows, rows))
+        case Conv():
+            return _convolve(node, source, node.weight, node.bias)
+        case MaxPool(window=window):
+            return functional.max_pool2d(source, window.kernel, window.stride, window.padding)
+        case Mean():
+            return source.mean((2, 3), keepdim=True)
+        case Combine():
+            return source * read(node.other) if node.multiply else source + read(node.other)
+    assert isinstance(node, Resize)
+    for axis, shape in enumerate([(-1, 1), (-1,)]):
+        first, second, weight = map(torch.from_numpy, node.taps(axis))
+        source = source.index_select(axis + 2, first).lerp(source.index_select(axis + 2, second), weight.view(shape))
+    return source.argmax(1, keepdim=True).float() if isinstance(node, Argmax) else source

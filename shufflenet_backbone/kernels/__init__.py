@@ -1,0 +1,5 @@
+"""The traced graph, run by a handful of Halide kernels. docs/kernels.md explains the design."""
+
+from .accelerated import Accelerated, accelerate
+
+__all__ = ["Accelerated", "accelerate"]

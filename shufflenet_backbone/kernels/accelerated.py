@@ -1,0 +1,126 @@
+"""``accelerate``: a module's forward pass on the fused kernels."""
+
+import copy
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from concurrent.futures import wait
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_unflatten
+
+from ..deploy.calibration import calibrate
+from ..deploy.graph import Graph
+from ..deploy.quantising import Statistics
+from ..deploy.tracing import trace
+from ..errors import InputError
+from .execution import Linked, Workspace
+from .lowering import lower
+from .processor import host_processor
+from .program import Program
+
+PLANS_KEPT = 8
+WORK_PER_THREAD = 20_000_000  # multiply-adds; waking a thread for less costs more than it saves
+
+
+def accelerate(
+    module: nn.Module,
+    example_input: Tensor,
+    precision: str = "fp32",
+    threads: int | None = None,
+    calibration: Iterable[Tensor] | None = None,
+) -> "Accelerated":
+    """Return a callable that computes what ``module`` does in evaluation mode, with its present weights.
+
+    Args:
+        module: Takes one batch of images, and returns tensors in any nesting of tuples, lists and dicts.
+        example_input: A batch to compile for. Other batch sizes, heights, widths and layouts work too.
+        precision: ``"fp32"`` or ``"int8"``.
+        threads: By default, as many as PyTorch uses.
+        calibration: Batches of typical images, a few hundred in all. INT8 needs them.
+    """
+    if precision not in ("fp32", "int8"):
+        raise InputError(f"precision must be 'fp32' or 'int8'; got {precision!r}")
+    if precision == "int8" and calibration is None:
+        raise InputError("precision='int8' needs calibration: batches of typical images")
+    accelerated = Accelerated(copy.deepcopy(module).cpu().eval(), threads)
+    if precision == "int8" and calibration is not None:
+        accelerated.statistics = calibrate(accelerated.graph_for, calibration)
+    accelerated(example_input)
+    return accelerated
+
+
+class Accelerated:
+    """Lowers ``network`` for each shape of image that it meets. Safe to call from several threads."""
+
+    def __init__(
+        self, network: Callable[[Any], Any], threads: int | None = None, statistics: Statistics | None = None
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise InputError(f"threads must be at least 1; got {threads}")
+        self.network, self.threads, self.statistics = network, threads or torch.get_num_threads(), statistics
+        self._plans: OrderedDict[object, tuple[Graph, Linked]] = OrderedDict()
+        self._idle: list[Workspace] = []
+        self._lock = threading.Lock()
+
+    def graph_for(self, images: Tensor) -> Graph:
+        if not isinstance(images, Tensor) or images.ndim != 4 or 0 in images.shape[1:]:
+            raise InputError("the input must be a tensor of batch x channels x height x width")
+        if images.dtype not in (torch.float32, torch.uint8) or not images.is_cpu:
+            raise InputError(f"the input must be float32 or uint8, on the CPU; got {images.dtype} on {images.device}")
+        return trace(self.network, images.shape[1:], images.dtype)
+
+    def program_for(self, images: Tensor) -> tuple[Graph, Program]:
+        graph = self.graph_for(images)
+        threads = 1 if self._by_image(images) else max(min(self.threads, graph.multiply_adds // WORK_PER_THREAD), 1)
+        return graph, lower(graph, host_processor(), self.statistics, threads, _is_channels_last(images))
+
+    def __call__(self, images: Tensor) -> Any:
+        graph, program = self._plan(images)
+        if not _is_channels_last(images):
+            images = images.contiguous()
+        # New tensors every time: a result never changes under its holder.
+        results = [
+            torch.empty(len(images), *output.shape, dtype=torch.float32 if output.dtype.is_floating_point else torch.uint8)
+            for output in graph.outputs
+        ]
+        memory = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)]
+        self._run(program, [[start + index * size for start, size in memory] for index in range(len(images))])
+        outputs = [result.to(output.dtype) for result, output in zip(results, graph.outputs, strict=True)]
+        return tree_unflatten(outputs, graph.structure)
+
+    def _by_image(self, images: Tensor) -> bool:
+        """Whole images keep each core's data in its own cache, so they are the better way to share a batch."""
+        return len(images) % self.threads == 0 or len(images) > 4 * self.threads
+
+    def _plan(self, images: Tensor) -> tuple[Graph, Linked]:
+        valid = isinstance(images, Tensor) and images.ndim == 4 and images.is_cpu
+        key = valid and (images.shape[1:], images.dtype, _is_channels_last(images), self._by_image(images))
+        with self._lock:
+            if key not in self._plans:
+                graph, program = self.program_for(images)
+                self._plans[key] = graph, Linked(program, host_processor())
+                if len(self._plans) > PLANS_KEPT:
+                    self._plans.popitem(last=False)
+            self._plans.move_to_end(key)
+            return self._plans[key]
+
+    def _run(self, program: Linked, images: list[list[int]], sharing: int | None = None) -> None:
+        with self._lock:
+            workspace = self._idle.pop() if self._idle else Workspace(self.threads - 1)
+        sharing = sharing or (min(self.threads, len(images)) if program.threads == 1 else 1) or 1
+        helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]
+        try:
+            for addresses in images[::sharing]:
+                workspace.run(program, addresses)
+        finally:
+            wait(helpers)  # they write to the caller's tensors
+        for helper in helpers:
+            helper.result()
+        self._idle.append(workspace)
+
+
+def _is_channels_last(images: Tensor) -> bool:
+    return images.is_contiguous(memory_format=torch.channels_last) and not images.is_contiguous()

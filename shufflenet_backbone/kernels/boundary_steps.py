@@ -1,0 +1,91 @@
+"""The steps that read the caller's image and write the caller's results."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from ..deploy.graph import Argmax, Input, Output, View
+from . import boundary_ops
+from .chains import split_evenly
+from .program import INPUT, Region, Step
+from .steps import Band, Emitter, StepMaker
+
+EMIT_PIXELS = 256  # a plane's lanes are read one after another, so this many pixels of it must stay in L1
+
+
+def _vector(maker: StepMaker, available: int) -> int:
+    """The caller's memory has no slack, so a row shorter than a vector goes a pixel at a time."""
+    return maker.lanes if available >= maker.lanes else 1
+
+
+def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
+    (height, width), (pad_rows, pad_columns), channels = node.source.size, node.padding, len(node.scale)
+    lanes, integer = maker.layout.width(node), maker.quantisation.is_integer(node.output)
+    scale, zero = maker.quantisation.of(node.output)
+    table = np.zeros((len(maker.layout.planes[node]) * lanes, 3))
+    zero = zero + 0.5 * integer
+    table[:channels] = np.stack([node.scale / scale, node.shift / scale + zero, zero], 1)
+    pixel_step = channels if channels_last else 1
+    own = dict(channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2]))
+    zeros = dict(zeros=maker.constants.add(table[:, 2]))
+    copy = boundary_ops.Ingest(lanes, pixel_step, channels, _vector(maker, width), node.dtype == torch.uint8, integer)
+    fill = boundary_ops.Fill(lanes, integer)
+
+    def emit(band: Band) -> Iterator[Step]:
+        def part(rows: range, left: int, columns: int) -> Region:
+            whole = maker.memory.region(node, band.result_shift + left * lanes, rows)
+            return whole._replace(extents=(lanes, columns, *whole.extents[2:]))
+
+        top, bottom = (min(max(edge, band.rows.start), band.rows.stop) for edge in (pad_rows, pad_rows + height))
+        inside, full_width = range(top, bottom), node.output.size[1]
+        if inside:
+            start = (top - pad_rows) * width * pixel_step
+            yield Step(copy, part(inside, pad_columns, width), dict(own, start=start), INPUT)
+        for rows, left, columns in (
+            (range(band.rows.start, top), 0, full_width),
+            (inside, 0, pad_columns),
+            (inside, pad_columns + width, pad_columns),
+            (range(bottom, band.rows.stop), 0, full_width),
+        ):
+            if rows and columns:
+                yield Step(fill, part(rows, left, columns), zeros)
+
+    return emit
+
+
+def _channel_tables(maker: StepMaker, view: View) -> dict[str, int]:
+    return dict(
+        channels=maker.constants.add(maker.memory.channel_offsets(view), "i4"),
+        scales=maker.constants.add(np.stack(maker.real_from_stored(view), 1)),
+    )
+
+
+def emit_output(maker: StepMaker, output: Output, block: int, threads: int) -> list[list[Step]]:
+    view = output.view
+    pixels, tables, integer = view.size[0] * view.size[1], _channel_tables(maker, view), maker.quantisation.is_integer(view)
+
+    def step(run: range) -> Step:
+        region = Region(4 * run.start, (len(run), len(view.channels), 1, 1), (pixels, 0, 0), block)
+        return Step(boundary_ops.Emit(_vector(maker, len(run)), integer), region, dict(tables, start=run.start * maker.lanes))
+
+    shares = split_evenly(range(pixels), threads)
+    return [[step(run) for run in split_evenly(share, -(-len(share) // EMIT_PIXELS))] for share in shares]
+
+
+def emit_labels(maker: StepMaker, node: Argmax, block: int, threads: int) -> list[list[Step]]:
+    (height, width), (first, second, _) = node.output.size, node.taps(0)
+    own = dict(_channel_tables(maker, node.source), width=node.source.size[1], columns=maker.taps(node, 1))
+    row_table = maker.taps(node, 0)
+    kernel = boundary_ops.Labels(len(node.source.channels), _vector(maker, width), maker.quantisation.is_integer(node.source))
+
+    def steps(rows: range) -> Iterator[Step]:
+        top = rows.start
+        while top < rows.stop:
+            bottom = min(int(np.searchsorted(second, first[top] + boundary_ops.SOURCE_ROWS)), rows.stop)
+            region = Region(top * width, (width, bottom - top, 1, 1), (width, 0, 0), block)
+            reach = dict(first_row=int(first[top]), last_row=int(second[bottom - 1]))
+            yield Step(kernel, region, dict(own, rows=row_table + 3 * top, **reach))
+            top = bottom
+
+    return [list(steps(share)) for share in split_evenly(range(height), threads)]

@@ -1,0 +1,64 @@
+"""Fusing layers: a chain runs band by band, and the maps inside it never leave the cache."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..deploy.graph import Conv, Graph, Input, MaxPool, Node, Window
+from .processor import CACHE_BUDGET
+
+ROWS_WITH_OVERLAP = 8  # the least in a band when its first row is also the last of the band before
+
+
+@dataclass
+class Chain:
+    nodes: list[Node]
+    bands: list[list[list[range]]]  # by thread, then band: the rows that each node computes
+
+    def tallest(self, node: Node) -> int:
+        return max(len(band[self.nodes.index(node)]) for bands in self.bands for band in bands)
+
+
+def find_chains(graph: Graph, row_bytes: Callable[[Node], int], threads: int) -> list[Chain]:
+    chains: dict[Node, list[Node]] = {}  # by their last node
+    for node in graph.nodes:
+        earlier, *others = graph.producers(node.source) if node.inputs else [node]
+        large = row_bytes(earlier) * earlier.output.size[0] > CACHE_BUDGET // 2
+        joins = large and not others and graph.readers[earlier] == [node] and _can_follow(earlier, node)
+        chains[node] = [*chains.pop(earlier), node] if joins else [node]
+    return [Chain(nodes, _bands(graph, nodes, row_bytes, threads)) for nodes in chains.values()]
+
+
+def _can_follow(earlier: Node, node: Node) -> bool:
+    if not (isinstance(node, Conv | MaxPool) and isinstance(earlier, Input | Conv | MaxPool)):
+        return False
+    # Bands of a stride-1 filter share so many rows that computing them twice costs more than the cache saves.
+    return isinstance(earlier, Input) or node.window.kernel[0] - node.window.stride[0] <= 1
+
+
+def window_of(node: object) -> Window:
+    return getattr(node, "window", Window())
+
+
+def _bands(graph: Graph, nodes: list[Node], row_bytes: Callable[[Node], int], threads: int) -> list[list[list[range]]]:
+    height = nodes[-1].output.size[0]
+    touched = {*nodes, *(producer for node in nodes for view in node.inputs for producer in graph.producers(view))}
+    total_bytes = sum(row_bytes(node) * node.output.size[0] for node in touched)
+    overlapping = any(window_of(node).kernel[0] > window_of(node).stride[0] for node in nodes[1:])
+    rows = max(CACHE_BUDGET * height // total_bytes, ROWS_WITH_OVERLAP if overlapping else 1)
+
+    def with_sources(last: range) -> list[range]:
+        needed = [last]
+        for node in reversed(nodes[1:]):
+            kernel, stride, pad = (pair[0] for pair in vars(window_of(node)).values())
+            start, stop = needed[0].start * stride - pad, (needed[0].stop - 1) * stride - pad + kernel
+            # The kernels read the nearest row even where they then use padding.
+            limit = node.source.size[0]
+            needed.insert(0, range(min(max(start, 0), limit - 1), max(min(stop, limit), 1)))
+        return needed
+
+    shares = split_evenly(range(height), threads)
+    return [[with_sources(band) for band in split_evenly(share, -(-len(share) // rows))] for share in shares]
+
+
+def split_evenly(items: range, parts: int) -> list[range]:
+    return [items[-(-len(items) * part // parts) : -(-len(items) * (part + 1) // parts)] for part in range(parts)]

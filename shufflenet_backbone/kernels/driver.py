@@ -1,0 +1,127 @@
+"""The loop that walks a table of steps and calls their kernels.
+
+It is LLVM IR because a Python call costs as much as a small layer does, and holds the interpreter's lock.
+"""
+
+from .operands import SCALAR_COUNT
+
+NAME = "shufflenet_run_steps"
+_SPINS = 4096  # between two offers to give up the core
+
+_LOAD_SCALARS = "\n".join(
+    f"  %scalar{i}.at = getelementptr %step, ptr %this, i32 0, i32 6, i32 {i}\n  %scalar{i} = load i32, ptr %scalar{i}.at"
+    for i in range(SCALAR_COUNT)
+)
+_SCALARS = ", ".join(f"i32 %scalar{i}" for i in range(SCALAR_COUNT))
+
+DRIVER_IR = f"""
+%step = type {{ i32, i32, i32, i32, i32, [16 x i32], [{SCALAR_COUNT} x i32] }}  ; program.STEP
+%buffer = type {{ i64, ptr, ptr, i64, i32, i32, ptr, ptr }}  ; halide_buffer_t
+
+declare i32 @sched_yield()
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
+
+; All that the kernels need of Halide's runtime, and only for very large filters or very many classes.
+define ptr @halide_malloc(ptr %context, i64 %size) {{
+  %with_slack = add i64 %size, 255
+  %rounded = and i64 %with_slack, -128
+  %memory = call ptr @aligned_alloc(i64 128, i64 %rounded)
+  ret ptr %memory
+}}
+
+define void @halide_free(ptr %context, ptr %memory) {{
+  call void @free(ptr %memory)
+  ret void
+}}
+
+define internal i32 @field(ptr %this, i32 %index) {{
+  %at = getelementptr i32, ptr %this, i32 %index
+  %value = load i32, ptr %at
+  ret i32 %value
+}}
+
+define internal ptr @entry(ptr %list, i32 %index) {{
+  %at = getelementptr ptr, ptr %list, i32 %index
+  %value = load ptr, ptr %at
+  ret ptr %value
+}}
+
+define internal void @describe(ptr %buffer, ptr %memory, ptr %axes) {{
+  %with_memory = insertvalue %buffer zeroinitializer, ptr %memory, 2
+  %whole = insertvalue %buffer %with_memory, ptr %axes, 6
+  store %buffer %whole, ptr %buffer
+  ret void
+}}
+
+define internal void @wait(ptr %done, i32 %needed) {{
+start:
+  br label %look
+look:
+  %tries = phi i32 [ 0, %start ], [ %more, %again ], [ 0, %rest ]
+  %now = load atomic i32, ptr %done acquire, align 4
+  %ready = icmp sge i32 %now, %needed
+  br i1 %ready, label %end, label %again
+again:
+  %more = add i32 %tries, 1
+  %tired = icmp eq i32 %more, {_SPINS}
+  br i1 %tired, label %rest, label %look
+rest:
+  call i32 @sched_yield()
+  br label %look
+end:
+  ret void
+}}
+
+define internal void @call_kernel(ptr %this, ptr %kernels, ptr %blocks) {{
+  %maps = alloca %buffer
+  %constants = alloca %buffer
+  %result = alloca %buffer
+  %axes = getelementptr %step, ptr %this, i32 0, i32 5
+  %constant_memory = call ptr @entry(ptr %blocks, i32 0)
+  call void @describe(ptr %constants, ptr %constant_memory, ptr %axes)
+  %source_block = call i32 @field(ptr %this, i32 2)
+  %source_memory = call ptr @entry(ptr %blocks, i32 %source_block)
+  call void @describe(ptr %maps, ptr %source_memory, ptr %axes)
+  %result_block = call i32 @field(ptr %this, i32 3)
+  %result_memory = call ptr @entry(ptr %blocks, i32 %result_block)
+  %offset = call i32 @field(ptr %this, i32 4)
+  %result_start = getelementptr i8, ptr %result_memory, i32 %offset
+  call void @describe(ptr %result, ptr %result_start, ptr %axes)
+{_LOAD_SCALARS}
+  %number = call i32 @field(ptr %this, i32 0)
+  %kernel = call ptr @entry(ptr %kernels, i32 %number)
+  call i32 %kernel(ptr %maps, ptr %maps, ptr %constants, ptr %constants, ptr %constants, {_SCALARS}, ptr %result)
+  ret void
+}}
+
+; %done counts the finished steps of all threads. A thread adds its own when it reaches the next phase.
+define void @{NAME}(ptr %steps, i32 %count, ptr %kernels, ptr %blocks, ptr %done) {{
+start:
+  br label %next
+next:
+  %index = phi i32 [ 0, %start ], [ %following, %run ]
+  %counted = phi i32 [ 0, %start ], [ %now_counted, %run ]
+  %phase = phi i32 [ 0, %start ], [ %needed, %run ]
+  %uncounted = sub i32 %index, %counted
+  %finished = icmp eq i32 %index, %count
+  br i1 %finished, label %end, label %fetch
+fetch:
+  %this = getelementptr %step, ptr %steps, i32 %index
+  %needed = call i32 @field(ptr %this, i32 1)
+  %same_phase = icmp eq i32 %needed, %phase
+  br i1 %same_phase, label %run, label %meet
+meet:
+  atomicrmw add ptr %done, i32 %uncounted release
+  call void @wait(ptr %done, i32 %needed)
+  br label %run
+run:
+  %now_counted = phi i32 [ %counted, %fetch ], [ %index, %meet ]
+  call void @call_kernel(ptr %this, ptr %kernels, ptr %blocks)
+  %following = add i32 %index, 1
+  br label %next
+end:
+  atomicrmw add ptr %done, i32 %uncounted release
+  ret void
+}}
+"""

@@ -1,0 +1,57 @@
+"""Running a program in this process."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from .linker import load_driver, load_kernel
+from .processor import Processor
+from .program import Program, aligned_bytes
+
+
+class Linked:
+    """A program with its kernels loaded. It never changes, so any number of threads may run it."""
+
+    def __init__(self, program: Program, processor: Processor) -> None:
+        self.threads, self.arena_bytes = program.threads, program.arena_bytes
+        self._driver = load_driver()
+        self._arrays = [  # kept alive for the sake of their addresses
+            np.array([load_kernel(kernel, processor) for kernel in program.kernels], np.uintp),
+            aligned_bytes(len(program.constants.content)),
+            *program.tables(),
+        ]
+        self._arrays[1][:] = np.frombuffer(program.constants.content, np.uint8)
+        self._kernels, self.constants = (array.ctypes.data for array in self._arrays[:2])
+        self._tables = [(table.ctypes.data, len(table)) for table in self._arrays[2:]]
+
+    def run_thread(self, thread: int, blocks: int, done: int) -> None:
+        self._driver(*self._tables[thread], self._kernels, blocks, done)
+
+
+class Workspace:
+    """What one caller needs for itself while it runs a program: an arena, and helper threads."""
+
+    def __init__(self, helpers: int) -> None:
+        self.pool = ThreadPoolExecutor(max(helpers, 1), "shufflenet")
+        self._arena = aligned_bytes(0)
+        self._done = aligned_bytes(64).view(np.int32)  # a cache line to itself
+
+    def run(self, program: Linked, tensors: Sequence[int]) -> None:
+        """``tensors`` are the addresses of one image and of its results."""
+        if len(self._arena) < program.arena_bytes:
+            self._arena = aligned_bytes(program.arena_bytes)
+        blocks = np.array([program.constants, self._arena.ctypes.data, *tensors], np.uintp)
+        addresses = blocks.ctypes.data, self._done.ctypes.data
+        self._done[0] = 0
+        helpers = []
+        try:
+            for thread in range(1, program.threads):
+                helpers.append(self.pool.submit(program.run_thread, thread, *addresses))
+            program.run_thread(0, *addresses)
+        except BaseException:  # Ctrl-C: the helpers must not wait for steps that will never run
+            self._done[0] = 1 << 30
+            raise
+        finally:
+            for helper in helpers:
+                helper.result()

@@ -1,0 +1,46 @@
+"""Loading object code into this process. Halide's own JIT cannot keep code on disk; llvmlite needs no compiler."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from . import driver
+from .compiler import object_code, symbol
+from .operands import Kernel
+from .processor import Processor
+
+_lock = threading.RLock()
+_libraries: dict[str, Any] = {}  # dropping one would unload its code
+
+
+@cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
+
+
+def _address(name: str, fill: Callable[[Any], Any]) -> int:
+    with _lock:
+        if name not in _libraries:
+            builder = fill(llvm.JITLibraryBuilder()).add_current_process().export_symbol(name)
+            _libraries[name] = builder.link(_jit(), name)
+        return int(_libraries[name][name])
+
+
+def load_driver() -> Callable[[int, int, int, int, int], None]:
+    pointer = ctypes.c_void_p
+    signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer)
+    return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR)))
+
+
+def load_kernel(kernel: Kernel, processor: Processor) -> int:
+    """Its address. The driver must be loaded first."""
+    return _address(
+        symbol(kernel, processor),
+        lambda library: library.add_object_img(object_code(kernel, processor)).add_jit_library(driver.NAME),
+    )

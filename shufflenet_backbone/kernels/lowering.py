@@ -1,0 +1,62 @@
+"""From a graph to a program."""
+
+from ..deploy.graph import Argmax, Graph, Input, Node, Output
+from ..deploy.quantising import Quantisation, Statistics
+from ..errors import InputError
+from .boundary_steps import emit_labels, emit_output, ingest
+from .chains import Chain, find_chains
+from .layout import lay_out
+from .memory import MOST_BYTES, Memory
+from .processor import Processor
+from .program import FIRST_OUTPUT, Program, Step
+from .steps import Band, StepMaker
+
+
+def lower(
+    graph: Graph, processor: Processor, statistics: Statistics | None = None, threads: int = 1, channels_last: bool = False
+) -> Program:
+    """With ``statistics``, the program is INT8. ``channels_last`` is the layout of its input."""
+    for view in [graph.input.source, *(output.view for output in graph.outputs)]:
+        if 4 * len(view.channels) * view.size[0] * view.size[1] > MOST_BYTES:
+            raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")
+    layout, statistics = lay_out(graph, statistics, processor.lanes)
+    graph, program = layout.graph, Program(threads)
+    memory = Memory(layout, Quantisation(graph, statistics))
+    maker = StepMaker(memory, program.constants, processor)
+    chains = find_chains(graph, memory.row_bytes, threads)
+
+    # Results are copied out as soon as they are whole, while they are still in cache.
+    turn: dict[Node | Output, int] = {node: index for index, chain in enumerate(chains) for node in chain.nodes}
+    turn |= {output: max(turn[node] for node in graph.producers(output.view)) for output in graph.outputs}
+    finished_by: list[set[Node]] = [set() for _ in chains]
+    for node, readers in graph.readers.items():
+        finished_by[max((turn[reader] for reader in readers), default=0)].add(node)
+
+    for index, (chain, finished) in enumerate(zip(chains, finished_by, strict=True)):
+        last = chain.nodes[-1]
+        outputs = {block: out for block, out in enumerate(graph.outputs, FIRST_OUTPUT) if turn[out] == index}
+        if isinstance(last, Argmax):
+            program.phases += [emit_labels(maker, last, block, threads) for block in outputs]
+        else:
+            memory.allocate(chain, finished - {node for out in outputs.values() for node in graph.producers(out.view)})
+            program.phases.append(_chain_steps(maker, chain, channels_last))
+            program.phases += [emit_output(maker, out, block, threads) for block, out in outputs.items()]
+        memory.release(finished)
+    program.arena_bytes = memory.arena_bytes
+    return program
+
+
+def _chain_steps(maker: StepMaker, chain: Chain, channels_last: bool) -> list[list[Step]]:
+    emitters = [
+        ingest(maker, node, channels_last) if isinstance(node, Input) else maker.emitter(node, chain.tallest(node))
+        for node in chain.nodes
+    ]
+    by_thread: list[list[Step]] = [[] for _ in chain.bands]
+    for thread, bands in enumerate(chain.bands):
+        for band in bands:
+            source_shift = 0
+            for node, emit, rows in zip(chain.nodes, emitters, band, strict=True):
+                result_shift = maker.memory.shift(node, thread, rows.start)
+                by_thread[thread] += emit(Band(rows, source_shift, result_shift))
+                source_shift = result_shift
+    return by_thread

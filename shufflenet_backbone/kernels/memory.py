@@ -1,0 +1,93 @@
+"""Where each plane lies in the arena, the one block of memory that holds all maps."""
+
+import numpy as np
+
+from ..deploy.graph import Node, View
+from ..deploy.quantising import Quantisation
+from ..errors import InputError
+from .chains import Chain, window_of
+from .layout import Layout, is_dense
+from .program import ALIGNMENT, Region
+from .tiling import MOST_PIXELS
+
+MOST_BYTES = (1 << 31) - 1  # offsets are 32-bit
+
+
+class Memory:
+    def __init__(self, layout: Layout, quantisation: Quantisation) -> None:
+        self.layout, self.graph, self.quantisation = layout, layout.graph, quantisation
+        self._plane_offset = np.zeros(layout.plane_count, np.int64)  # in bytes
+        self._plane_bytes: dict[Node, int] = {}
+        self._scratch_bytes: dict[Node, int] = {}  # for one thread
+        self._held: dict[Node, range] = {}
+        self.arena_bytes = 0
+
+    def item_bytes(self, view: View) -> int:
+        return 1 if self.quantisation.is_integer(view) else 4
+
+    def row_bytes(self, node: Node) -> int:
+        return len(self.layout.planes[node]) * self._row_items(node) * self.item_bytes(node.output)
+
+    def plane_offsets(self, view: View) -> np.ndarray:
+        """In elements, as all offsets that kernels read are."""
+        return self._plane_offset[np.unique(self.layout.positions(view)[0])] // self.item_bytes(view)
+
+    def channel_offsets(self, view: View) -> np.ndarray:
+        planes, lanes = self.layout.positions(view)
+        return self._plane_offset[planes] // self.item_bytes(view) + lanes
+
+    def shift(self, node: Node, thread: int, first_row: int) -> int:
+        """What to add to the offsets of a map of which a thread holds only the band from ``first_row``."""
+        if node not in self._scratch_bytes:
+            return 0
+        return thread * self._scratch_bytes[node] // self.item_bytes(node.output) - first_row * self._row_items(node)
+
+    def region(self, node: Node, shift: int, rows: range, planes: range | None = None, flat: bool = False) -> Region:
+        """Some rows of some of a node's planes; with ``flat``, as one long row."""
+        planes, item = planes or range(len(self.layout.planes[node])), self.item_bytes(node.output)
+        lanes, width, row = self.layout.width(node), node.output.size[1], self._row_items(node)
+        offset = int(self._plane_offset[self.layout.planes[node][planes.start]]) + (shift + rows.start * row) * item
+        shape = (width * len(rows), 1) if flat else (width, len(rows))
+        return Region(offset, (lanes, *shape, len(planes)), (lanes, row, self._plane_bytes[node] // item))
+
+    def allocate(self, chain: Chain, finished: set[Node]) -> None:
+        """Make room for a chain's maps. ``finished`` are those that nothing after the chain reads."""
+        *inner, last = chain.nodes
+        for node in inner:
+            self._place(node, chain.tallest(node), copies=len(chain.bands))
+        read = [producer for node in chain.nodes for view in node.inputs for producer in self.graph.producers(view)]
+        residual = last.residual and self.graph.whole_producer(last.residual)
+        same_type = residual and self.item_bytes(residual.output) == self.item_bytes(last.output)
+        if residual and same_type and is_dense(last) and residual in finished and read.count(residual) == 1:
+            # Writing over the residual as it is read halves the traffic of a unit's widest layer.
+            self._held[last], self._plane_bytes[last] = self._held.pop(residual), self._plane_bytes[residual]
+            self._plane_offset[self.layout.planes[last]] = self._plane_offset[self.layout.planes[residual]]
+        else:
+            self._place(last, last.output.size[0])
+
+    def release(self, nodes: set[Node]) -> None:
+        for node in nodes:
+            self._held.pop(node, None)
+
+    def _row_items(self, node: Node) -> int:
+        return node.output.size[1] * self.layout.width(node)
+
+    def _place(self, node: Node, rows: int, copies: int | None = None) -> None:
+        planes = self.layout.planes[node]
+        # An odd count of cache lines keeps a pixel's planes from all falling in one cache set.
+        lines = -(-rows * self._row_items(node) * self.item_bytes(node.output) // ALIGNMENT) | 1
+        self._plane_bytes[node], size = lines * ALIGNMENT, lines * ALIGNMENT * len(planes)
+        if copies:
+            self._scratch_bytes[node], size = size, size * copies
+        start = 0
+        for held in sorted(self._held.values(), key=lambda span: span.start):
+            if held.start - start >= size:
+                break
+            start = held.stop
+        self._held[node] = range(start, start + size)
+        self._plane_offset[planes] = start + np.arange(len(planes)) * self._plane_bytes[node]
+        # A convolution's last tile reads past the last pixel, and drops the results.
+        stride = max(window_of(reader).stride[1] for reader in [node, *self.graph.readers[node]])
+        self.arena_bytes = max(self.arena_bytes, start + size + MOST_PIXELS * stride * ALIGNMENT)
+        if self.arena_bytes > MOST_BYTES:
+            raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")

@@ -1,0 +1,31 @@
+"""The few facts about a processor that the schedules derive from."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import halide as hl
+
+CACHE_BUDGET = 256 << 10  # bytes that one step may work on, to stay in any recent core's L2
+
+
+@dataclass(frozen=True)
+class Processor:
+    target: str  # Halide's name for it
+    lanes: int  # FP32 values in a vector, and so channels in a plane
+    registers: int
+    dot_width: int  # 8-bit products that one instruction sums into a lane
+    signed_dot: bool  # that instruction wants both sides signed
+
+
+@cache
+def processor_for(name: str) -> Processor:
+    target = hl.Target(name)
+    lanes, arm = target.natural_vector_size(hl.Float(32)), target.arch == hl.TargetArch.ARM
+    vnni = any(feature in target.to_string() for feature in ("zen4", "zen5", "sapphirerapids", "avxvnni"))
+    return Processor(target.to_string(), lanes, 32 if arm or lanes == 16 else 16, 4 if arm or vnni else 2, arm)
+
+
+def host_processor() -> Processor:
+    """Halide's own ``HL_JIT_TARGET`` chooses an older instruction set, such as x86-64-linux-avx2-fma."""
+    return processor_for(os.environ.get("HL_JIT_TARGET", "host"))

@@ -1,0 +1,87 @@
+"""A lowered network: constants, and for each thread a table of kernel calls. It holds no pointers."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .operands import SCALAR_COUNT, Kernel
+
+# The blocks of memory that a run is given. The outputs follow these.
+CONSTANTS, ARENA, INPUT, FIRST_OUTPUT = range(4)
+ALIGNMENT = 64
+
+STEP = np.dtype(
+    [
+        ("kernel", "i4"),
+        ("waits_for", "i4"),  # how many steps, over all threads, must be done first
+        ("source", "i4"),  # a block
+        ("result", "i4"),
+        ("offset", "i4"),  # of the result in its block, in bytes
+        ("axes", "i4", (4, 4)),  # as halide_dimension_t: start, extent, stride, flags
+        ("scalars", "i4", SCALAR_COUNT),
+    ]
+)
+
+
+class Region(NamedTuple):
+    """Where a kernel writes."""
+
+    offset: int
+    extents: tuple[int, int, int, int]
+    strides: tuple[int, int, int]  # of all axes but the first, in elements
+    block: int = ARENA
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    region: Region
+    scalars: dict[str, int]
+    source: int = ARENA
+
+
+class Constants:
+    def __init__(self) -> None:
+        self.content = bytearray()
+
+    def add(self, values: np.ndarray, dtype: str = "f4") -> int:
+        """Store ``values``, and return the index of the first."""
+        self.content += bytes(-len(self.content) % ALIGNMENT)
+        start = len(self.content) // np.dtype(dtype).itemsize
+        self.content += np.ascontiguousarray(values, dtype).data
+        return start
+
+
+@dataclass
+class Program:
+    threads: int
+    constants: Constants = field(default_factory=Constants)
+    arena_bytes: int = 0
+    phases: list[list[list[Step]]] = field(default_factory=list)  # by phase, then thread; all wait between phases
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(step.kernel for phase in self.phases for steps in phase for step in steps))
+
+    def tables(self) -> list[np.ndarray]:
+        number = {kernel: index for index, kernel in enumerate(self.kernels)}
+        rows: list[list[list[int]]] = [[] for _ in range(self.threads)]
+        done = 0
+        for phase in self.phases:
+            for thread_rows, steps in zip(rows, phase, strict=True):
+                thread_rows += [_row(step, number[step.kernel], done) for step in steps]
+            done += sum(map(len, phase))
+        return [np.array(thread_rows, np.int32).ravel().view(STEP) for thread_rows in rows]
+
+
+def _row(step: Step, kernel: int, waits_for: int) -> list[int]:
+    row = [kernel, waits_for, step.source, step.region.block, step.region.offset]
+    for extent, stride in zip(step.region.extents, (1, *step.region.strides), strict=True):
+        row += 0, extent, stride, 0
+    scalars = [step.scalars[name] for name in step.kernel.SCALARS]
+    return row + scalars + [0] * (SCALAR_COUNT - len(scalars))
+
+
+def aligned_bytes(count: int) -> np.ndarray:
+    memory = np.zeros(count + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:count]
