@@ -14,7 +14,7 @@ import torch
 from onnxruntime import quantization
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses a stub that sends nothing
-import openvino
+import openvino  # noqa: E402
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 FP32_PEERS = ("ONNX Runtime FP32", "OpenVINO FP32", "ncnn FP32")
@@ -34,15 +34,34 @@ class _Samples(quantization.CalibrationDataReader):
 class Peers:
     """Exports once, for a fixed shape, which is what suits each runtime best."""
 
-    def __init__(self, module: torch.nn.Module, example: torch.Tensor, folder: Path, low_precision: bool = True) -> None:
-        self.folder, self.low_precision, self.batch = folder, low_precision, len(example)
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        example: torch.Tensor,
+        folder: Path,
+        low_precision: bool = True,
+        module_for_ncnn: torch.nn.Module | None = None,
+    ) -> None:
+        self.folder, self.low_precision = folder, low_precision
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
-            torch.onnx.export(module, (example,), folder / "fp32.onnx", input_names=["input"], dynamo=False, opset_version=17)
-            torch.jit.trace(module, example[:1]).save(folder / "model.pt")
+            torch.onnx.export(
+                module,
+                (example,),
+                folder / "fp32.onnx",
+                input_names=["input"],
+                dynamo=False,
+                opset_version=17,
+            )
+            torch.jit.trace(module_for_ncnn or module, example[:1]).save(folder / "model.pt")
         shape = ",".join(map(str, example[:1].shape))
         converter = Path(sys.executable).with_name("pnnx")
-        subprocess.run([converter, "model.pt", f"inputshape=[{shape}]", "fp16=0"], cwd=folder, capture_output=True, check=True)
+        subprocess.run(
+            [converter, "model.pt", f"inputshape=[{shape}]", "fp16=0"],
+            cwd=folder,
+            capture_output=True,
+            check=True,
+        )
         if low_precision:
             logging.disable(logging.WARNING)
             quantization.quantize_static(
@@ -67,15 +86,26 @@ class Peers:
     def _onnxruntime(self, file: str, threads: int) -> Runner:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the next contender
-        session = onnxruntime.InferenceSession(self.folder / f"{file}.onnx", options, ["CPUExecutionProvider"])
+        options.add_session_config_entry(
+            "session.force_spinning_stop", "1"
+        )  # or it would slow the next contender
+        session = onnxruntime.InferenceSession(
+            self.folder / f"{file}.onnx", options, ["CPUExecutionProvider"]
+        )
         return lambda images: session.run(None, {"input": images})
 
     def _openvino(self, file: str, precision: str, threads: int) -> Runner:
         settings = dict(
-            INFERENCE_NUM_THREADS=threads, INFERENCE_PRECISION_HINT=precision, PERFORMANCE_HINT="LATENCY", ENABLE_CPU_PINNING=False
+            INFERENCE_NUM_THREADS=threads,
+            INFERENCE_PRECISION_HINT=precision,
+            PERFORMANCE_HINT="LATENCY",
+            ENABLE_CPU_PINNING=False,
         )
-        request = openvino.Core().compile_model(self.folder / f"{file}.onnx", "CPU", settings).create_infer_request()
+        request = (
+            openvino.Core()
+            .compile_model(self.folder / f"{file}.onnx", "CPU", settings)
+            .create_infer_request()
+        )
         return lambda images: list(request.infer(images, share_inputs=True, share_outputs=True).values())
 
     def _ncnn(self, bf16: bool, threads: int) -> Runner:
@@ -84,7 +114,7 @@ class Peers:
         net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
         net.load_param(str(self.folder / "model.ncnn.param"))
         net.load_model(str(self.folder / "model.ncnn.bin"))
-        names = sorted(net.output_names())
+        names = sorted(net.output_names(), key=lambda name: int(name.removeprefix("out")))
 
         def run(images: np.ndarray) -> list[np.ndarray]:
             for image in images:  # it has no batches; the last image's results stand for all

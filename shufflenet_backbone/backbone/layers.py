@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 
-
 LayerConfig = Mapping[str, Any]
 
 BATCH_NORM: LayerConfig = {"type": "BN"}

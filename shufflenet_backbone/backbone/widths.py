@@ -16,9 +16,11 @@ def stage_channels(arch: str, groups: int, widen_factor: float) -> tuple[int, ..
         return STEM, *(V2_FIRST_STAGE[widen_factor] << stage for stage in range(3))
     if not (isinstance(widen_factor, int | float) and 0.25 <= widen_factor <= 2):
         raise InputError(f"widen_factor must be from 0.25 to 2; got {widen_factor!r}")
-    nominal = STEM, *(V1_FIRST_STAGE[groups] << stage for stage in range(3))
+    # The paper's 1.5x network keeps the stem of 1x: only so does it have the stated 292 M multiply-adds.
+    stem = STEM * (widen_factor if widen_factor < 1 else int(widen_factor))
+    nominal = stem, *(widen_factor * (V1_FIRST_STAGE[groups] << stage) for stage in range(3))
     return tuple(
-        step * int(channels * widen_factor / step + 0.5)
+        step * int(channels / step + 0.5)
         for channels, step in zip(nominal, _steps(arch, groups), strict=True)
     )
 

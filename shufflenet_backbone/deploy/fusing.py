@@ -15,7 +15,11 @@ def fuse(graph: Graph) -> Graph:
         current[node] = node
         for view in node.inputs:
             earlier = graph.whole_producer(view)
-            if earlier and len(graph.readers[earlier]) == 1 and (fused := _fused(current[earlier], node, view)):
+            if (
+                earlier
+                and len(graph.readers[earlier]) == 1
+                and (fused := _fused(current[earlier], node, view))
+            ):
                 current[node] = replace(fused, output=node.output)
                 del current[earlier]
                 break
@@ -43,7 +47,9 @@ def _fused(earlier: Node, later: Node, link: View) -> Node | None:
             return replace(earlier, activation=later.activation)
         if isinstance(earlier, Conv) and earlier.residual is None:
             weight = earlier.weight * scale[:, None, None, None]
-            return replace(earlier, weight=weight, bias=earlier.bias * scale + shift, activation=later.activation)
+            return replace(
+                earlier, weight=weight, bias=earlier.bias * scale + shift, activation=later.activation
+            )
     if earlier.residual is not None:
         return None
     if isinstance(later, Combine) and isinstance(earlier, Conv | Resize):
@@ -66,8 +72,8 @@ def _with_separate_padding(graph: Graph) -> Graph:
             if graph.whole_producer(node.source) is graph.input and graph.readers[graph.input] == [node]:
                 nodes[0] = replace(graph.input, output=padded, padding=padding.padding)
             else:
-                copy = dict(weight=np.ones((count, 1, 1, 1)), bias=np.zeros(count))
-                nodes.append(Conv(output=padded, source=node.source, groups=count, window=padding, **copy))
+                ones, zeros = np.ones((count, 1, 1, 1)), np.zeros(count)
+                nodes.append(Conv(output=padded, source=node.source, weight=ones, bias=zeros, groups=count, window=padding))
             node = replace(node, source=padded, window=replace(node.window, padding=(0, 0)))
         nodes.append(node)
     return Graph(nodes, graph.outputs, graph.structure)

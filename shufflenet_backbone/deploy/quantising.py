@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import InputError
 from .graph import Argmax, Conv, Graph, MaxPool, Node, Output, View
 
 LEVELS = 255
@@ -44,9 +45,15 @@ class Quantisation:
                 for table in (self._integer, self._scale, self._zero):
                     table[channels] = table[node.source.channels]
             elif not _stays_float(graph, node):
+                if np.isnan(statistics.mean[channels]).any():
+                    raise InputError("the calibration images were too small for this input; use larger ones")
                 low, high = np.minimum(statistics.low[channels], 0), np.maximum(statistics.high[channels], 0)
                 scale = np.maximum(high - low, 1e-8) / LEVELS
-                self._integer[channels], self._scale[channels], self._zero[channels] = True, scale, np.rint(-low / scale)
+                self._integer[channels], self._scale[channels], self._zero[channels] = (
+                    True,
+                    scale,
+                    np.rint(-low / scale),
+                )
 
     def is_integer(self, view: View) -> bool:
         return bool(self._integer[view.channels[0]])
@@ -62,7 +69,9 @@ class Quantisation:
         scale = np.maximum(np.abs(folded).max((1, 2, 3), keepdims=True), 1e-30) / LARGEST_WEIGHT
         weight = np.rint(folded / scale)
         # Rounding the weights shifts the average output, and the bias can take that back.
-        drift = (weight * scale / source_scale - node.weight) * by_weight(node, self._statistics.mean[node.source.channels])
+        drift = (weight * scale / source_scale - node.weight) * by_weight(
+            node, self._statistics.mean[node.source.channels]
+        )
         return IntegerWeights(weight, scale.ravel(), node.bias - drift.sum((1, 2, 3)))
 
     def parameters(self, node: Conv) -> tuple[np.ndarray, np.ndarray]:

@@ -40,12 +40,16 @@ class _Values(dict[Node, Tensor]):
         return torch.cat([self[node] for node in producers], 1)[:, position[view.channels]]
 
 
-def _run(graph: Graph, images: Tensor, values: _Values, quantisation: Quantisation | None) -> Iterator[tuple[Node, Tensor]]:
+def _run(
+    graph: Graph, images: Tensor, values: _Values, quantisation: Quantisation | None
+) -> Iterator[tuple[Node, Tensor]]:
     for node in graph.nodes:
         if isinstance(node, Conv) and quantisation:
             value = _convolve(node, values.read(node.source), *quantisation.parameters(node))
         else:
-            value = _operate(node, images if isinstance(node, Input) else values.read(node.source), values.read)
+            value = _operate(
+                node, images if isinstance(node, Input) else values.read(node.source), values.read
+            )
         if node.residual is not None:
             value = value + values.read(node.residual)
         activation = node.activation
@@ -69,8 +73,8 @@ def _by_channel(values: np.ndarray) -> Tensor:
 
 
 def _convolve(node: Conv, source: Tensor, weight: np.ndarray, bias: np.ndarray) -> Tensor:
-    parameters = (torch.tensor(array, dtype=torch.float32) for array in (weight, bias))
-    return torch.conv2d(source, *parameters, node.window.stride, node.window.padding, 1, node.groups)
+    filters, offsets = (torch.tensor(array, dtype=torch.float32) for array in (weight, bias))
+    return torch.conv2d(source, filters, offsets, node.window.stride, node.window.padding, 1, node.groups)
 
 
 def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tensor:
@@ -89,5 +93,7 @@ def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tens
     assert isinstance(node, Resize)
     for axis, shape in enumerate([(-1, 1), (-1,)]):
         first, second, weight = map(torch.from_numpy, node.taps(axis))
-        source = source.index_select(axis + 2, first).lerp(source.index_select(axis + 2, second), weight.view(shape))
+        source = source.index_select(axis + 2, first).lerp(
+            source.index_select(axis + 2, second), weight.view(shape)
+        )
     return source.argmax(1, keepdim=True).float() if isinstance(node, Argmax) else source

@@ -38,7 +38,8 @@ def fit_anchors(sizes: np.ndarray, count: int) -> dict[str, object]:
     points = np.tile(points, (2000 // len(points) + 1, 1))
     points += random.normal(0, 0.15, (len(points), 1)) + random.normal(0, 0.05, points.shape)
     # Starting evenly over the range of sizes, not over the boxes, gives rare sizes anchors too.
-    centres = np.linspace(*np.quantile(points, [0.005, 0.995], axis=0), count)
+    smallest, largest = np.quantile(points, [0.005, 0.995], axis=0)
+    centres = np.linspace(smallest, largest, count)
     for _ in range(30):
         nearest = ((points[:, None] - centres) ** 2).sum(2).argmin(1)
         centres = np.array([points[nearest == cluster].mean(0) for cluster in np.unique(nearest)])

@@ -65,7 +65,7 @@ class SSDLite(PixelModel, SingleStageDetector):
     def predict(
         self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True
     ) -> list[DetDataSample]:
-        shapes = [tuple(sample.ori_shape if rescale else pixels.shape[2:]) for sample in samples]
+        shapes = [tuple(sample.ori_shape) if rescale else (pixels.shape[2], pixels.shape[3]) for sample in samples]
         for sample, found in zip(samples, self.infer(pixels, shapes), strict=True):
             boxes, scores, labels = map(torch.from_numpy, found)
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)

@@ -5,6 +5,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import wait
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from ..deploy.graph import Graph
 from ..deploy.quantising import Statistics
 from ..deploy.tracing import trace
 from ..errors import InputError
+from .compiler import is_compiled
 from .execution import Linked, Workspace
 from .lowering import lower
 from .processor import host_processor
@@ -52,6 +55,16 @@ def accelerate(
     return accelerated
 
 
+@dataclass
+class _Plan:
+    graph: Graph
+    program: Program
+
+    @cached_property
+    def linked(self) -> Linked:
+        return Linked(self.program, host_processor())
+
+
 class Accelerated:
     """Lowers ``network`` for each shape of image that it meets. Safe to call from several threads."""
 
@@ -61,7 +74,7 @@ class Accelerated:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1; got {threads}")
         self.network, self.threads, self.statistics = network, threads or torch.get_num_threads(), statistics
-        self._plans: OrderedDict[object, tuple[Graph, Linked]] = OrderedDict()
+        self._plans: OrderedDict[object, _Plan] = OrderedDict()
         self._idle: list[Workspace] = []
         self._lock = threading.Lock()
 
@@ -69,24 +82,32 @@ class Accelerated:
         if not isinstance(images, Tensor) or images.ndim != 4 or 0 in images.shape[1:]:
             raise InputError("the input must be a tensor of batch x channels x height x width")
         if images.dtype not in (torch.float32, torch.uint8) or not images.is_cpu:
-            raise InputError(f"the input must be float32 or uint8, on the CPU; got {images.dtype} on {images.device}")
+            raise InputError(
+                f"the input must be float32 or uint8, on the CPU; got {images.dtype} on {images.device}"
+            )
         return trace(self.network, images.shape[1:], images.dtype)
 
-    def program_for(self, images: Tensor) -> tuple[Graph, Program]:
-        graph = self.graph_for(images)
-        threads = 1 if self._by_image(images) else max(min(self.threads, graph.multiply_adds // WORK_PER_THREAD), 1)
-        return graph, lower(graph, host_processor(), self.statistics, threads, _is_channels_last(images))
+    def kernels_to_compile(self, images: Tensor) -> int:
+        """How many kernels a first call on such images would have to wait for."""
+        return sum(not is_compiled(kernel, host_processor()) for kernel in self._plan(images).program.kernels)
 
     def __call__(self, images: Tensor) -> Any:
-        graph, program = self._plan(images)
+        plan = self._plan(images)
+        graph, program = plan.graph, plan.linked
         if not _is_channels_last(images):
             images = images.contiguous()
         # New tensors every time: a result never changes under its holder.
         results = [
-            torch.empty(len(images), *output.shape, dtype=torch.float32 if output.dtype.is_floating_point else torch.uint8)
+            torch.empty(
+                len(images),
+                *output.shape,
+                dtype=torch.float32 if output.dtype.is_floating_point else torch.uint8,
+            )
             for output in graph.outputs
         ]
-        memory = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)]
+        memory = [
+            (tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)
+        ]
         self._run(program, [[start + index * size for start, size in memory] for index in range(len(images))])
         outputs = [result.to(output.dtype) for result, output in zip(results, graph.outputs, strict=True)]
         return tree_unflatten(outputs, graph.structure)
@@ -95,13 +116,19 @@ class Accelerated:
         """Whole images keep each core's data in its own cache, so they are the better way to share a batch."""
         return len(images) % self.threads == 0 or len(images) > 4 * self.threads
 
-    def _plan(self, images: Tensor) -> tuple[Graph, Linked]:
+    def _plan(self, images: Tensor) -> _Plan:
         valid = isinstance(images, Tensor) and images.ndim == 4 and images.is_cpu
         key = valid and (images.shape[1:], images.dtype, _is_channels_last(images), self._by_image(images))
         with self._lock:
             if key not in self._plans:
-                graph, program = self.program_for(images)
-                self._plans[key] = graph, Linked(program, host_processor())
+                graph = self.graph_for(images)
+                threads = (
+                    1 if self._by_image(images) else min(self.threads, graph.multiply_adds // WORK_PER_THREAD)
+                )
+                program = lower(
+                    graph, host_processor(), self.statistics, max(threads, 1), _is_channels_last(images)
+                )
+                self._plans[key] = _Plan(graph, program)
                 if len(self._plans) > PLANS_KEPT:
                     self._plans.popitem(last=False)
             self._plans.move_to_end(key)
@@ -111,7 +138,10 @@ class Accelerated:
         with self._lock:
             workspace = self._idle.pop() if self._idle else Workspace(self.threads - 1)
         sharing = sharing or (min(self.threads, len(images)) if program.threads == 1 else 1) or 1
-        helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]
+        helpers = [
+            workspace.pool.submit(self._run, program, images[start::sharing], 1)
+            for start in range(1, sharing)
+        ]
         try:
             for addresses in images[::sharing]:
                 workspace.run(program, addresses)

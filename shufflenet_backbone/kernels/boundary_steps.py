@@ -8,10 +8,9 @@ import torch
 from ..deploy.graph import Argmax, Input, Output, View
 from . import boundary_ops
 from .chains import split_evenly
+from .operands import Kernel
 from .program import INPUT, Region, Step
 from .steps import Band, Emitter, StepMaker
-
-EMIT_PIXELS = 256  # a plane's lanes are read one after another, so this many pixels of it must stay in L1
 
 
 def _vector(maker: StepMaker, available: int) -> int:
@@ -27,9 +26,13 @@ def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
     zero = zero + 0.5 * integer
     table[:channels] = np.stack([node.scale / scale, node.shift / scale + zero, zero], 1)
     pixel_step = channels if channels_last else 1
-    own = dict(channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2]))
+    own = dict(
+        channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2])
+    )
     zeros = dict(zeros=maker.constants.add(table[:, 2]))
-    copy = boundary_ops.Ingest(lanes, pixel_step, channels, _vector(maker, width), node.dtype == torch.uint8, integer)
+    copy = boundary_ops.Ingest(
+        lanes, pixel_step, channels, _vector(maker, width), node.dtype == torch.uint8, integer
+    )
     fill = boundary_ops.Fill(lanes, integer)
 
     def emit(band: Band) -> Iterator[Step]:
@@ -37,11 +40,16 @@ def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
             whole = maker.memory.region(node, band.result_shift + left * lanes, rows)
             return whole._replace(extents=(lanes, columns, *whole.extents[2:]))
 
-        top, bottom = (min(max(edge, band.rows.start), band.rows.stop) for edge in (pad_rows, pad_rows + height))
+        top, bottom = (
+            min(max(edge, band.rows.start), band.rows.stop) for edge in (pad_rows, pad_rows + height)
+        )
         inside, full_width = range(top, bottom), node.output.size[1]
         if inside:
             start = (top - pad_rows) * width * pixel_step
-            yield Step(copy, part(inside, pad_columns, width), dict(own, start=start), INPUT)
+            region = part(inside, pad_columns, width)
+            if copy.packed:
+                region = region._replace(strides=(1, full_width, 0))
+            yield Step(copy, region, dict(own, start=start), INPUT)
         for rows, left, columns in (
             (range(band.rows.start, top), 0, full_width),
             (inside, 0, pad_columns),
@@ -62,22 +70,34 @@ def _channel_tables(maker: StepMaker, view: View) -> dict[str, int]:
 
 
 def emit_output(maker: StepMaker, output: Output, block: int, threads: int) -> list[list[Step]]:
-    view = output.view
-    pixels, tables, integer = view.size[0] * view.size[1], _channel_tables(maker, view), maker.quantisation.is_integer(view)
+    view, slots = output.view, maker.layout.slots(output.view)
+    pixels, integer = view.size[0] * view.size[1], maker.quantisation.is_integer(view)
+    kernel: Kernel
+    if pixels < maker.lanes * threads or len(np.unique(slots)) < len(slots):
+        kernel, tables, threads = boundary_ops.Gather(integer), _channel_tables(maker, view), 1
+    else:
+        offsets = maker.memory.plane_offsets(view)
+        channels = np.full(len(offsets) * maker.lanes, -1)
+        channels[slots] = np.arange(len(slots))
+        kernel = boundary_ops.Transpose(integer)
+        tables = dict(planes=maker.constants.add(offsets, "i4"), plane_count=len(offsets))
+        tables["channels"] = maker.constants.add(channels, "i4")
+        tables["scales"] = maker.constants.add(maker.by_plane(view, *maker.real_from_stored(view)))
 
     def step(run: range) -> Step:
-        region = Region(4 * run.start, (len(run), len(view.channels), 1, 1), (pixels, 0, 0), block)
-        return Step(boundary_ops.Emit(_vector(maker, len(run)), integer), region, dict(tables, start=run.start * maker.lanes))
+        region = Region(4 * run.start, (len(run), len(slots), 1, 1), (pixels, 0, 0), block)
+        return Step(kernel, region, dict(tables, start=run.start * maker.lanes, pixel_count=len(run)))
 
-    shares = split_evenly(range(pixels), threads)
-    return [[step(run) for run in split_evenly(share, -(-len(share) // EMIT_PIXELS))] for share in shares]
+    return [[step(share)] for share in split_evenly(range(pixels), threads)]
 
 
 def emit_labels(maker: StepMaker, node: Argmax, block: int, threads: int) -> list[list[Step]]:
     (height, width), (first, second, _) = node.output.size, node.taps(0)
     own = dict(_channel_tables(maker, node.source), width=node.source.size[1], columns=maker.taps(node, 1))
     row_table = maker.taps(node, 0)
-    kernel = boundary_ops.Labels(len(node.source.channels), _vector(maker, width), maker.quantisation.is_integer(node.source))
+    kernel = boundary_ops.Labels(
+        len(node.source.channels), _vector(maker, width), maker.quantisation.is_integer(node.source)
+    )
 
     def steps(rows: range) -> Iterator[Step]:
         top = rows.start

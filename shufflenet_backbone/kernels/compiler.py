@@ -20,10 +20,12 @@ _DEFINING_FILES = ("operands.py", "ops.py", "boundary_ops.py", "compiler.py")
 _DIGEST_BYTES = 32
 
 
-
 @cache
 def _code_version() -> bytes:
-    return b"".join(Path(__file__).with_name(name).read_bytes() for name in _DEFINING_FILES) + version("halide").encode()
+    return (
+        b"".join(Path(__file__).with_name(name).read_bytes() for name in _DEFINING_FILES)
+        + version("halide").encode()
+    )
 
 
 @cache
@@ -44,7 +46,9 @@ def object_code(kernel: Kernel, processor: Processor) -> bytes:
     file = _cache_file(kernel, processor)
     with contextlib.suppress(OSError):
         content = file.read_bytes()
-        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:  # never run damaged code
+        if (
+            hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]
+        ):  # never run damaged code
             return content[_DIGEST_BYTES:]
     code = compile_kernel(kernel, processor, hl.OutputFileType.object)
     with contextlib.suppress(OSError):  # a read-only home only costs time
@@ -60,7 +64,7 @@ def compile_kernel(kernel: Kernel, processor: Processor, form: Any) -> bytes:
         result.output_buffer().dim(axis).set_min(0)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "kernel")
-        result.compile_to({form: str(file)}, io.arguments, symbol(kernel, processor), hl.Target(processor.target + _BARE))
+        result.compile_to(
+            {form: str(file)}, io.arguments, symbol(kernel, processor), hl.Target(processor.target + _BARE)
+        )
         return file.read_bytes()
-
-

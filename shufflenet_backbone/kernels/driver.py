@@ -95,8 +95,9 @@ define internal void @call_kernel(ptr %this, ptr %kernels, ptr %blocks) {{
   ret void
 }}
 
-; %done counts the finished steps of all threads. A thread adds its own when it reaches the next phase.
-define void @{NAME}(ptr %steps, i32 %count, ptr %kernels, ptr %blocks, ptr %done) {{
+; %done counts the finished steps of all threads. A thread adds its own when it reaches the next phase,
+; and returns once the count reaches %until.
+define void @{NAME}(ptr %steps, i32 %count, ptr %kernels, ptr %blocks, ptr %done, i32 %until) {{
 start:
   br label %next
 next:
@@ -122,6 +123,7 @@ run:
   br label %next
 end:
   atomicrmw add ptr %done, i32 %uncounted release
+  call void @wait(ptr %done, i32 %until)
   ret void
 }}
 """

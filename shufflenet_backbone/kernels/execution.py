@@ -1,7 +1,7 @@
 """Running a program in this process."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
@@ -24,9 +24,11 @@ class Linked:
         self._arrays[1][:] = np.frombuffer(program.constants.content, np.uint8)
         self._kernels, self.constants = (array.ctypes.data for array in self._arrays[:2])
         self._tables = [(table.ctypes.data, len(table)) for table in self._arrays[2:]]
+        self._step_count = sum(count for _, count in self._tables)
 
     def run_thread(self, thread: int, blocks: int, done: int) -> None:
-        self._driver(*self._tables[thread], self._kernels, blocks, done)
+        """Thread 0 returns when all have finished, which it learns by spinning: sleeping would cost 50 us."""
+        self._driver(*self._tables[thread], self._kernels, blocks, done, 0 if thread else self._step_count)
 
 
 class Workspace:
@@ -51,7 +53,5 @@ class Workspace:
             program.run_thread(0, *addresses)
         except BaseException:  # Ctrl-C: the helpers must not wait for steps that will never run
             self._done[0] = 1 << 30
+            wait(helpers)
             raise
-        finally:
-            for helper in helpers:
-                helper.result()

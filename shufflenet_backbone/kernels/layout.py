@@ -11,7 +11,7 @@ import numpy as np
 from ..deploy.graph import Argmax, Conv, Graph, Input, Node, View
 from ..deploy.quantising import Statistics
 
-NARROW_PLANE = 4  # a colour image needs no wider one
+COLOURS = 4  # an input of up to this many channels gets planes that are one word wide
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,23 +36,29 @@ def output_groups(node: Conv) -> np.ndarray:
 def lay_out(graph: Graph, statistics: Statistics | None, lanes: int) -> tuple["Layout", Statistics | None]:
     """The layout's graph is ``graph`` with any copies that it needs, and the statistics cover those too."""
     while True:
-        layout = Layout(graph, lanes)
+        layout = Layout(graph, lanes, COLOURS if statistics else 1)
         if (misfit := layout.place_all()) is None:
             return layout, statistics
         node, operand, like = misfit
         view = getattr(node, operand)
         count = len(view.channels)
         output = View(graph.channel_count + np.arange(count), view.size)
-        copy = Repack(output=output, source=view, weight=np.eye(count)[..., None, None], bias=np.zeros(count), like=like)
+        copy = Repack(
+            output=output, source=view, weight=np.eye(count)[..., None, None], bias=np.zeros(count), like=like
+        )
         at = graph.nodes.index(node)
         changes: dict = {operand: output}
-        graph = Graph([*graph.nodes[:at], copy, replace(node, **changes), *graph.nodes[at + 1 :]], graph.outputs, graph.structure)
+        graph = Graph(
+            [*graph.nodes[:at], copy, replace(node, **changes), *graph.nodes[at + 1 :]],
+            graph.outputs,
+            graph.structure,
+        )
         statistics = statistics and Statistics(*(np.append(row, row[view.channels]) for row in statistics))
 
 
 class Layout:
-    def __init__(self, graph: Graph, lanes: int) -> None:
-        self.graph, self.lanes = graph, lanes
+    def __init__(self, graph: Graph, lanes: int, word: int) -> None:
+        self.graph, self.lanes, self.word = graph, lanes, word
         self.planes: dict[Node, range] = {}  # numbered over the whole graph
         self.plane_count = 0
         self._slot = np.zeros(graph.channel_count, int)  # plane * lanes + lane
@@ -63,10 +69,15 @@ class Layout:
         for node in self.graph.nodes:
             names = ["residual"] if is_dense(node) else ["source", "residual", "other"]
             in_step = {name: view for name in names if (view := getattr(node, name, None))}
-            if is_dense(node) and len(np.unique(node.source.channels)) < len(node.source.channels) and not isinstance(node, Repack):
+            if (
+                is_dense(node)
+                and len(np.unique(node.source.channels)) < len(node.source.channels)
+                and not isinstance(node, Repack)
+            ):
                 return node, "source", None
             if isinstance(node, Input | Argmax):
-                slots = np.arange(len(node.output.channels))
+                planes, lanes = np.divmod(np.arange(len(node.output.channels)), self.width(node))
+                slots = planes * self.lanes + lanes
             elif in_step:
                 (name, leader), *followers = in_step.items()
                 slots = self.slots(leader)
@@ -88,13 +99,17 @@ class Layout:
 
     def width(self, node: Node) -> int:
         """The lanes that each of its planes has."""
-        if not isinstance(node, Input) or len(node.output.channels) > NARROW_PLANE:
+        if not isinstance(node, Input) or len(node.output.channels) > COLOURS:
             return self.lanes
         readers = self.graph.readers[node]
         only_convolved = all(
-            isinstance(r, Conv) and is_dense(r) and not r.residual and self.graph.producers(r.source) == [node] for r in readers
+            isinstance(r, Conv)
+            and is_dense(r)
+            and not r.residual
+            and self.graph.producers(r.source) == [node]
+            for r in readers
         )
-        return NARROW_PLANE if only_convolved else self.lanes
+        return self.word if only_convolved else self.lanes
 
     def positions(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's plane and lane."""

@@ -32,9 +32,9 @@ def _address(name: str, fill: Callable[[Any], Any]) -> int:
         return int(_libraries[name][name])
 
 
-def load_driver() -> Callable[[int, int, int, int, int], None]:
+def load_driver() -> Callable[[int, int, int, int, int, int], None]:
     pointer = ctypes.c_void_p
-    signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer)
+    signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int32)
     return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR)))
 
 

@@ -13,7 +13,11 @@ from .steps import Band, StepMaker
 
 
 def lower(
-    graph: Graph, processor: Processor, statistics: Statistics | None = None, threads: int = 1, channels_last: bool = False
+    graph: Graph,
+    processor: Processor,
+    statistics: Statistics | None = None,
+    threads: int = 1,
+    channels_last: bool = False,
 ) -> Program:
     """With ``statistics``, the program is INT8. ``channels_last`` is the layout of its input."""
     for view in [graph.input.source, *(output.view for output in graph.outputs)]:
@@ -21,12 +25,14 @@ def lower(
             raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")
     layout, statistics = lay_out(graph, statistics, processor.lanes)
     graph, program = layout.graph, Program(threads)
-    memory = Memory(layout, Quantisation(graph, statistics))
+    memory = Memory(layout, Quantisation(graph, statistics), threads)
     maker = StepMaker(memory, program.constants, processor)
     chains = find_chains(graph, memory.row_bytes, threads)
 
     # Results are copied out as soon as they are whole, while they are still in cache.
-    turn: dict[Node | Output, int] = {node: index for index, chain in enumerate(chains) for node in chain.nodes}
+    turn: dict[Node | Output, int] = {
+        node: index for index, chain in enumerate(chains) for node in chain.nodes
+    }
     turn |= {output: max(turn[node] for node in graph.producers(output.view)) for output in graph.outputs}
     finished_by: list[set[Node]] = [set() for _ in chains]
     for node, readers in graph.readers.items():
@@ -38,7 +44,9 @@ def lower(
         if isinstance(last, Argmax):
             program.phases += [emit_labels(maker, last, block, threads) for block in outputs]
         else:
-            memory.allocate(chain, finished - {node for out in outputs.values() for node in graph.producers(out.view)})
+            memory.allocate(
+                chain, finished - {node for out in outputs.values() for node in graph.producers(out.view)}
+            )
             program.phases.append(_chain_steps(maker, chain, channels_last))
             program.phases += [emit_output(maker, out, block, threads) for block, out in outputs.items()]
         memory.release(finished)
@@ -48,7 +56,9 @@ def lower(
 
 def _chain_steps(maker: StepMaker, chain: Chain, channels_last: bool) -> list[list[Step]]:
     emitters = [
-        ingest(maker, node, channels_last) if isinstance(node, Input) else maker.emitter(node, chain.tallest(node))
+        ingest(maker, node, channels_last)
+        if isinstance(node, Input)
+        else maker.emitter(node, chain.tallest(node))
         for node in chain.nodes
     ]
     by_thread: list[list[Step]] = [[] for _ in chain.bands]

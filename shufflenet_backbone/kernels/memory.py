@@ -14,13 +14,14 @@ MOST_BYTES = (1 << 31) - 1  # offsets are 32-bit
 
 
 class Memory:
-    def __init__(self, layout: Layout, quantisation: Quantisation) -> None:
+    def __init__(self, layout: Layout, quantisation: Quantisation, threads: int) -> None:
         self.layout, self.graph, self.quantisation = layout, layout.graph, quantisation
         self._plane_offset = np.zeros(layout.plane_count, np.int64)  # in bytes
         self._plane_bytes: dict[Node, int] = {}
         self._scratch_bytes: dict[Node, int] = {}  # for one thread
         self._held: dict[Node, range] = {}
-        self.arena_bytes = 0
+        self._history: set[tuple[range, object]] = set()
+        self.threads, self.arena_bytes = threads, 0
 
     def item_bytes(self, view: View) -> int:
         return 1 if self.quantisation.is_integer(view) else 4
@@ -40,13 +41,20 @@ class Memory:
         """What to add to the offsets of a map of which a thread holds only the band from ``first_row``."""
         if node not in self._scratch_bytes:
             return 0
-        return thread * self._scratch_bytes[node] // self.item_bytes(node.output) - first_row * self._row_items(node)
+        return thread * self._scratch_bytes[node] // self.item_bytes(
+            node.output
+        ) - first_row * self._row_items(node)
 
-    def region(self, node: Node, shift: int, rows: range, planes: range | None = None, flat: bool = False) -> Region:
+    def region(
+        self, node: Node, shift: int, rows: range, planes: range | None = None, flat: bool = False
+    ) -> Region:
         """Some rows of some of a node's planes; with ``flat``, as one long row."""
         planes, item = planes or range(len(self.layout.planes[node])), self.item_bytes(node.output)
         lanes, width, row = self.layout.width(node), node.output.size[1], self._row_items(node)
-        offset = int(self._plane_offset[self.layout.planes[node][planes.start]]) + (shift + rows.start * row) * item
+        offset = (
+            int(self._plane_offset[self.layout.planes[node][planes.start]])
+            + (shift + rows.start * row) * item
+        )
         shape = (width * len(rows), 1) if flat else (width, len(rows))
         return Region(offset, (lanes, *shape, len(planes)), (lanes, row, self._plane_bytes[node] // item))
 
@@ -54,8 +62,13 @@ class Memory:
         """Make room for a chain's maps. ``finished`` are those that nothing after the chain reads."""
         *inner, last = chain.nodes
         for node in inner:
-            self._place(node, chain.tallest(node), copies=len(chain.bands))
-        read = [producer for node in chain.nodes for view in node.inputs for producer in self.graph.producers(view)]
+            self._place(node, chain.tallest(node), copies=self.threads)
+        read = [
+            producer
+            for node in chain.nodes
+            for view in node.inputs
+            for producer in self.graph.producers(view)
+        ]
         residual = last.residual and self.graph.whole_producer(last.residual)
         same_type = residual and self.item_bytes(residual.output) == self.item_bytes(last.output)
         if residual and same_type and is_dense(last) and residual in finished and read.count(residual) == 1:
@@ -80,11 +93,16 @@ class Memory:
         if copies:
             self._scratch_bytes[node], size = size, size * copies
         start = 0
-        for held in sorted(self._held.values(), key=lambda span: span.start):
+        # Taking a cache line from another core is slow. Maps of one shape are shared among the threads
+        # alike, so with several threads they reuse only each other's memory.
+        shape = size if copies else self._plane_bytes[node], copies
+        foreign = [span for span, other in self._history if other != shape and self.threads > 1]
+        for held in sorted([*self._held.values(), *foreign], key=lambda span: span.start):
             if held.start - start >= size:
                 break
-            start = held.stop
+            start = max(start, held.stop)
         self._held[node] = range(start, start + size)
+        self._history.add((self._held[node], shape))
         self._plane_offset[planes] = start + np.arange(len(planes)) * self._plane_bytes[node]
         # A convolution's last tile reads past the last pixel, and drops the results.
         stride = max(window_of(reader).stride[1] for reader in [node, *self.graph.readers[node]])

@@ -2,14 +2,19 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from itertools import product
+from operator import add
+from typing import Any, ClassVar
 
 import halide as hl
 
 from ..deploy.graph import Size
 from .operands import Expr, Finish, Kernel, Operands, as_real, lane, plane, x, y
 
-_tile, _row_tile = hl.Var("tile"), hl.Var("row_tile")
+STENCIL_ROWS = 4
+SPREAD = 4  # source words that a part-filled plane takes at once
+
+_tile = hl.Var("tile")
 
 
 def _result(value: Expr, lanes: int) -> Any:
@@ -32,32 +37,63 @@ class Convolve(Kernel):
     pixel_step: int
     integer: bool
     finish: Finish
+    quarters: int = 0  # if set, the tile is one plane that is only this full
 
     SCALARS = ("words", "word_count", "weights", "start", "row_step", "width", *Finish.SCALARS)
 
     def define(self, io: Operands) -> Any:
+        # Lanes that a part-filled plane would waste take on other source channels, and are summed at the end.
+        vectors, spread = (self.quarters, SPREAD) if self.quarters else (self.planes, 1)
         dot_width = io.processor.dot_width if self.integer else 1
         part, word = domain(dot_width, io.word_count)
-        source = io.map(self.integer, io.offsets[io.words + word] + io.start + y * io.row_step + x * self.pixel_step + part)
-        weight = io.weights + ((word * self.planes + plane) * io.lanes + lane) * dot_width + part
-        total = hl.Func("total")
+        strand, channel = hl.Var("strand"), hl.Var("channel")
+        within_word = strand * dot_width + part
+        pixel = io.start + y * io.row_step + x * self.pixel_step
+        source = io.map(self.integer, io.offsets[io.words + word] + pixel + within_word)
+        weight = (
+            io.weights + ((word * vectors + plane) * io.lanes + channel * spread) * dot_width + within_word
+        )
+        sums, at = hl.Func("sums"), (strand, channel, x, y, plane)
         if self.integer:
-            total[lane, x, y, plane] = 0
-            source = hl.i8(source ^ 128) if io.processor.signed_dot else source
-            total[lane, x, y, plane] += hl.i32(source) * hl.i32(io.bytes[weight])
+            sums[at] = 0
+            sums[at] += hl.i32(hl.i8(source ^ 128) if io.processor.signed_dot else source) * hl.i32(
+                io.bytes[weight]
+            )
         else:
-            total[lane, x, y, plane] = hl.f32(0)
-            total[lane, x, y, plane] += source * io.reals[weight]
-        result = _result(self.finish(io, total[lane, x, y, plane], y * io.width + x), io.lanes)
+            sums[at] = hl.f32(0)
+            sums[at] += source * io.reals[weight]
+        adding = _add_strands(sums, vectors, io.lanes) if self.quarters else ()
+        total = adding[-1][lane, x, y] if adding else sums[0, lane, x, y, plane]
+        result = _result(self.finish(io, total, y * io.width + x), io.lanes)
 
-        # planes x pixels vectors of sums stay in registers. Past the last pixel they are computed, not stored.
+        # vectors x pixels sums stay in registers. Past the last pixel they are computed, but not stored.
         result.bound(plane, 0, self.planes).split(x, _tile, x, self.pixels, hl.TailStrategy.GuardWithIf)
         result.reorder(lane, plane, x, _tile, y).unroll(plane).unroll(x).never_partition_all()
-        total.compute_at(result, _tile).bound_extent(x, self.pixels).vectorize(lane).unroll(x).unroll(plane)
-        summing = total.update().reorder(part, lane, plane, x, word).vectorize(lane).unroll(plane).unroll(x)
+        sums.compute_at(result, _tile).bound_extent(x, self.pixels).reorder_storage(
+            strand, channel, plane, x, y
+        )
+        sums.bound(strand, 0, spread).bound(channel, 0, io.lanes // spread).bound(plane, 0, vectors)
+        sums.update().reorder(part, strand, channel, plane, x, word)
+        for stage in (sums, sums.update()):
+            stage.vectorize(strand).vectorize(channel).unroll(plane).unroll(x)
         if self.integer:
-            summing.atomic().vectorize(part)
+            sums.update().atomic().vectorize(part)
+        for stage in adding:
+            stage.compute_at(result, x)
         return result
+
+
+def _add_strands(sums: Any, vectors: int, lanes: int) -> tuple[Any, Any]:
+    """The sums in one row, padded with zeros; and each channel's strands added."""
+    row, total = hl.Func("row"), hl.Func("total")
+    strands = sums[lane % SPREAD, lane / SPREAD % (lanes // SPREAD), x, y, hl.min(lane / lanes, vectors - 1)]
+    row[lane, x, y] = hl.select(lane < vectors * lanes, strands, 0)
+    (strand,) = domain(SPREAD)
+    total[lane, x, y] += row[lane * SPREAD + strand, x, y]
+
+    row.vectorize(lane, lanes).unroll(lane)
+    total.vectorize(lane).update().atomic().vectorize(strand).vectorize(lane)
+    return row, total
 
 
 def domain(*extents: Expr) -> list[Any]:
@@ -65,63 +101,63 @@ def domain(*extents: Expr) -> list[Any]:
     return [axes[axis] for axis in range(len(extents))]
 
 
-_STENCIL_SCALARS = ("planes", "start", "top", "left", "height", "width")
-
-
-def _nearest_pixel(io: Operands, integer: bool, column: Expr, row: Expr) -> Expr:
-    pixel = hl.clamp(row, 0, io.height - 1) * io.width + hl.clamp(column, 0, io.width - 1)
-    return io.pixel(integer, io.planes, io.start, pixel)
-
-
 @dataclass(frozen=True)
-class Depthwise(Kernel):
-    """Its table holds each plane's filter, and then the stored value that means zero."""
+class Stencil(Kernel):
+    """A window over each channel. Only the source rows from ``first_row`` to ``last_row`` exist."""
 
     kernel: Size
     stride: Size
     integer: bool
+
+    SCALARS: ClassVar[tuple[str, ...]] = ("planes", "start", "top", "left", "first_row", "last_row", "width")
+
+    def taps(self, io: Operands) -> list[tuple[Expr, Expr, Expr]]:
+        """The column and row of each tap, and the nearest pixel that exists."""
+        taps = []
+        for down, across in product(*map(range, self.kernel)):
+            column, row = x * self.stride[1] + io.left + across, y * self.stride[0] + io.top + down
+            nearest = hl.clamp(row, io.first_row, io.last_row) * io.width + hl.clamp(
+                hl.likely(column), 0, io.width - 1
+            )
+            taps.append((column, row, io.pixel(self.integer, io.planes, io.start, nearest)))
+        return taps
+
+
+@dataclass(frozen=True)
+class Depthwise(Stencil):
+    """Its table holds each plane's filter, and then its zero points."""
+
+    rows: int  # computed together: they share their loads, and give the multipliers independent sums
+    zero_points: bool  # those after a ReLU are all 0
     finish: Finish
 
-    SCALARS = (*_STENCIL_SCALARS, "weights", "result_width", *Finish.SCALARS)
+    SCALARS = (*Stencil.SCALARS, "weights", "result_width", *Finish.SCALARS)
 
     def define(self, io: Operands) -> Any:
-        taps = [(row, column) for row in range(self.kernel[0]) for column in range(self.kernel[1])]
+        taps = self.taps(io)
         *weights, zero = (io.by_channel(io.weights, len(taps) + 1, index) for index in range(len(taps) + 1))
-        column, row = x + io.left, y + io.top
-        inside = (row >= 0) & (row < io.height) & (column >= 0) & (column < io.width)
-        padded = hl.Func("padded")
-        padded[lane, x, y, plane] = hl.select(inside, as_real(_nearest_pixel(io, self.integer, column, row)), zero)
-        total = sum(
-            padded[lane, x * self.stride[1] + column, y * self.stride[0] + row, plane] * weight
-            for (row, column), weight in zip(taps, weights, strict=True)
-        )
-        result = _result(self.finish(io, total, y * io.result_width + x), io.lanes)
+        products = []
+        for (column, row, pixel), weight in zip(taps, weights, strict=True):
+            value = as_real(pixel) - (zero if self.zero_points else 0)
+            value = hl.select((row >= io.first_row) & (row <= io.last_row), value, 0)
+            products.append(value * hl.select((column < 0) | (column >= io.width), 0, hl.likely(weight)))
+        total = hl.Func("total")
+        total[lane, x, y, plane] = reduce(add, products)
+        result = _result(self.finish(io, total[lane, x, y, plane], y * io.result_width + x), io.lanes)
 
-        # Each source pixel is converted and checked against the edge once, into a block that stays in L1.
-        columns, rows = max(20 // self.stride[1], 1), max(8 // self.stride[0], 1)
-        result.tile(x, y, _tile, _row_tile, x, y, columns, rows, hl.TailStrategy.GuardWithIf).never_partition_all()
-        padded.compute_at(result, _tile).store_in(hl.MemoryType.Stack).vectorize(lane).never_partition_all()
-        padded.bound_storage(x, 19 + self.kernel[1]).bound_storage(y, 7 + self.kernel[0])
+        result.split(y, _tile, y, self.rows, hl.TailStrategy.ShiftInwards).reorder(lane, y, x, _tile).unroll(
+            y
+        )
+        result.never_partition([_tile]).always_partition([x])  # the edge columns get loops of their own
+        total.compute_at(result, x).vectorize(lane).unroll(y)
         return result
 
 
 @dataclass(frozen=True)
-class Maximum(Kernel):
-    kernel: Size
-    stride: Size
-    integer: bool
-
-    SCALARS = _STENCIL_SCALARS
-
+class Maximum(Stencil):
     def define(self, io: Operands) -> Any:
-        left, top = x * self.stride[1] + io.left, y * self.stride[0] + io.top
         # Repeating the edge cannot change a maximum, so there is no padding.
-        pixels = [
-            _nearest_pixel(io, self.integer, hl.likely(left + column), top + row)
-            for row in range(self.kernel[0])
-            for column in range(self.kernel[1])
-        ]
-        return _result(reduce(hl.max, pixels), io.lanes)
+        return _result(reduce(hl.max, [pixel for _, _, pixel in self.taps(io)]), io.lanes)
 
 
 @dataclass(frozen=True)
@@ -137,7 +173,9 @@ class Total(Kernel):
         (column,), (row,) = domain(io.width), domain(io.height)
         row_total, total = hl.Func("row_total"), hl.Func("total")  # two levels keep the rounding error small
         row_total[lane, y, plane] = total[lane, plane] = hl.f32(0)
-        row_total[lane, y, plane] += as_real(io.pixel(self.integer, io.planes, io.start, y * io.width + column))
+        row_total[lane, y, plane] += as_real(
+            io.pixel(self.integer, io.planes, io.start, y * io.width + column)
+        )
         total[lane, plane] += row_total[lane, row, plane]
         result = _result(self.finish(io, total[lane, plane], 0), io.lanes)
 
@@ -162,7 +200,8 @@ class Pair(Kernel):
             io.pixel(self.integer[1], io.other_planes, io.other_start, x * io.other_step),
         )
         first, second = (
-            as_real(value) * io.by_channel(io.scales, 4, 2 * index) + io.by_channel(io.scales, 4, 2 * index + 1)
+            as_real(value) * io.by_channel(io.scales, 4, 2 * index)
+            + io.by_channel(io.scales, 4, 2 * index + 1)
             for index, value in enumerate(stored)
         )
         return _result(self.finish(io, first * second if self.multiply else first + second, x), io.lanes)

@@ -57,7 +57,9 @@ class Program:
     threads: int
     constants: Constants = field(default_factory=Constants)
     arena_bytes: int = 0
-    phases: list[list[list[Step]]] = field(default_factory=list)  # by phase, then thread; all wait between phases
+    phases: list[list[list[Step]]] = field(
+        default_factory=list
+    )  # by phase, then thread; all wait between phases
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -68,7 +70,7 @@ class Program:
         rows: list[list[list[int]]] = [[] for _ in range(self.threads)]
         done = 0
         for phase in self.phases:
-            for thread_rows, steps in zip(rows, phase, strict=True):
+            for thread_rows, steps in zip(rows, phase, strict=False):
                 thread_rows += [_row(step, number[step.kernel], done) for step in steps]
             done += sum(map(len, phase))
         return [np.array(thread_rows, np.int32).ravel().view(STEP) for thread_rows in rows]

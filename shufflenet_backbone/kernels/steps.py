@@ -1,7 +1,6 @@
 """Each kind of node as kernel calls: its constants are packed once, and its steps made for any band of rows."""
 
 from collections.abc import Callable, Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +8,13 @@ import numpy as np
 from ..deploy.graph import Combine, Conv, MaxPool, Mean, Node, Resize, View, Window
 from ..deploy.quantising import by_weight
 from . import ops
-from .layout import Repack, is_dense, output_groups
+from .chains import source_rows
+from .layout import is_dense
 from .memory import Memory
 from .operands import Finish, Kernel
 from .processor import Processor
 from .program import Constants, Step
-from .tiling import choose_tiles
+from .tiling import SparseMatrix
 
 
 class Band(NamedTuple):
@@ -44,10 +44,10 @@ class StepMaker:
         assert isinstance(node, Resize)
         return self._resize(node)
 
-    def by_plane(self, node: Node, *rows: np.ndarray | float) -> np.ndarray:
-        """Values for each output channel, as planes x rows x lanes. Unused lanes hold zero."""
-        table = np.zeros((len(rows), len(self.layout.planes[node]) * self.lanes), np.float32)
-        slots = self.layout.slots(node.output)
+    def by_plane(self, view: View, *rows: np.ndarray | float) -> np.ndarray:
+        """Values for each channel, as planes x rows x lanes. Unused lanes hold zero."""
+        slots = self.layout.slots(view)
+        table = np.zeros((len(rows), (slots.max() // self.lanes + 1) * self.lanes), np.float32)
         for index, values in enumerate(rows):
             table[index, slots] = values
         return table.reshape(len(rows), -1, self.lanes).swapaxes(0, 1)
@@ -67,8 +67,14 @@ class StepMaker:
         self, node: Node, scale: np.ndarray | float, bias: np.ndarray | float, scaled: bool = True
     ) -> tuple[Finish, Callable[[Band, int], dict[str, int]]]:
         """How to finish a sum worth ``scale * sum + bias``, and the arguments for a band from a given plane on."""
-        activation, integer, residual = node.activation, self.quantisation.is_integer(node.output), node.residual
-        finish = Finish(integer, scaled, residual and self.quantisation.is_integer(residual), activation.function)
+        activation, integer, residual = (
+            node.activation,
+            self.quantisation.is_integer(node.output),
+            node.residual,
+        )
+        finish = Finish(
+            integer, scaled, self.quantisation.is_integer(residual) if residual else None, activation.function
+        )
         residual_scale, residual_offset = self.real_from_stored(residual) if residual else (0.0, 0.0)
         gain, zero = self._gain(node), self.quantisation.of(node.output)[1] + 0.5 * integer
         values = dict(
@@ -79,7 +85,7 @@ class StepMaker:
             result_zero=zero,
             **vars(activation),
         )
-        table = self.constants.add(self.by_plane(node, *(values[row] for row in finish.rows)))
+        table = self.constants.add(self.by_plane(node.output, *(values[row] for row in finish.rows)))
         planes = self._planes(residual) if residual else 0
 
         def arguments(band: Band, first_plane: int) -> dict[str, int]:
@@ -102,25 +108,31 @@ class StepMaker:
             weight, scale, bias = self.quantisation.integer_weights(node)
             zero = self.quantisation.of(node.source)[1] - 128 * self.processor.signed_dot
             bias = bias - scale * (weight * by_weight(node, zero)).sum((1, 2, 3))
-        finish, finishing = self._finish(node, scale, bias, integer or self.quantisation.is_integer(node.output))
+        finish, finishing = self._finish(
+            node, scale, bias, integer or self.quantisation.is_integer(node.output)
+        )
 
         pixel = self.layout.width(self.layout.graph.producers(node.source)[0])
         row, (row_stride, column_stride) = node.source.size[1] * pixel, node.window.stride
-        dot_width = self.processor.dot_width if integer else 1
         rows, columns = np.indices(node.window.kernel).reshape(2, -1)
         offsets = self.memory.channel_offsets(node.source)[:, None] + rows * row + columns * pixel
         flat, width = node.window == Window(), node.output.size[1]
-
+        matrix = SparseMatrix(node, weight, offsets, self.layout.slots(node.output), self.processor, integer)
         tiles = []
-        for planes, words, matrix in self._blocks(node, weight, offsets, dot_width):
-            word_list, first = self.constants.add(words, "i4"), 0
-            for count, pixels in choose_tiles(len(planes), width * usual_rows if flat else width, self.processor)[1]:
-                packed = matrix[first : first + count].transpose(2, 0, 1, 3)
-                arguments = dict(words=word_list, word_count=len(words), row_step=row * row_stride, width=width)
-                arguments["weights"] = self.constants.add(packed, "i1" if integer else "f4")
-                kernel = ops.Convolve(count, pixels, pixel * column_stride, integer, finish)
-                tiles.append((kernel, planes[first : first + count], arguments))
-                first += count
+        for tile in matrix.tiles(
+            width * usual_rows if flat else width,
+            may_spread=pixel == self.lanes >= ops.SPREAD * matrix.dot_width,
+        ):
+            kernel = ops.Convolve(
+                len(tile.planes), tile.pixels, pixel * column_stride, integer, finish, tile.quarters
+            )
+            arguments = dict(
+                words=self.constants.add(tile.words, "i4"), word_count=len(tile.words), width=width
+            )
+            arguments.update(
+                weights=self.constants.add(tile.weights, "i1" if integer else "f4"), row_step=row * row_stride
+            )
+            tiles.append((kernel, tile.planes, arguments))
 
         def emit(band: Band) -> Iterator[Step]:
             start = band.source_shift + band.rows.start * row * row_stride
@@ -130,58 +142,72 @@ class StepMaker:
 
         return emit
 
-    def _blocks(
-        self, node: Conv, weight: np.ndarray, offsets: np.ndarray, dot_width: int
-    ) -> Iterator[tuple[range, np.ndarray, np.ndarray]]:
-        """Runs of planes that read the same words: the words' offsets, and planes x lanes x words x dot_width."""
-        slots, groups = self.layout.slots(node.output), output_groups(node)
-        weight, offsets = weight.reshape(len(weight), -1), offsets.reshape(node.groups, -1)
-        if isinstance(node, Repack):  # each channel is a group of its own
-            groups, weight, offsets = np.arange(len(weight)), weight.diagonal()[:, None], offsets.T
-        groups_of: list[set[int]] = [set() for _ in self.layout.planes[node]]
-        for plane, group in zip((slots // self.lanes).tolist(), groups.tolist(), strict=True):
-            groups_of[plane].add(group)
-        for read, run in groupby(range(len(groups_of)), key=groups_of.__getitem__):
-            first, *rest = run
-            planes = range(first, first + 1 + len(rest))
-            words = np.unique(offsets[list(read)] // dot_width)
-            matrix = np.zeros((len(planes) * self.lanes, len(words) * dot_width), np.float32)
-            for group in read:
-                members = np.flatnonzero((groups == group) & np.isin(slots // self.lanes, planes))
-                columns = np.searchsorted(words, offsets[group] // dot_width) * dot_width + offsets[group] % dot_width
-                matrix[np.ix_(slots[members] - first * self.lanes, columns)] = weight[members]
-            yield planes, words * dot_width, matrix.reshape(len(planes), self.lanes, len(words), dot_width)
-
     def _stencil(self, node: Conv | MaxPool) -> Callable[[Band], dict[str, int]]:
-        planes, (height, width), window = self._planes(node.source), node.source.size, node.window
-        fixed = dict(planes=planes, left=-window.padding[1], height=height, width=width)
-        return lambda band: dict(fixed, start=band.source_shift, top=band.rows.start * window.stride[0] - window.padding[0])
+        fixed = dict(
+            planes=self._planes(node.source), left=-node.window.padding[1], width=node.source.size[1]
+        )
 
-    def _single(self, node: Node, kernel: Kernel, arguments: Callable[[Band], dict[str, int]], flat: bool = False) -> Emitter:
-        return lambda band: iter([Step(kernel, self.memory.region(node, band.result_shift, band.rows, flat=flat), arguments(band))])
+        def arguments(band: Band) -> dict[str, int]:
+            top, rows = (
+                band.rows.start * node.window.stride[0] - node.window.padding[0],
+                source_rows(node, band.rows),
+            )
+            return dict(fixed, start=band.source_shift, top=top, first_row=rows.start, last_row=rows.stop - 1)
+
+        return arguments
+
+    def _single(
+        self, node: Node, kernel: Kernel, arguments: Callable[[Band], dict[str, int]], flat: bool = False
+    ) -> Emitter:
+        return lambda band: iter(
+            [Step(kernel, self.memory.region(node, band.result_shift, band.rows, flat=flat), arguments(band))]
+        )
 
     def _depthwise(self, node: Conv) -> Emitter:
         (scale, zero), taps = self.quantisation.of(node.source), node.weight.reshape(len(node.weight), -1).T
-        finish, finishing = self._finish(node, 1.0, node.bias - zero * scale * taps.sum(0), scaled=False)
-        weights = self.constants.add(self.by_plane(node, *(taps * scale * self._gain(node)), zero))
-        kernel = ops.Depthwise(node.window.kernel, node.window.stride, self.quantisation.is_integer(node.source), finish)
+        finish, finishing = self._finish(node, 1.0, node.bias, scaled=False)
+        weights = self.constants.add(self.by_plane(node.output, *(taps * scale * self._gain(node)), zero))
         stencil, own = self._stencil(node), dict(weights=weights, result_width=node.output.size[1])
-        return self._single(node, kernel, lambda band: own | stencil(band) | finishing(band, 0))
+        window, integer = node.window, self.quantisation.is_integer(node.source)
+        together = ops.STENCIL_ROWS if window.stride[0] == 1 and window.kernel[0] <= 3 else 2
+
+        def emit(band: Band) -> Iterator[Step]:
+            rows = together if len(band.rows) >= together else 1
+            kernel = ops.Depthwise(window.kernel, window.stride, integer, rows, bool(zero.any()), finish)
+            yield Step(
+                kernel,
+                self.memory.region(node, band.result_shift, band.rows),
+                own | stencil(band) | finishing(band, 0),
+            )
+
+        return emit
 
     def _max_pool(self, node: MaxPool) -> Emitter:
-        kernel = ops.Maximum(node.window.kernel, node.window.stride, self.quantisation.is_integer(node.source))
+        kernel = ops.Maximum(
+            node.window.kernel, node.window.stride, self.quantisation.is_integer(node.source)
+        )
         return self._single(node, kernel, self._stencil(node))
 
     def _mean(self, node: Mean) -> Emitter:
         (scale, offset), (height, width) = self.real_from_stored(node.source), node.source.size
         finish, finishing = self._finish(node, scale / (height * width), offset)
         own = dict(planes=self._planes(node.source), start=0, height=height, width=width)
-        return self._single(node, ops.Total(self.quantisation.is_integer(node.source), finish), lambda band: own | finishing(band, 0))
+        return self._single(
+            node,
+            ops.Total(self.quantisation.is_integer(node.source), finish),
+            lambda band: own | finishing(band, 0),
+        )
 
     def _combine(self, node: Combine) -> Emitter:
         finish, finishing = self._finish(node, 1.0, 0.0)
-        scales = self.by_plane(node, *self.real_from_stored(node.source), *self.real_from_stored(node.other))
-        own = dict(planes=self._planes(node.source), other_planes=self._planes(node.other), scales=self.constants.add(scales))
+        scales = self.by_plane(
+            node.output, *self.real_from_stored(node.source), *self.real_from_stored(node.other)
+        )
+        own = dict(
+            planes=self._planes(node.source),
+            other_planes=self._planes(node.other),
+            scales=self.constants.add(scales),
+        )
         step, row = int(node.other.size == node.source.size), node.source.size[1] * self.lanes
         integer = self.quantisation.is_integer(node.source), self.quantisation.is_integer(node.other)
 
@@ -193,7 +219,14 @@ class StepMaker:
 
     def _resize(self, node: Resize) -> Emitter:
         finish, finishing = self._finish(node, *self.real_from_stored(node.source))
-        own = dict(planes=self._planes(node.source), start=0, width=node.source.size[1], result_width=node.output.size[1])
+        own = dict(
+            planes=self._planes(node.source),
+            start=0,
+            width=node.source.size[1],
+            result_width=node.output.size[1],
+        )
         rows, own["columns"] = self.taps(node, 0), self.taps(node, 1)
         kernel = ops.Interpolate(self.quantisation.is_integer(node.source), finish)
-        return self._single(node, kernel, lambda band: dict(own, rows=rows + 3 * band.rows.start, **finishing(band, 0)))
+        return self._single(
+            node, kernel, lambda band: dict(own, rows=rows + 3 * band.rows.start, **finishing(band, 0))
+        )

@@ -51,7 +51,7 @@ class ScaleCropFlip:
     def __init__(
         self,
         size: Sequence[int],
-        scales: Sequence[float] = (0.5, 2),
+        scales: tuple[float, float] = (0.5, 2),
         max_class_share: float = 0.75,
         flip: float = 0.5,
     ) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from .loops import ResumableEpochLoop, ResumableIterLoop
 from .optimizer import keep_head_outputs_in_fp32, mixed_precision_wrapper
 from .schedule import count_in_steps
 
+_RUN_NUMBERS = count()
+
 
 class Trainer(Runner):
     """Runs any MMEngine config. Its loops save the checkpoints, with the settings of the config's hook."""
@@ -36,6 +39,8 @@ class Trainer(Runner):
     @classmethod
     def build(cls, config: Config, datasets: Mapping[str, Any]) -> "Trainer":
         """``datasets`` holds those already read and checked, by the name of their loader."""
+        # MMEngine shares its logger and scope between runners of one name that start in the same second.
+        config.experiment_name = f"{Path(config.filename or 'run').stem}_{next(_RUN_NUMBERS)}"
         trainer = cls.from_cfg(config)
         for name in LOADERS:
             if (loader := getattr(trainer, f"_{name}")) is None:

@@ -59,7 +59,7 @@ def _torchvision(state: State) -> State:
 
 def _pytorchcv(state: State) -> State:
     names = _conv_modules({"features.init_block": _STEM}) | {"output": "head.fc"}
-    layers = {}
+    layers: dict[str, str] = {}
     for number, (theirs, ours) in enumerate(
         dict(compress="reduce", dw="depthwise", expand="expand").items(), 1
     ):
@@ -150,7 +150,7 @@ def _pairs(sequence: str, names: dict[int, str]) -> dict[str, str]:
 
 
 def _in_each_unit(pattern: str, layers: dict[str, str]) -> dict[str, str]:
-    names = {}
+    names: dict[str, str] = {}
     for overall, ours in enumerate(_UNITS):
         stage, unit = map(int, ours.split(".")[1:])
         theirs = pattern.format(

@@ -1,8 +1,103 @@
+"""Choosing between PyTorch and the fused kernels."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from ..backbone.layers import check_choice
+from ..data.pixels import PixelModel
+from ..deploy.tracing import UnsupportedOp, trace
+from ..errors import InputError
+from .calibrations import saved_calibration
+from .trained import Trained
+
+# Rough costs, in seconds. Only their ratios matter, and near the break-even point either choice is good.
+SAVED_PER_CALL, SAVED_PER_MULTIPLY_ADD = 0.004, 3e-11
+LOWERING, COMPILING_A_KERNEL = 0.15, 0.06
+
+
+@dataclass(frozen=True)
 class EngineChoice:
-    allows_gpu = True
+    engine: str = "auto"
+    precision: str = "fp32"
+    threads: int | None = None
+    calibration_root: str | None = None
 
-    def __init__(self, *a):
-        pass
+    def __post_init__(self) -> None:
+        check_choice("engine", self.engine, ("auto", "kernels", "torch"))
+        check_choice("precision", self.precision, ("fp32", "int8"))
+        if (self.engine, self.precision) == ("torch", "int8"):
+            raise InputError("int8 runs only on the kernels")
 
-    def attach(self, *a, **k):
-        pass
+    @property
+    def allows_gpu(self) -> bool:
+        return self.engine != "kernels" and self.precision == "fp32"
+
+    def attach(self, model: Any, trained: Trained, images: int) -> None:
+        """Put the kernels under the whole of one of our models, or under the backbone of any other."""
+        if self.engine == "torch" or (self.allows_gpu and not next(model.parameters()).is_cpu):
+            return
+        network = network_of(model.to("cpu"))
+        engine: Callable[[Tensor], Any]
+        if self.allows_gpu:
+            engine = _WhenItPays(network, images, self.threads)
+        else:
+            from ..kernels import Accelerated
+
+            statistics = (
+                saved_calibration(model, network, trained, self.calibration_root)
+                if self.precision == "int8"
+                else None
+            )
+            engine = Accelerated(network, self.threads, statistics)
+        if isinstance(model, PixelModel):
+            model.engine = engine
+        else:
+            model.backbone.forward = engine
+
+
+def network_of(model: Any) -> Callable[[Any], Any]:
+    return model.network if isinstance(model, PixelModel) else model.backbone.forward
+
+
+class _WhenItPays:
+    """Moves each shape of image to the kernels once the images still to come are likely to repay the set-up."""
+
+    def __init__(self, network: Callable[[Any], Any], images: int, threads: int | None) -> None:
+        self.network, self.images, self.threads = network, images, threads
+        self._seen: Counter[Any] = Counter()
+        self._moved: dict[Any, bool] = {}  # False for a shape that the kernels cannot take
+        self._kernels: Any = None
+        self._lock = threading.Lock()
+
+    def __call__(self, batch: Tensor) -> Any:
+        shape = batch.shape[1:]
+        with self._lock:
+            seen = self._seen.total()
+            # Until shown otherwise, all images are like the first. A shape met once may never come again.
+            expected = len(batch) + max(self.images - seen - len(batch), 0) * (
+                self._seen[shape] / seen if seen else 1
+            )
+            self._seen[shape] += len(batch)
+            try:
+                if shape not in self._moved and self._pays(batch, expected):
+                    self._moved[shape] = True
+            except UnsupportedOp:
+                self._moved[shape] = False
+        return self._kernels(batch) if self._moved.get(shape) else self.network(batch)
+
+    def _pays(self, batch: Tensor, expected: float) -> bool:
+        saving = expected * (
+            SAVED_PER_CALL / len(batch)
+            + SAVED_PER_MULTIPLY_ADD * trace(self.network, batch.shape[1:], batch.dtype).multiply_adds
+        )
+        if saving < LOWERING:
+            return False
+        from ..kernels import Accelerated
+
+        self._kernels = self._kernels or Accelerated(self.network, self.threads)
+        return saving > COMPILING_A_KERNEL * self._kernels.kernels_to_compile(batch)

@@ -11,7 +11,7 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 
-from ..data.configs import datasets_in, dicts_in
+from ..data.configs import dicts_in
 from ..data.images import read_image
 from ..data.pixels import PixelModel, Result
 from ..data.transforms import sample_of
@@ -60,15 +60,14 @@ class Predictor:
         trained.load_into(self.model)
         choice.attach(self.model, trained, expected_images)
 
-        pipeline = datasets_in(trained.config)["test_dataloader"]["pipeline"]
-        *steps, pack = [step for step in pipeline if not step["type"].rpartition(".")[2].startswith("Load")]
+        self._prepare = trained.preparation()
         # Our models can skip BGR, data samples and batching, which would cost as much as the network.
-        self._direct = (
-            isinstance(self.model, PixelModel) and {step["type"] for step in steps} <= _GEOMETRY_ONLY
+        resizing = self._prepare.transforms[:-1]
+        direct = (
+            isinstance(self.model, PixelModel)
+            and {type(step).__name__ for step in resizing} <= _GEOMETRY_ONLY
         )
-        if "meta_keys" in pack:
-            pack = dict(pack, meta_keys=("ori_shape", "img_shape", "scale_factor"))
-        self._prepare = Compose(steps if self._direct else [*steps, pack])
+        self._resize = Compose(resizing) if direct else None
 
     @torch.no_grad()
     def __call__(self, image: str | Path | np.ndarray) -> Result:
@@ -78,10 +77,10 @@ class Predictor:
             raise InputError(
                 f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}"
             )
-        if not self._direct:
+        if self._resize is None:
             batch = pseudo_collate([self._prepare(sample_of(image))])
             return self._task.prediction(self.model.test_step(batch)[0])
-        pixels = np.require(self._prepare(dict(img=image))["img"], requirements="CW")
+        pixels = np.require(self._resize(dict(img=image))["img"], requirements=["C", "W"])
         return self.model.infer(
             torch.from_numpy(pixels)[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]]
         )[0]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmengine import Config
+from mmengine.dataset import Compose
 from torch import nn
 
 from ..backbone import ShuffleNet
@@ -29,7 +30,7 @@ class Trained:
     task: Task
     classes: list[str]
     state: State
-    data_root: str | None  # what it was trained on
+    training_data: Mapping[str, Any]  # the options of the data set that it was trained on, if they are known
 
     @classmethod
     def read(
@@ -52,8 +53,20 @@ class Trained:
         if not classes:
             raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
         set_class_count(settings.model, len(classes))
-        roots = [str(part["data_root"]) for part in dicts_in(stored) if part.get("split") == "train"]
-        return cls(path, settings, task_of(settings), classes, content["state_dict"], next(iter(roots), None))
+        training_data: Mapping[str, Any] = next((part for part in dicts_in(stored) if part.get("split") == "train"), {})
+        return cls(path, settings, task_of(settings), classes, content["state_dict"], training_data)
+
+    @property
+    def data_root(self) -> str | None:
+        return self.training_data.get("data_root")
+
+    def preparation(self) -> Compose:
+        """The test pipeline without its loading, for an image that is already in memory and has no labels."""
+        pipeline = datasets_in(self.config)["test_dataloader"]["pipeline"]
+        *steps, pack = [step for step in pipeline if not step["type"].rpartition(".")[2].startswith("Load")]
+        if pack["type"].endswith(("PackDetInputs", "PackSegInputs")):
+            pack = dict(pack, meta_keys=("ori_shape", "img_shape", "scale_factor"))
+        return Compose([*steps, pack])
 
     def load_into(self, model: nn.Module) -> None:
         state = self.state

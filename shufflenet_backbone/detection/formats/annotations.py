@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-BOX = np.dtype([("image", "i4"), ("label", "i4"), ("box", "f4", 4), ("area", "f4"), ("crowd", "?")])
+BOX = np.dtype([("image", "i4"), ("label", "i4"), ("box", "f8", 4), ("area", "f4"), ("crowd", "?")])
 UNKNOWN_AREA = -1.0
 
 

@@ -54,7 +54,7 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     if not any(name for name, _ in candidates):
         candidates = [(name, file) for name, file in candidates if '"images"' in read_text(file)]
     file, unsplit = choose_split(candidates, split)
-    return file and replace(read_file(file, root, problems), unsplit=unsplit)
+    return replace(read_file(file, root, problems), unsplit=unsplit) if file else None
 
 
 def _split_named(path: Path, root: Path) -> str | None:

@@ -45,7 +45,8 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
             return None
         stems = [_stem(line) for _, line in read_lines(listing)] if listing else stems
 
-    paths, sizes, objects = [], [], []
+    paths: list[str] = []
+    sizes, objects = [], []
     for stem in stems:
         with problems.collected():
             if stem not in images:

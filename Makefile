@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test install
+
+demo: .venv/all.installed
+	$(BIN)/python tools/train.py configs/detection/ssdlite_shufflenet_g2_coco.py --demo
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+install: .venv/dev.installed
+
+.venv/%.installed: pyproject.toml setup.py shufflenet_backbone/compat/mmcv_finder.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --prefer-binary -e ".[$*]"
+	touch $@
+
+# The older stack with compiled mmcv. The tests use it when it is there. Needs micromamba.
+.venv-compiled-mmcv:
+	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge 'mmcv=2.1.0=cpu*' pip torchvision
+	$@/bin/pip install -q mmdet==3.3.0 mmsegmentation==1.2.2 'numpy<2' 'opencv-python<4.12' ftfy 'setuptools<81' \
+		|| { rm -r $@; false; }

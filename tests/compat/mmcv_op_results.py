@@ -1,0 +1,39 @@
+"""Run as a script, under either stack: saves what MMCV's ops give, and takes a step with a detector."""
+
+import sys
+
+import torch
+from mmcv.ops import batched_nms, nms, roi_align
+from mmdet.registry import MODELS
+from mmdet.testing import demo_mm_inputs
+from mmengine import Config
+from mmengine.registry import init_default_scope
+
+import shufflenet_backbone
+
+corners = torch.arange(1200.0).reshape(300, 4).mul(12.9898).sin().abs() * 50  # the same in every PyTorch
+boxes, scores = torch.cat([corners[:, :2], corners[:, :2] + corners[:, 2:]], 1), torch.linspace(1, 0.1, 300)
+features = torch.arange(2 * 3 * 20 * 20.0).reshape(2, 3, 20, 20).cos().requires_grad_()
+results = dict(
+    nms=[nms(boxes, scores, 0.4, offset)[1] for offset in (0, 1)],
+    batched=batched_nms(boxes, scores, torch.arange(300) % 3, dict(type="nms", iou_threshold=0.5))[1],
+)
+for ratio, aligned in ((0, True), (2, False)):
+    pooled = roi_align(
+        features, torch.cat([torch.arange(300.0)[:, None] % 2, boxes], 1), 7, 0.25, ratio, "avg", aligned
+    )
+    results[f"roi_align {ratio}"] = [pooled.detach(), *torch.autograd.grad(pooled.square().sum(), features)]
+
+init_default_scope("mmdet")
+model = Config.fromfile("mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py").model
+model.backbone, model.neck.in_channels = (
+    dict(type="ShuffleNet", out_indices=(0, 1, 2, 3)),
+    [24, 200, 400, 800],
+)
+detector = MODELS.build(model)
+assert isinstance(detector.backbone, shufflenet_backbone.ShuffleNet)
+batch = detector.data_preprocessor(demo_mm_inputs(2, [[3, 64, 64]] * 2), True)
+detector.parse_losses(detector(**batch, mode="loss"))[0].backward()
+assert detector.backbone.stages[0].conv.conv.weight.grad.any()
+assert len(detector.eval()(**batch, mode="predict")) == 2
+torch.save(dict(results=results, compiled=hasattr(sys.modules["mmcv._ext"], "__file__")), sys.argv[1])

@@ -1,0 +1,162 @@
+import os
+from pathlib import Path
+
+import mmdet
+import pytest
+import torch
+from mmcv.ops import sigmoid_focal_loss, soft_nms
+from mmdet.apis import DetInferencer
+from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
+
+from shufflenet_backbone import Predictor
+from shufflenet_backbone.workflow.configs import read_config
+from tests.support import ROOT, python, run, scores, write_tiny_data
+
+MMDET_TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"
+STOCK_DETECTORS = {
+    "retinanet": (
+        "retinanet/retinanet_r50_fpn_1x_coco.py",
+        "bbox_head=dict(num_classes=3, feat_channels=16)",
+    ),
+    "faster_rcnn": (
+        "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
+        "roi_head=dict(bbox_head=dict(num_classes=3))",
+    ),
+}
+
+
+def stock_detector(name, data, folder, classes=("disc", "square", "triangle")):
+    base, head = STOCK_DETECTORS[name]
+    (folder / "config.py").write_text(f"""
+_base_ = "mmdet::{base}"
+custom_imports = dict(imports=["shufflenet_backbone"])
+model = dict(
+    backbone=dict(_delete_=True, type="ShuffleNet", groups=2, out_indices=(0, 1, 2, 3)),
+    neck=dict(in_channels=[24, 200, 400, 800]),
+    {head},
+)
+pipeline = [
+    dict(type="LoadImageFromFile"),
+    dict(type="Resize", scale=(64, 64)),
+    dict(type="LoadAnnotations"),
+    dict(type="PackDetInputs"),
+]
+data = dict(
+    data_root="{data}", ann_file="val.json", data_prefix=dict(img="images/val"), pipeline=pipeline,
+    metainfo=dict(classes={classes}),
+)
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=data, num_workers=0, persistent_workers=False)
+val_evaluator = test_evaluator = dict(ann_file="{data}/val.json")
+train_cfg = dict(max_epochs=1)
+""")
+    return folder / "config.py"
+
+
+@pytest.mark.parametrize("name", STOCK_DETECTORS)
+def test_stock_detectors_through_mmdets_own_scripts(name, tiny_data, tmp_path):
+    config, checkpoint = stock_detector(name, tiny_data["detection"], tmp_path), tmp_path / "epoch_1.pth"
+    threshold = f"model.test_cfg.{'rcnn.' * (name == 'faster_rcnn')}score_thr=0"
+    python(MMDET_TOOLS / "train.py", config, "--work-dir", tmp_path, cwd=tmp_path)
+    assert "coco/bbox_mAP" in python(
+        MMDET_TOOLS / "test.py", config, checkpoint, "--cfg-options", threshold, cwd=tmp_path
+    )
+    inferencer = DetInferencer(
+        read_config(str(config), dict([(threshold[:-2], 0)])), str(checkpoint), show_progress=False
+    )
+    assert inferencer(str(tiny_data["detection"] / "images/val/val0.png"))["predictions"][0]["bboxes"]
+
+
+def test_a_stock_detector_through_our_commands(tiny_data, tmp_path):
+    config = stock_detector(
+        "retinanet", tiny_data["detection"], tmp_path, classes=("triangle", "disc", "square")
+    )
+    assert run("train", config, "--work-dir", tmp_path, "--amp") == 0
+    assert "coco/class/disc" in scores(tmp_path / "best.pth", tmp_path)
+    image = tiny_data["detection"] / "images/val/val0.png"
+    eager, fused = (
+        Predictor(tmp_path / "best.pth", engine=e, score_threshold=0)(image) for e in ("torch", "kernels")
+    )
+    assert len(eager.scores)
+    assert fused.scores == pytest.approx(eager.scores, rel=1e-3)
+
+
+def test_our_ssdlite_in_det_inferencer(trained, tiny_data):
+    folder, image = trained["detection"], tiny_data["detection"] / "images/val/val0.png"
+    config = read_config(str(folder / "trained_config.py"))
+    config.test_dataloader.dataset.pipeline[0].type = "LoadImageFromFile"  # it looks for this name
+    config.visualizer = dict(type="DetLocalVisualizer")
+    inferencer = DetInferencer(config, str(folder / "best.pth"), palette="random", show_progress=False)
+    ours = Predictor(folder / "best.pth", score_threshold=0.02)(image)
+    assert inferencer(str(image))["predictions"][0]["scores"] == pytest.approx(ours.scores, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("base", "head"),
+    [
+        ("fcn/fcn_r50-d8_4xb2-40k_cityscapes-512x1024.py", "in_channels=800"),
+        ("upernet/upernet_r50_4xb2-40k_cityscapes-512x1024.py", "in_channels=[24, 200, 400, 800]"),
+    ],
+)
+def test_stock_segmentation_heads_by_config_alone(base, head, tmp_path):
+    (tmp_path / "config.py").write_text(f"""
+_base_ = "mmseg::{base}"
+model = dict(
+    pretrained=None,
+    data_preprocessor=dict(size=(64, 64)),
+    backbone=dict(_delete_=True, type="ShuffleNet", out_indices=(0, 1, 2, 3)),
+    decode_head=dict({head}, channels=16),
+    auxiliary_head=dict(in_channels=400),
+)
+data = dict(pipeline=[dict(type="LoadImageFromFile"), dict(type="LoadAnnotations"), dict(type="PackSegInputs")])
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=data, num_workers=0)
+train_cfg = dict(max_iters=3)
+""")
+    data = write_tiny_data("segmentation", tmp_path / "data")
+    assert run("train", tmp_path / "config.py", "--data-root", data, "--work-dir", tmp_path) == 0
+    assert scores(tmp_path / "best.pth", tmp_path)["seg/aAcc"] > 0
+
+
+def test_substitute_ops_equal_the_compiled_ones(tmp_path):
+    older = ROOT / ".venv-compiled-mmcv/bin/python"
+    if not older.exists():
+        pytest.skip("needs the older stack: make .venv-compiled-mmcv")
+    script = Path(__file__).with_name("mmcv_op_results.py")
+    python(script, tmp_path / "compiled.pth", executable=older, env=os.environ | dict(PYTHONPATH=str(ROOT)))
+    python(script, tmp_path / "ours.pth")
+    compiled, ours = (torch.load(tmp_path / f"{name}.pth") for name in ("compiled", "ours"))
+    assert (compiled["compiled"], ours["compiled"]) == (True, False)
+    torch.testing.assert_close(ours["results"], compiled["results"], rtol=1e-4, atol=1e-4)
+
+
+def test_focal_loss_equals_mmdets_python_version():
+    """Compiled MMCV has this op on GPUs alone."""
+    logits, labels = torch.randn(20, 4, requires_grad=True), torch.randint(0, 5, (20,))
+    ours = sigmoid_focal_loss(logits, labels, 2.0, 0.25, None, "sum")
+    theirs = py_sigmoid_focal_loss(logits, torch.nn.functional.one_hot(labels, 5)[:, :4], reduction="sum")
+    torch.testing.assert_close(*([loss, *torch.autograd.grad(loss, logits)] for loss in (ours, theirs)))
+
+
+def test_another_op_names_compiled_mmcv():
+    with pytest.raises(NotImplementedError, match="softnms needs compiled mmcv"):
+        soft_nms(torch.ones(1, 4), torch.ones(1))
+
+
+def test_configs_inherit_by_package_name_without_pkg_resources(tmp_path):
+    (tmp_path / "ours.py").write_text('_base_ = "shufflenet::detection/ssdlite_shufflenet_g3_coco.py"')
+    (tmp_path / "theirs.py").write_text('_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"')
+    code = """
+import sys; sys.modules["pkg_resources"] = None
+import shufflenet_backbone, mmengine
+print([mmengine.Config.fromfile(name, import_custom_modules=False).model.type for name in ("ours.py", "theirs.py")])"""
+    assert "['SSDLite', 'RetinaNet']" in python("-c", code, cwd=tmp_path)
+
+
+def test_the_base_install_imports_and_says_what_is_missing():
+    code = """
+import sys; sys.modules.update(dict.fromkeys(["mmcv", "mmdet", "mmseg", "halide", "llvmlite", "msgspec", "tqdm"]))
+sys.stderr = sys.stdout
+from shufflenet_backbone import ShuffleNet, cli
+print(ShuffleNet().out_channels, cli.main(["train", "ssdlite_shufflenet_g2_coco", "--demo"]))"""
+    advice, result = python("-c", code).splitlines()
+    assert advice.endswith('is not installed; in a clone of shufflenet-backbone, run: pip install ".[all]"')
+    assert result == "(200, 400, 800) 1"

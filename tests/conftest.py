@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import TASKS, run, train_arguments, write_tiny_data
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    np.random.seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ.update(XDG_CACHE_HOME=str(folder), TORCH_HOME=str(folder / "torch"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "SHUFFLENET_DATA" not in os.environ:
+        pytest.skip("needs real data: set SHUFFLENET_DATA (see docs/development.md)")
+    return Path(os.environ["SHUFFLENET_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """A few generated images for each task."""
+    return {task: write_tiny_data(task, tmp_path_factory.mktemp(task)) for task in TASKS}
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, tiny_data):
+    """A work folder for each task, after a few epochs."""
+    folders = {task: tmp_path_factory.mktemp(f"{task}_run") for task in TASKS}
+    for task, folder in folders.items():
+        assert run(*train_arguments(task, tiny_data[task], folder, epochs=8)) == 0
+    return folders

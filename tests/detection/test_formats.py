@@ -1,0 +1,236 @@
+"""The same three images and their boxes, as different tools and people save them."""
+
+import copy
+import json
+import re
+import unicodedata
+
+import numpy as np
+import pytest
+
+from shufflenet_backbone.data.images import read_image
+from shufflenet_backbone.detection.dataset import BoxData
+from shufflenet_backbone.errors import InputError
+from tests.support import save_image
+
+BOXES = {"a 1": [("cat", 10, 5, 30, 25), ("no", 0, 20, 80, 40)], "bé": [("no", 40, 10, 60, 30)], "c": []}
+BLANK = np.zeros((40, 80, 3), np.uint8)
+
+
+def found(root, split="train", **options):
+    data = BoxData(data_root=root, split=split, **options)
+    samples = [data.get_data_info(index) for index in range(len(data))]
+    return {
+        unicodedata.normalize("NFC", sample["img_path"].split("/")[-1][:-4]): [
+            (data.classes[box["bbox_label"]], *np.round(box["bbox"], 2).tolist())
+            for box in sample["instances"]
+        ]
+        for sample in samples
+    }
+
+
+def images(folder, suffix=".jpg"):
+    for name in BOXES:
+        save_image(folder / (name + suffix), BLANK)
+
+
+def write(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+
+
+def coco(ids=(("cat", 1), ("no", 2)), prefix=""):
+    return dict(
+        images=[
+            dict(id=i, file_name=f"{prefix}{name}.jpg", width=80, height=40) for i, name in enumerate(BOXES)
+        ],
+        categories=[dict(id=number, name=name) for name, number in ids],
+        annotations=[
+            dict(id=1, image_id=i, category_id=dict(ids)[name], bbox=[x1, y1, x2 - x1, y2 - y1])
+            for i, boxes in enumerate(BOXES.values())
+            for name, x1, y1, x2, y2 in boxes
+        ],
+    )
+
+
+def write_coco(root, content=None, encoding="utf-8"):
+    images(root / "images")
+    for split in ("train", "val"):
+        write(root / f"{split}.json", json.dumps(content or coco(), ensure_ascii=False), encoding)
+    return root
+
+
+def write_voc(root, encoding="utf-8"):
+    images(root / "JPEGImages", ".JPG")
+    for name, boxes in BOXES.items():
+        edges = "<xmin>{}</xmin><ymin>{}.0</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+        objects = "".join(
+            f"<object><name> {box[0]}</name><bndbox>{edges.format(*box[1:])}</bndbox></object>"
+            for box in boxes
+        )
+        write(root / "Annotations" / f"{name}.xml", f"<annotation>\r\n{objects}</annotation>", encoding)
+    for split in ("train", "val"):
+        write(root / "ImageSets/Main" / f"{split}.txt", "\r\n\r\n".join(BOXES), encoding)
+    return root
+
+
+def write_yolo(root, encoding="utf-8"):
+    write(
+        root / "data.yaml", "train: ../train/images\nval: C:\\me\\valid\\images\nnames: [no, cat]\n", encoding
+    )
+    for split in ("train", "valid"):
+        images(root / split / "images")
+        for name, boxes in list(BOXES.items())[:2]:
+            rows = [
+                (int(n == "cat"), (a + c) / 160, (b + d) / 80, (c - a) / 80, (d - b) / 40)
+                for n, a, b, c, d in boxes
+            ]
+            write(
+                root / split / "labels" / f"{name}.txt",
+                "\r\n\r\n".join(" ".join(map(str, row)) for row in rows),
+                encoding,
+            )
+    return root
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("writer", [write_coco, write_voc, write_yolo])
+def test_every_format_and_encoding(tmp_path, writer, encoding):
+    writer(tmp_path, encoding=encoding)
+    for folder in [path for path in tmp_path.rglob("*") if path.is_dir()]:
+        for litter in (".DS_Store", "Thumbs.db", "._c.jpg", "._c.xml"):
+            (folder / litter).write_bytes(b"\0\5")
+    assert found(tmp_path) == found(tmp_path, "val") == BOXES
+
+
+@pytest.mark.parametrize(
+    ("file", "folder", "prefix"),
+    [
+        ("annotations/instances_{}2017.json", "{}2017", ""),
+        ("{}/_annotations.coco.json", "{}", ""),
+        ("annotations/instances_{}.json", "images/{}", ""),
+        ("{}/labels.json", "{}/data", "C:\\Users\\me\\"),
+        ("{}.json", "pictures/{}", "pictures\\{}\\"),
+    ],
+)
+def test_coco_layouts_never_take_the_other_splits_images(tmp_path, file, folder, prefix):
+    for split in ("train", "val"):
+        images(tmp_path / folder.format(split))
+        write(tmp_path / file.format(split), json.dumps(coco(prefix=prefix.format(split))))
+    for split in ("train", "val"):
+        assert found(tmp_path, split) == BOXES
+        assert (
+            BoxData(data_root=tmp_path, split=split).get_data_info(0)["img_path"]
+            == f"{tmp_path}/{folder.format(split)}/a 1.jpg"
+        )
+
+
+@pytest.mark.parametrize("ids", [(("no", 0), ("cat", 1)), (("dog", 5), ("no", "90"), ("cat", "7"))])
+def test_classes_map_by_name(tmp_path, ids):
+    content = coco(ids)
+    for box in content["annotations"]:
+        box.update(image_id=str(box["image_id"]), category_id=int(box["category_id"]))
+    assert found(write_coco(tmp_path, content), classes=["cat", "no"]) == BOXES
+
+
+def test_names_that_differ_only_in_case_or_accents_are_found(tmp_path):
+    write_coco(tmp_path)
+    (tmp_path / "images/bé.jpg").rename(tmp_path / unicodedata.normalize("NFD", "images/bé.JPG"))
+    assert found(tmp_path) == BOXES
+
+
+def test_boxes_are_clipped_dropped_and_counted(tmp_path):
+    content = coco()
+    content["annotations"] += [
+        dict(image_id=2, category_id=1, bbox=box, iscrowd=crowd)
+        for box, crowd in [([70, -5, 30, 20], 0), ([5, 5, 0, 9], 0), ([90, 5, 9, 9], 0), ([0, 0, 9, 9], 1)]
+    ]
+    data = BoxData(data_root=write_coco(tmp_path, content))
+    assert found(tmp_path)["c"] == [("cat", 70, 0, 80, 15), ("cat", 0, 0, 9, 9)]
+    assert data.counts().tolist() == [2, 2]
+    assert [problem.cause for problem in data.problems] == [
+        "2 boxes of zero area dropped",
+        "1 box past the edge clipped",
+    ]
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+@pytest.mark.parametrize("labelled_upright", [True, False])
+def test_boxes_follow_a_phone_photo(tmp_path, orientation, labelled_upright):
+    pixels = BLANK.copy()
+    pixels[5:25, 10:40] = 255
+    upright = read_image(save_image(tmp_path / "a.png", pixels, orientation))
+
+    def box_of(image):
+        rows, columns = np.nonzero(image[..., 0])
+        return [int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1]
+
+    seen = upright if labelled_upright else pixels
+    x1, y1, x2, y2 = box_of(seen)
+    content = dict(
+        coco(),
+        images=[dict(id=0, file_name="a.png", width=seen.shape[1], height=seen.shape[0])],
+        annotations=[dict(image_id=0, category_id=1, bbox=[x1, y1, x2 - x1, y2 - y1])],
+    )
+    write(tmp_path / "labels.json", json.dumps(content))
+    assert found(tmp_path, hold_out=False) == {"a": [("cat", *box_of(upright))]}
+
+
+def test_data_without_splits_is_shared_out(tmp_path):
+    (write_coco(tmp_path) / "val.json").unlink()
+    train, val = found(tmp_path), found(tmp_path, "val")
+    assert (len(train), len(val), train | val) == (2, 1, BOXES)
+
+
+def changed(**changes):
+    content = copy.deepcopy(coco())
+    for part, change in changes.items():
+        content[part][0].update(change)
+    return json.dumps(content)
+
+
+@pytest.mark.parametrize(
+    ("writer", "file", "text", "message"),
+    [
+        (write_coco, "train.json", '{"images": [', "train.json: is not valid COCO JSON"),
+        (
+            write_coco,
+            "train.json",
+            changed(images=dict(width=99)),
+            "a 1.jpg: is 80x40, but its labels were made for 99x40",
+        ),
+        (write_coco, "train.json", changed(images=dict(width=40, height=80)), "made for 40x80"),
+        (write_coco, "train.json", changed(images=dict(file_name="gone.jpg")), "gone.jpg: is missing"),
+        (write_coco, "train.json", changed(images=dict(id=1)), "two images have the id 1"),
+        (write_coco, "train.json", changed(annotations=dict(category_id=9)), "category_id 9"),
+        (write_coco, "train.json", json.dumps(dict(images=[], categories=[])), "train split has no images"),
+        (write_coco, "images/c.jpg", "", "c.jpg: is empty"),
+        (write_voc, "Annotations/c.xml", "<annotation>", "c.xml: is not valid XML"),
+        (write_voc, "ImageSets/Main/train.txt", "gone", "gone.*: is missing"),
+        (write_yolo, "train/labels/c.txt", "0 0,5 0,5 0,1 0,1", "c.txt: line 1 should be"),
+        (write_yolo, "train/labels/c.txt", "\n2 .5 .5 .1 .1", "c.txt: line 2 has class 2"),
+        (write_yolo, "train/labels/c.txt", "0 40 20 10 10", "c.txt: line 1 is in pixels"),
+        (write_yolo, "train/labels/d.txt", "0 .5 .5 .1 .1", "d.txt: has labels, but its image is missing"),
+    ],
+)
+def test_faults_name_the_file_and_the_cause(tmp_path, writer, file, text, message):
+    write(writer(tmp_path) / file, text)
+    with pytest.raises(InputError, match=re.escape(message)):
+        found(tmp_path)
+
+
+@pytest.mark.parametrize(("split", "name"), [("train", "cats"), ("val", "Cat")])
+def test_a_misspelt_class_gets_a_suggestion(tmp_path, split, name):
+    with pytest.raises(InputError, match=f"has no class '{name}'; the nearest is 'cat'"):
+        found(write_coco(tmp_path), split, classes=[name, "no"])
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_bccd_has_the_same_boxes_in_voc_and_json(real_data, split):
+    assert found(real_data / "bccd", split, format="voc") == found(real_data / "bccd", split, format="coco")
+
+
+def test_cocos_own_tree(real_data):
+    train, val = (BoxData(data_root=real_data / "coco", split=split) for split in ("train", "val"))
+    assert (len(train), len(val), len(train.classes), train.classes[-1]) == (48, 16, 80, "toothbrush")
+    assert train.boxes["crowd"].sum() + val.boxes["crowd"].sum() == 10

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+from cityscapesscripts.evaluation import evalPixelLevelSemanticLabeling as official
+from cityscapesscripts.helpers.labels import labels as official_labels
+from PIL import Image
+
+from shufflenet_backbone.data.images import read_image
+from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.segmentation.augment import LimitSize, LoadMask, ScaleCropFlip
+from shufflenet_backbone.segmentation.dataset import MaskData
+from shufflenet_backbone.segmentation.result import Mask
+from tests.support import SMALL, run, save_image, scores
+
+MASK = np.kron(np.array([[0, 1, 2], [2, 255, 1]], np.uint8), np.ones((8, 8), np.uint8))
+TRAIN_ID = np.array([label.trainId for label in official_labels[:34]], np.uint8)
+
+
+def write(root, mask=MASK, images="images/{}", masks="masks/{}", classes="sky\nroad\ncar", orientation=None):
+    for split in ("train", "val"):
+        save_image(root / images.format(split) / "a.jpg", np.dstack([MASK] * 3), orientation)
+        save_image(root / masks.format(split) / "a.png", mask)
+    (root / "classes.txt").write_text(classes, encoding="utf-16")
+    return root
+
+
+def first_mask(root, **options):
+    return LoadMask()(MaskData(data_root=root, **options).get_data_info(0))["gt_seg_map"]
+
+
+@pytest.mark.parametrize(
+    "mask", [MASK, Mask(MASK).index_picture(), np.dstack([MASK] * 3), MASK.astype(np.uint16)]
+)
+@pytest.mark.parametrize("layout", [{}, dict(images="{}/img", masks="{}/labels")])
+def test_masks_as_people_save_them(tmp_path, mask, layout):
+    assert np.array_equal(first_mask(write(tmp_path, mask, **layout)), MASK)
+    assert MaskData(data_root=tmp_path).counts().tolist() == [64, 128, 128]
+
+
+def test_classes_map_by_name_and_void_is_ignored(tmp_path):
+    labels = first_mask(write(tmp_path, classes="sky\nvoid\ncar"), classes=["car", "sky"])
+    assert labels[::8, ::8].tolist() == [[1, 255, 0], [0, 255, 255]]
+
+
+def test_two_classes_in_black_and_white(tmp_path):
+    assert np.array_equal(
+        first_mask(write(tmp_path, (MASK == 1) * np.uint8(255), classes="rest\ncrack")), MASK == 1
+    )
+
+
+@pytest.mark.parametrize("drawn_upright", [True, False])
+def test_masks_follow_a_phone_photo(tmp_path, drawn_upright):
+    upright = np.rot90(MASK, -1)
+    assert np.array_equal(
+        first_mask(write(tmp_path, upright if drawn_upright else MASK, orientation=6)), upright
+    )
+    assert np.abs(read_image(tmp_path / "images/train/a.jpg")[..., 0].astype(int) - upright).max() < 3
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        (MASK[:8], "a.png: is 24x8, but its image is 24x16"),
+        (MASK // 2 * 7, r"a.png: has values that no class has: \[7"),
+        (MASK.astype(np.uint16) * 257, "a.png: has values that no class has"),
+        (np.dstack([MASK, MASK, 0 * MASK]), "a.png: is a colour picture"),
+    ],
+)
+def test_bad_masks_are_named(tmp_path, mask, message):
+    with pytest.raises(InputError, match=message):
+        first_mask(write(tmp_path, mask))
+
+
+@pytest.mark.parametrize("max_side", [500, 100])
+def test_labels_stay_on_their_pixels(max_side):
+    mask = np.kron(np.random.randint(0, 4, (4, 6), np.uint8), np.ones((32, 32), np.uint8))
+    for _ in range(50):
+        sample = ScaleCropFlip((96, 64))(
+            LimitSize(max_side)(dict(img=np.dstack([mask * 80] * 3), gt_seg_map=mask))
+        )
+        labels, values = sample["gt_seg_map"], sample["img"][..., 0]
+        pure = (values % 80 == 0) & (labels != 255)
+        assert (values[pure] == labels[pure] * 80).mean() > 0.98
+        assert pure.mean() > 0.1
+
+
+def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeypatch):
+    root, truths = tmp_path / "cityscapes", []
+    for split in ("train", "val", "test"):
+        for number in range(4):
+            ids = np.kron(
+                np.random.randint(0, 34 if split != "test" else 4, (4, 8), np.uint8),
+                np.ones((16, 16), np.uint8),
+            )
+            stem = f"{split}/ulm/ulm_00000{number}_000019"
+            save_image(
+                root / "leftImg8bit" / f"{stem}_leftImg8bit.png",
+                np.dstack([ids * 7, ids % 3 * 99, ids % 5 * 50]),
+            )
+            truth = save_image(root / "gtFine" / f"{stem}_gtFine_labelIds.png", ids)
+            truths += [truth] * (split == "val")
+    common = "--data-root", root, "--work-dir", tmp_path, "--epochs", 10, "--cfg-options", *SMALL
+    assert (
+        run(
+            "train",
+            "lite_shufflenet_v2_cityscapes",
+            *common,
+            "model.backbone.widen_factor=0.5",
+            "train_cfg.val_interval=860",
+        )
+        == 0
+    )
+    ours = scores(tmp_path / "best.pth", tmp_path, "--label-ids", tmp_path / "out")
+
+    for setting, value in dict(
+        evalInstLevelScore=False, quiet=True, exportFile=str(tmp_path / "official.json")
+    ).items():
+        monkeypatch.setattr(official.args, setting, value)
+    monkeypatch.setattr(np, "in1d", lambda values, among: np.isin(np.ravel(values), among), raising=False)
+    theirs = official.evaluateImgLists(
+        sorted(map(str, (tmp_path / "out").iterdir())), list(map(str, truths)), official.args
+    )
+    assert ours["seg/mIoU"] == pytest.approx(100 * theirs["averageScoreClasses"])
+    assert ours["seg/mIoU"] > 0
+
+    assert (
+        scores(tmp_path / "best.pth", tmp_path, "--split", "test", "--label-ids", tmp_path / "submission")
+        == {}
+    )
+    assert len(list((tmp_path / "submission").iterdir())) == 4
+    for truth in truths:
+        save_image(
+            truth.with_name(truth.name.replace("labelIds", "labelTrainIds")),
+            TRAIN_ID[np.asarray(Image.open(truth))],
+        )
+        truth.unlink()
+    assert scores(tmp_path / "best.pth", tmp_path) == ours
+
+
+def test_camvid(real_data):
+    data = MaskData(data_root=real_data / "camvid", split="val", classes=[*"abcdefghijk", "void"])
+    assert (len(data), len(data.classes), data.counts().all()) == (101, 11, True)

@@ -1,0 +1,128 @@
+"""Small models, data and commands that many tests use."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from shufflenet_backbone.cli import main
+from shufflenet_backbone.data.shapes import SHAPES, scenes
+
+ROOT = Path(__file__).parents[1]
+TASKS = {
+    "detection": "ssdlite_shufflenet_g2_custom",
+    "classification": "shufflenet_g2_custom",
+    "segmentation": "lite_shufflenet_g2_custom",
+}
+SMALL = ["model.backbone.widen_factor=0.25", "image_size=64", "train_dataloader.batch_size=4"]
+ONE_THREAD = os.environ | dict(OMP_NUM_THREADS="1")
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def python(*arguments, executable=sys.executable, **options):
+    done = subprocess.run(
+        [executable, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def train_arguments(task, data, work_dir, *flags, epochs=1, options=()):
+    common = ["--data-root", data, "--work-dir", work_dir, "--epochs", epochs, "--seed", 1, "--no-amp"]
+    return [
+        "train",
+        TASKS[task],
+        *common,
+        *flags,
+        "--cfg-options",
+        *SMALL,
+        "train_cfg.val_interval=30",
+        *options,
+    ]
+
+
+def scores(checkpoint, folder, *flags):
+    assert run("test", *np.atleast_1d(checkpoint), "--work-dir", folder, *flags) == 0
+    return json.loads(Path(folder, "metrics.json").read_text())
+
+
+def weights_in(checkpoint):
+    return torch.load(checkpoint, weights_only=True)["state_dict"]
+
+
+def with_statistics(model, images=None):
+    """In evaluation mode, with BatchNorm that is far from the identity and fits the signal."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            torch.nn.init.uniform_(layer.weight, 0.5, 1.5)
+            torch.nn.init.normal_(layer.bias, std=0.3)
+    with torch.no_grad():
+        getattr(model.train(), "network", model)(torch.randn(4, 3, 96, 96) if images is None else images)
+    return model.eval()
+
+
+def assert_near(actual, expected, tolerance=1e-4):
+    """Relative to each tensor's largest value."""
+    actual, expected = (torch.utils._pytree.tree_leaves(each) for each in (actual, expected))
+    for found, wanted in zip(actual, expected, strict=True):
+        torch.testing.assert_close(found, wanted, rtol=0, atol=tolerance * wanted.abs().max().item())
+
+
+def save_image(path, pixels, orientation=None, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][0x0112] = orientation
+    picture.save(path, **options)
+    return path
+
+
+def write_tiny_data(task, root, names=SHAPES):
+    for split, count in dict(train=22, val=7).items():
+        images, boxes = [], []
+        for number, scene in enumerate(scenes(split, count, 64, grid=1)):
+            name, label = f"{split}{number}.png", scene.labels[0]
+            if task == "classification":
+                save_image(root / split / names[label] / name, scene.image)
+                continue
+            save_image(root / "images" / split / name, scene.image)
+            images.append(dict(id=number, file_name=name, width=64, height=64))
+            box = scene.boxes[0]
+            boxes.append(
+                dict(
+                    id=number + 1,
+                    image_id=number,
+                    category_id=label,
+                    bbox=box,
+                    area=box[2] * box[3],
+                    iscrowd=0,
+                )
+            )
+            if task == "segmentation":
+                save_image(root / "masks" / split / name, scene.mask)
+        if task == "detection":
+            categories = [dict(id=label, name=name) for label, name in enumerate(names)]
+            (root / f"{split}.json").write_text(
+                json.dumps(dict(images=images, annotations=boxes, categories=categories))
+            )
+    if task == "segmentation":
+        (root / "classes.txt").write_text("\n".join(["background", *names]))
+    return root
+
+
+def run_slow_to_save(*arguments):
+    """For a process of its own: a slow disk gives a kill the time to land in a save."""
+    torch.set_num_threads(1)
+    os.fsync = lambda file: time.sleep(0.03)
+    sys.exit(run(*arguments))

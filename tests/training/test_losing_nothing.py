@@ -1,0 +1,184 @@
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+
+import pytest
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+from shufflenet_backbone.data import transforms
+from shufflenet_backbone.training import checkpoints
+from shufflenet_backbone.weights.files import read_checkpoint
+from tests.support import TASKS, run, run_slow_to_save, train_arguments, weights_in
+
+
+@HOOKS.register_module(force=True)
+class Mishap(Hook):
+    """At the given step: send this process a signal, or spoil the weights."""
+
+    step, signal_number = -1, 0
+
+    def before_train_iter(self, runner, **batch):
+        if runner.iter == self.step and self.signal_number:
+            os.kill(os.getpid(), self.signal_number)
+        elif runner.iter == self.step:
+            list(runner.model.parameters())[-1].data.fill_(torch.nan)
+
+
+@pytest.fixture
+def config_with_hooks(tmp_path):
+    def arguments(task, data, folder, *flags, extra="", **options):
+        (tmp_path / "config.py").write_text(
+            f'_base_ = "shufflenet::{task}/{TASKS[task]}.py"\n'
+            f'custom_hooks = [dict(type="EMAHook", momentum=0.1), dict(type="Mishap")]\n{extra}'
+        )
+        return ["train", tmp_path / "config.py", *train_arguments(task, data, folder, *flags, **options)[2:]]
+
+    return arguments
+
+
+def assert_same_run(first, second):
+    first, second = read_checkpoint(first), read_checkpoint(second)
+    for part in ("state_dict", "ema_state_dict"):
+        torch.testing.assert_close(first[part], second[part], rtol=0, atol=0)
+    assert first["param_schedulers"] == second["param_schedulers"]
+    assert first["meta"]["history"] == second["meta"]["history"]
+
+
+@pytest.mark.parametrize(
+    ("task", "number", "step"),
+    [
+        ("detection", signal.SIGTERM, 8),
+        ("classification", signal.SIGINT, 5),
+        ("segmentation", signal.SIGTERM, 1),
+    ],
+)
+def test_a_signal_saves_and_resuming_is_exact(
+    task, number, step, tiny_data, tmp_path, config_with_hooks, monkeypatch
+):
+    extra = "model = dict(head=dict(dropout=0.3))" * (task == "classification")
+    whole, broken = (
+        config_with_hooks(task, tiny_data[task], tmp_path / name, "--resume", epochs=3, extra=extra)
+        for name in ("whole", "broken")
+    )
+    assert run(*whole) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Mishap, "step", step)
+        patch.setattr(Mishap, "signal_number", number)
+        assert run(*broken) == 128 + number
+    assert (tmp_path / f"broken/iter_{step + 1}.pth").exists()
+    assert run(*broken, "train_dataloader.num_workers=2") == 0
+    assert_same_run(tmp_path / "whole/epoch_3.pth", tmp_path / "broken/epoch_3.pth")
+
+
+def test_a_run_counted_in_steps_resumes_without_loading_earlier_batches(
+    tiny_data, tmp_path, config_with_hooks, monkeypatch
+):
+    extra = """train_cfg = dict(_delete_=True, by_epoch=False, max_iters=12)
+param_scheduler = [dict(type="PolyLR", by_epoch=False, end=12)]
+default_hooks = dict(checkpoint=dict(interval=5, max_keep_ckpts=-1))
+log_processor = dict(by_epoch=False)
+train_dataloader = dict(sampler=dict(type="InfiniteSampler"))"""
+    arguments = config_with_hooks(
+        "classification", tiny_data["classification"], tmp_path / "run", "--resume", extra=extra
+    )
+    del arguments[arguments.index("--epochs") : arguments.index("--epochs") + 2]
+    assert run(*arguments) == 0
+    (tmp_path / "run/iter_12.pth").rename(tmp_path / "whole.pth")
+    read, real = [], transforms.read_image
+    monkeypatch.setattr(transforms, "read_image", lambda path: read.append(path) or real(path))
+    assert run(*arguments) == 0
+    assert sum("/train/" in path for path in read) == 2 * 4
+    assert_same_run(tmp_path / "whole.pth", tmp_path / "run/iter_12.pth")
+
+
+def test_twenty_kills_lose_nothing(tiny_data, tmp_path, config_with_hooks):
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(
+        ["shufflenet_backbone.workflow.sheets", "shufflenet_backbone.classification", "torch._dynamo"]
+    )
+    options = dict(epochs=16, options=["train_dataloader.batch_size=11"])
+    whole, broken = (
+        config_with_hooks(
+            "classification",
+            tiny_data["classification"],
+            tmp_path / name,
+            "--resume",
+            extra="custom_hooks.pop()",
+            **options,
+        )
+        for name in ("whole", "broken")
+    )
+    folder, moments, progress, mid_save = tmp_path / "broken", random.Random(0), [0], 0
+    for attempt in range(20):
+        before = set(folder.glob(".*.partial"))
+        (folder / "trained_config.py").unlink(missing_ok=True)
+        process = processes.Process(target=run_slow_to_save, args=broken)
+        process.start()
+        while process.is_alive() and not (
+            set(folder.glob(".*.partial")) - before
+            if attempt % 2
+            else (folder / "trained_config.py").exists()
+        ):
+            time.sleep(0.002)
+        time.sleep(moments.uniform(0, 0.01 if attempt % 2 else 0.4))
+        process.kill()
+        process.join()
+        mid_save += bool(set(folder.glob(".*.partial")) - before)
+        steps = [read_checkpoint(path)["meta"]["iter"] for path in folder.glob("*.pth")]  # every one is whole
+        progress.append(max(steps, default=0))
+    assert progress == sorted(progress)
+    assert mid_save
+    for arguments in (whole, broken):
+        process = processes.Process(target=run_slow_to_save, args=arguments)
+        process.start()
+        process.join()
+    assert_same_run(tmp_path / "whole/epoch_16.pth", folder / "epoch_16.pth")
+
+
+def test_a_damaged_newest_checkpoint_is_passed_over(trained, tmp_path):
+    folder = shutil.copytree(trained["classification"], tmp_path / "run")
+    assert checkpoints.newest(folder).name == "epoch_8.pth"
+    (folder / "epoch_8.pth").write_bytes(b"")
+    assert checkpoints.newest(folder).name == "epoch_7.pth"
+
+
+def test_starting_again_keeps_the_earlier_checkpoints(trained, tiny_data, tmp_path):
+    folder = shutil.copytree(trained["classification"], tmp_path / "run")
+    earlier = {path.name: path.read_bytes() for path in folder.glob("*.pth")}
+    assert (
+        run(
+            *train_arguments(
+                "classification", tiny_data["classification"], folder, "--load-from", folder / "best.pth"
+            )
+        )
+        == 0
+    )
+    assert {path.name: path.read_bytes() for path in folder.glob("earlier_*/*.pth")} == earlier
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(tiny_data, tmp_path, config_with_hooks, monkeypatch, capsys):
+    monkeypatch.setattr(Mishap, "step", 7)
+    assert (
+        run(*config_with_hooks("classification", tiny_data["classification"], tmp_path / "run", epochs=3))
+        == 1
+    )
+    message = capsys.readouterr().err
+    assert "nan at step 8" in message
+    assert message.count(".png") == 4
+    assert all(
+        tensor.isfinite().all() for tensor in weights_in(checkpoints.newest(tmp_path / "run")).values()
+    )
+
+
+def test_resuming_with_another_schedule_is_refused(trained, tiny_data, tmp_path, capsys):
+    folder = shutil.copytree(trained["classification"], tmp_path / "run")
+    assert (
+        run(*train_arguments("classification", tiny_data["classification"], folder, "--resume", epochs=20))
+        == 1
+    )
+    assert "Cannot resume" in capsys.readouterr().err

@@ -1,0 +1,193 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from shufflenet_backbone.training.schedule import set_epochs
+from shufflenet_backbone.weights.files import read_checkpoint
+from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.workflow.train import prepare_training
+from tests.support import (
+    ONE_THREAD,
+    ROOT,
+    TASKS,
+    python,
+    run,
+    scores,
+    train_arguments,
+    weights_in,
+    write_tiny_data,
+)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+LOOPBACK = ONE_THREAD | dict(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", PYTHONPATH=str(ROOT))
+
+
+def test_two_processes_agree_with_each_other_and_with_one(tiny_data, tmp_path):
+    launch = (
+        "-m",
+        "torch.distributed.run",
+        "--nproc_per_node=2",
+        "--master_addr=127.0.0.1",
+        f"--master_port={free_port()}",
+    )
+    python(
+        *launch,
+        Path(__file__).with_name("two_processes.py"),
+        tmp_path,
+        json.dumps(tiny_data, default=str),
+        env=LOOPBACK,
+    )
+    for task in TASKS:
+        torch.testing.assert_close(
+            *(torch.load(tmp_path / f"{task}_{rank}.pth") for rank in (0, 1)), rtol=0, atol=0
+        )
+        shared = json.loads((tmp_path / task / "metrics.json").read_text())  # of seven images
+        assert shared == pytest.approx(scores(tmp_path / task / "best.pth", tmp_path), abs=1e-3)
+
+
+def test_mmdets_launch_script(tiny_data, tmp_path):
+    _, config, *flags = train_arguments("classification", tiny_data["classification"], tmp_path)
+    python(
+        config,
+        2,
+        *flags,
+        executable=ROOT / "tools/dist_train.sh",
+        env=LOOPBACK | dict(PORT=free_port(), PYTHON=sys.executable),
+    )
+    assert read_checkpoint(tmp_path / "epoch_1.pth")["meta"]["iter"] == 3  # 22 images, in batches of 2 x 4
+
+
+def test_slurms_environment(tiny_data, tmp_path):
+    arguments = train_arguments(
+        "classification", tiny_data["classification"], tmp_path, "--launcher", "slurm"
+    )
+    job = LOOPBACK | dict(SLURM_NTASKS="2", MASTER_PORT=free_port())
+    command = [sys.executable, "-m", "shufflenet_backbone", *map(str, arguments)]
+    tasks = [subprocess.Popen(command, env=job | dict(SLURM_PROCID=rank)) for rank in "01"]
+    assert [task.wait(300) for task in tasks] == [0, 0]
+    assert read_checkpoint(tmp_path / "epoch_1.pth")["meta"]["iter"] == 3
+
+
+@pytest.mark.parametrize("epochs", [1, 10])
+def test_the_imagenet_recipe_keeps_its_shape_when_rescaled(tiny_data, tmp_path, epochs):
+    config = read_config(
+        "shufflenet_g2_x0.25_imagenet",
+        {"image_size": 32, "work_dir": str(tmp_path), "train_dataloader.batch_size": 2},
+    )
+    set_epochs(config, epochs)
+    trainer = prepare_training(config, str(tiny_data["classification"]))
+    trainer.train()
+    rates = trainer.message_hub.get_scalar("train/lr").data[0]
+    assert len(rates) == 11 * epochs
+    assert rates.max() == pytest.approx(0.5 * 2 / 1024)
+    assert rates.argmax() <= 0.025 * len(rates) + 1
+    assert rates[len(rates) // 2] == pytest.approx(rates.max() / 2, rel=0.2)
+    assert rates[-1] < rates.max() / 20
+    decays = {
+        (p.ndim > 1, group["weight_decay"])
+        for group in trainer.optim_wrapper.optimizer.param_groups
+        for p in group["params"]
+    }
+    assert decays == {(True, 4e-5), (False, 0)}
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_mixed_precision_tracks_fp32(task, tiny_data, tmp_path):
+    losses = []
+    for flag in ("--amp", "--no-amp"):
+        assert run(*train_arguments(task, tiny_data[task], tmp_path / flag, flag)) == 0
+        losses.append(read_checkpoint(tmp_path / flag / "epoch_1.pth")["meta"]["history"]["losses"][0][1])
+    assert losses[0] == pytest.approx(losses[1], rel=0.1)
+    assert (losses[0] != losses[1]) == torch.cpu._is_avx512_bf16_supported()
+
+
+@pytest.mark.parametrize("batch", [21, 64])
+def test_a_last_batch_of_one_and_a_set_smaller_than_a_batch(tiny_data, tmp_path, batch):
+    arguments = train_arguments(
+        "detection",
+        tiny_data["detection"],
+        tmp_path,
+        options=[f"train_dataloader.batch_size={batch}", "fitted_anchors=0"],
+    )
+    assert run(*arguments) == 0
+    assert read_checkpoint(tmp_path / "epoch_1.pth")["meta"]["iter"] == 1
+
+
+@pytest.mark.parametrize("task", ["detection", "segmentation"])
+def test_a_classifier_starts_the_other_tasks(task, trained, tiny_data, tmp_path):
+    source = trained["classification"] / "best.pth"
+    assert (
+        run(
+            *train_arguments(
+                task,
+                tiny_data[task],
+                tmp_path,
+                "--pretrained",
+                source,
+                options=["model.backbone.frozen_stages=3"],
+            )
+        )
+        == 0
+    )
+    before, after = weights_in(source), weights_in(tmp_path / "best.pth")
+    backbone = [key for key in after if key.startswith("backbone.")]
+    assert len(backbone) > 50
+    assert all(after[key].equal(before[key]) for key in backbone)
+
+
+@pytest.mark.parametrize(
+    ("task", "last_layers"),
+    [("classification", ("head.fc.",)), ("detection", ("cls_convs",)), ("segmentation", ("conv_seg",))],
+)
+def test_other_classes_reset_only_the_last_layers(task, last_layers, trained, tmp_path, capfd):
+    data, source = (
+        write_tiny_data(task, tmp_path / "data", names=("ant", "bee", "cow")),
+        trained[task] / "best.pth",
+    )
+    assert (
+        run(
+            *train_arguments(
+                task, data, tmp_path, "--load-from", source, options=["optim_wrapper.optimizer.lr=0"]
+            )
+        )
+        == 0
+    )
+    before, after = weights_in(source), weights_in(tmp_path / "best.pth")
+    changed = [key for key in after if key.endswith("weight") and not after[key].equal(before[key])]
+    assert changed
+    assert all(any(part in key for part in last_layers) and ".conv." not in key for key in changed)
+    assert "the last layers are reset" in capfd.readouterr().out
+
+
+def test_the_best_checkpoint_curves_and_tensorboard(tiny_data, tmp_path):
+    (tmp_path / "config.py").write_text(
+        '_base_ = "shufflenet::classification/shufflenet_g2_custom.py"\n'
+        'visualizer = dict(vis_backends=[dict(type="TensorboardVisBackend")])'
+    )
+    flags = train_arguments(
+        "classification",
+        tiny_data["classification"],
+        tmp_path,
+        epochs=4,
+        options=["train_cfg.val_interval=1"],
+    )[2:]
+    assert run("train", tmp_path / "config.py", *flags) == 0
+    logged = EventAccumulator(os.fspath(next(tmp_path.rglob("events.*")))).Reload().Scalars("accuracy/top1")
+    assert len(logged) == 4
+    assert scores(tmp_path / "best.pth", tmp_path)["accuracy/top1"] == pytest.approx(
+        max(event.value for event in logged)
+    )
+    assert (tmp_path / "curves.png").stat().st_size

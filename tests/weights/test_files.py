@@ -1,0 +1,76 @@
+import os
+import pathlib
+
+import pytest
+import torch
+
+from shufflenet_backbone import Predictor
+from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
+
+
+class Calls:
+    def __init__(self, *call):
+        self.call = call
+
+    def __reduce__(self):
+        return self.call
+
+
+def test_loading_runs_no_code(tmp_path):
+    marker = tmp_path / "ran"
+    for payload in (Calls(os.mkdir, (str(marker),)), Calls(getattr, (torch.Tensor, "__init__"))):
+        torch.save(dict(state_dict=dict(a=torch.ones(1)), meta=payload), tmp_path / "bad.pth")
+        with pytest.raises(InputError, match=r"bad\.pth: damaged, or not a checkpoint"):
+            read_checkpoint(tmp_path / "bad.pth")
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda config: config["model"]["backbone"].update(type="subprocess.run"),
+        lambda config: config["test_dataloader"]["dataset"]["pipeline"].insert(1, dict(type="os.system")),
+        lambda config: config.update(default_scope="antigravity"),
+    ],
+)
+def test_a_stored_config_may_name_only_listed_types(trained, tmp_path, change):
+    checkpoint = read_checkpoint(trained["detection"] / "best.pth")
+    change(checkpoint["meta"]["config"])
+    write_checkpoint(tmp_path / "bad.pth", checkpoint)
+    with pytest.raises(InputError, match="If you trust it"):
+        Predictor(tmp_path / "bad.pth")
+
+
+def test_a_stored_config_imports_and_loads_nothing(trained, tmp_path):
+    checkpoint = read_checkpoint(trained["detection"] / "best.pth")
+    config = checkpoint["meta"]["config"]
+    config["custom_imports"] = dict(imports=["no_such_module"])
+    config["model"]["backbone"].update(
+        _scope_="no_such_module", init_cfg=dict(type="Pretrained", checkpoint="gone.pth")
+    )
+    write_checkpoint(tmp_path / "odd.pth", checkpoint)
+    assert Predictor(tmp_path / "odd.pth").classes == ["disc", "square", "triangle"]
+
+
+def test_damaged_foreign_and_newer_files_are_named(tmp_path):
+    write_checkpoint(tmp_path / "whole.pth", dict(state_dict=dict(a=torch.ones(99))))
+    (tmp_path / "cut.pth").write_bytes((tmp_path / "whole.pth").read_bytes()[:-100])
+    torch.save([1, 2], tmp_path / "list.pth")
+    torch.save(dict(state_dict={}, format_version=2), tmp_path / "newer.pth")
+    for name, cause in dict(
+        cut="damaged", list="no model weights", newer="upgrade", absent="no such"
+    ).items():
+        with pytest.raises(InputError, match=f"{name}.pth: .*{cause}"):
+            read_checkpoint(tmp_path / f"{name}.pth")
+
+
+def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
+    write_checkpoint(tmp_path / "best.pth", dict(state_dict=dict(a=torch.ones(1))))
+    real_open = pathlib.Path.open
+    with monkeypatch.context() as patch:
+        patch.setattr(pathlib.Path, "open", lambda path, mode: real_open(pathlib.Path("/dev/full"), mode))
+        with pytest.raises(OSError, match=r"No space left.*best\.pth"):
+            write_checkpoint(tmp_path / "best.pth", dict(state_dict=dict(a=torch.zeros(1))))
+    assert read_checkpoint(tmp_path / "best.pth")["state_dict"]["a"] == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["best.pth"]

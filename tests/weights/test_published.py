@@ -1,0 +1,157 @@
+"""Each publisher's own network is the judge of what its weights mean."""
+
+import pytest
+import torch
+import torchvision
+from mmpretrain.models import ShuffleNetV1, ShuffleNetV2
+from pytorchcv.model_provider import get_model
+from torch import nn
+
+from shufflenet_backbone import ShuffleNet
+from shufflenet_backbone.classification.model import ShuffleClassifier
+from shufflenet_backbone.data.pixels import Normalize
+from shufflenet_backbone.errors import InputError
+from tests.support import assert_near, scores, with_statistics
+
+PIXELS = torch.randint(
+    0, 256, (3, 3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8
+)
+NORMALISED = Normalize()(PIXELS)
+
+
+def pretrained(file, **options):
+    return dict(type="Pretrained", checkpoint=str(file), **options)
+
+
+def loaded_classifier(content, folder, **backbone):
+    torch.save(content, folder / "file.pth")
+    model = ShuffleClassifier(
+        dict(type="ShuffleNet", **backbone), dict(num_classes=1000), init_cfg=pretrained(folder / "file.pth")
+    )
+    model.init_weights()
+    return model.eval()
+
+
+class MegviiStyle(nn.Module):
+    """Megvii's tensor names and wiring, with its shuffle as an explicit list of channels."""
+
+    def __init__(self, groups, channels):
+        super().__init__()
+
+        def layer(wide, narrow, kernel=1, stride=1, groups=1):
+            return nn.Conv2d(
+                wide, narrow, kernel, stride, kernel // 2, groups=groups, bias=False
+            ), nn.BatchNorm2d(narrow)
+
+        self.groups, self.features = groups, nn.ModuleList()
+        self.first_conv = nn.Sequential(*layer(3, channels[0], 3, 2))
+        before = channels[0]
+        for width in [channels[1]] * 4 + [channels[2]] * 8 + [channels[3]] * 4:
+            unit, mid, stride = nn.Module(), width // 4, 1 if width == before else 2
+            reduce = layer(before, mid, groups=groups if len(self.features) else 1)
+            unit.branch_main_1 = nn.Sequential(*reduce, nn.ReLU(), *layer(mid, mid, 3, stride, mid))
+            unit.branch_main_2 = nn.Sequential(*layer(mid, width - before * (stride - 1), groups=groups))
+            self.features.append(unit)
+            before = width
+        self.classifier = nn.Sequential(nn.Linear(before, 1000, bias=False))
+
+    def forward(self, x):
+        x = torch.max_pool2d(self.first_conv(x).relu(), 3, 2, 1)
+        for unit in self.features:
+            mid = unit.branch_main_1(x)
+            branch = unit.branch_main_2(
+                mid[:, sorted(range(mid.shape[1]), key=lambda channel: channel % self.groups)]
+            )
+            x = (
+                (x + branch).relu()
+                if x.shape == branch.shape
+                else torch.cat([nn.AvgPool2d(3, 2, 1)(x), branch.relu()], 1)
+            )
+        return self.classifier(x.mean((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("name", "groups", "width"), [("g1_wd4", 1, 0.25), ("g2_w1", 2, 1), ("g3_w3d4", 3, 0.75), ("g8_w1", 8, 1)]
+)
+def test_pytorchcv(tmp_path, name, groups, width):
+    theirs = with_statistics(get_model(f"shufflenet_{name}"), NORMALISED)
+    ours = loaded_classifier(theirs.state_dict(), tmp_path, groups=groups, widen_factor=width)
+    assert_near(ours(PIXELS), theirs(NORMALISED))
+
+
+@pytest.mark.parametrize("backbone", [dict(groups=3), dict(groups=8), dict(arch="v2")])
+def test_mmpretrain(tmp_path, backbone):
+    v1 = "groups" in backbone
+    body = ShuffleNetV1(out_indices=(0, 1, 2), **backbone) if v1 else ShuffleNetV2(out_indices=(0, 1, 2, 3))
+    theirs = nn.ModuleDict(dict(backbone=body))
+    with_statistics(nn.Sequential(body), NORMALISED)
+    features = body(NORMALISED)
+    theirs["head"] = nn.ModuleDict(dict(fc=nn.Linear(features[-1].shape[1], 1000)))
+    ours = loaded_classifier(dict(state_dict=theirs.state_dict()), tmp_path, **backbone)
+    assert_near(ours(PIXELS), theirs["head"]["fc"](features[-1].mean((2, 3))))
+    alone = ShuffleNet(**backbone, init_cfg=pretrained(tmp_path / "file.pth"))
+    alone.init_weights()
+    assert_near(alone.eval()(NORMALISED), features[:3])
+
+
+@pytest.mark.parametrize("width", [0.5, 2.0])
+def test_torchvision(tmp_path, width):
+    theirs = with_statistics(
+        torchvision.models.get_model(f"shufflenet_v2_x{width}".replace(".", "_")), NORMALISED
+    )
+    assert_near(
+        loaded_classifier(theirs.state_dict(), tmp_path, arch="v2", widen_factor=width)(PIXELS),
+        theirs(NORMALISED),
+    )
+
+
+@pytest.mark.parametrize(("groups", "channels"), [(3, (24, 360, 720, 1440)), (8, (16, 192, 384, 768))])
+def test_megvii_takes_raw_bgr_and_survives_saving(tmp_path, groups, channels):
+    raw = PIXELS.flip(1).float()
+    theirs = with_statistics(MegviiStyle(groups, channels), raw)
+    content = dict(state_dict={f"module.{key}": value for key, value in theirs.state_dict().items()})
+    ours = loaded_classifier(content, tmp_path, groups=groups, channels=channels)
+    assert_near(ours(PIXELS), theirs(raw))
+    reloaded = ShuffleClassifier(
+        dict(type="ShuffleNet", groups=groups, channels=channels), dict(num_classes=1000)
+    )
+    reloaded.load_state_dict(ours.state_dict())
+    assert_near(reloaded.eval()(PIXELS), theirs(raw))
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (dict(groups=3, widen_factor=0.5), r"arch='v1', groups=3, widen_factor=0.5\)"),
+        (dict(arch="v2"), "arch='v2', widen_factor=1.0"),
+        (dict(out_indices=(1, 2)), r"out_indices=\(0, 1, 2\)"),
+        (dict(with_se=True), "with_se=True"),
+        (dict(shuffle=False), "shuffle=False"),
+        (dict(channels=(16, 200, 400, 800)), r"channels=\(16, 200, 400, 800\)"),
+    ],
+)
+def test_another_variant_is_an_error_that_names_it(tmp_path, saved, message):
+    torch.save(ShuffleNet(**saved).state_dict(), tmp_path / "file.pth")
+    with pytest.raises(InputError, match=message):
+        ShuffleNet(init_cfg=pretrained(tmp_path / "file.pth")).init_weights()
+
+
+def test_any_prefix_is_found_and_loading_comes_last_in_a_list(tmp_path):
+    source = ShuffleNet(widen_factor=0.25)
+    torch.save(source.state_dict(prefix="student.encoder."), tmp_path / "file.pth")
+    steps = [pretrained(tmp_path / "file.pth", prefix="wrong."), dict(type="Constant", layer="Conv2d", val=1)]
+    model = ShuffleNet(widen_factor=0.25, init_cfg=steps)
+    model.init_weights()
+    torch.testing.assert_close(model.state_dict(), source.state_dict())
+
+
+def test_another_network_is_refused(tmp_path):
+    torch.save(torchvision.models.squeezenet1_1().state_dict(), tmp_path / "file.pth")
+    with pytest.raises(InputError, match="holds no ShuffleNet"):
+        ShuffleNet(init_cfg=pretrained(tmp_path / "file.pth")).init_weights()
+
+
+def test_real_weights_score_as_in_torchvision(real_data, tmp_path):
+    model = ["shufflenet_v2_x0.5_imagenet", next((real_data / "weights").glob("*.pth"))]
+    found = scores(model, tmp_path, "--data-root", real_data / "imagenet_val500")
+    assert found == pytest.approx({"accuracy/top1": 60.4, "accuracy/top5": 83.2})
