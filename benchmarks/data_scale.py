@@ -50,7 +50,7 @@ def load(root: Path, stock: bool) -> tuple[float, float, float]:
     """Seconds; megabytes added at the peak; and megabytes that a forked worker copies in an epoch."""
     before, start = megabytes("VmRSS"), time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        data = CocoDataset(data_root=str(root), ann_file="train.json") if stock else BoxData(data_root=root, hold_out=False)
+        data = CocoDataset(data_root=str(root), ann_file="train.json", data_prefix=dict(img="train")) if stock else BoxData(data_root=root, hold_out=False)
     seconds, peak, copied = time.perf_counter() - start, megabytes("VmHWM") - before, multiprocessing.Value("d")
 
     def epoch() -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from mmengine import Config
+from mmengine.hub import get_config
 
 from shufflenet_backbone.workflow.configs import read_config
 
@@ -45,7 +46,7 @@ def write_data(coco: Path, folder: Path, count: int = 480) -> None:
 
 def stock_config(task: str, data: Path) -> Config:
     if task == "detection":
-        config = Config.fromfile("mmdet::ssd/ssdlite_mobilenetv2-scratch_8xb24-600e_coco.py")
+        config = get_config("mmdet::ssd/ssdlite_mobilenetv2-scratch_8xb24-600e_coco.py")
         widths = (400, 800, 512, 256, 256, 128)
         config.model.backbone = dict(BACKBONE, out_indices=(1, 2))
         config.model.neck.update(in_channels=widths[:2], out_channels=widths)
@@ -53,13 +54,13 @@ def stock_config(task: str, data: Path) -> Config:
         config.train_dataloader.dataset = config.train_dataloader.dataset.dataset
         config.train_dataloader.dataset.data_root = str(data)
     elif task == "classification":
-        config = Config.fromfile("mmpretrain::shufflenet_v1/shufflenet-v1-1x_16xb64_in1k.py")
+        config = get_config("mmpretrain::shufflenet_v1/shufflenet-v1-1x_16xb64_in1k.py")
         config.model.backbone, config.model.head.in_channels = BACKBONE, 800
         pipeline = config.train_dataloader.dataset.pipeline
         config.train_dataloader.dataset = dict(type="CustomDataset", data_root=str(data / "train"), pipeline=pipeline)
     else:
         # The same decoder and loss as ours, under MMSeg's encoder-decoder, preprocessor and pipeline.
-        config = Config.fromfile("mmseg::fcn/fcn_r50-d8_4xb2-40k_cityscapes-512x1024.py")
+        config = get_config("mmseg::fcn/fcn_r50-d8_4xb2-40k_cityscapes-512x1024.py")
         ours = read_config(OUR_CONFIGS[task]).model
         for head in (ours.decode_head, *ours.auxiliary_head):
             head.update(in_channels=[200 << index for index in head.in_index], loss_stride=1)
@@ -69,6 +70,6 @@ def stock_config(task: str, data: Path) -> Config:
         config.train_dataloader.sampler = dict(type="DefaultSampler", shuffle=True)
     for part in ("val", "test"):
         config.update({f"{part}_cfg": None, f"{part}_dataloader": None, f"{part}_evaluator": None})
-    config.update(train_cfg=dict(by_epoch=True, max_epochs=100), param_scheduler=None, custom_hooks=[], log_processor={})
-    config.default_hooks = dict(checkpoint=None)
+    config.update(param_scheduler=None, custom_hooks=[], log_processor={})
+    config.train_cfg, config.default_hooks = dict(by_epoch=True, max_epochs=100), dict(checkpoint=None)
     return config

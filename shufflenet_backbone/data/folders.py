@@ -124,6 +124,10 @@ class LenientPaths:
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, Path]] = {}
 
+    def find_text(self, path: str) -> str:
+        """``find``, without the cost of making a ``Path`` for each of many files that are where they should be."""
+        return path if os.access(path, os.F_OK) else str(self.find(Path(path)))
+
     def find(self, path: Path) -> Path:
         if path.exists() or path.parent == path:
             return path

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -53,16 +54,22 @@ class Header(NamedTuple):
 
 def read_image(path: str | Path) -> np.ndarray:
     """Height x width x RGB. Transparency is dropped."""
+    return cv2.cvtColor(read_bgr(path), cv2.COLOR_BGR2RGB)
+
+
+def read_bgr(path: str | Path) -> np.ndarray:
     with _opened(path) as image:
-        if image.mode == "F":
-            raise FileError(
-                path, "has floating-point pixels, whose range is unknown; save it with 8 or 16 bits"
-            )
-        orientation = _orientation(image)
-        if image.mode.startswith("I"):  # Pillow would clip these at 255
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-        image.info.pop("transparency", None)
-        return orientation.turn(np.asarray(image if image.mode == "RGB" else image.convert("RGB")))
+        orientation, pixels = _orientation(image), None
+        if image.mode == "RGB" and _ends_properly(image):  # OpenCV is 10% quicker on JPEG, and 25% on PNG
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        if pixels is None:
+            if image.mode == "F":
+                raise FileError(path, "has floating-point pixels, of unknown range; save it with 8 or 16 bits")
+            if image.mode.startswith("I"):  # Pillow would clip these at 255
+                image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            image.info.pop("transparency", None)
+            pixels = cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+        return orientation.turn(pixels)
 
 
 def read_indices(path: str | Path) -> np.ndarray:
@@ -83,13 +90,17 @@ def read_indices(path: str | Path) -> np.ndarray:
 def check_image(path: str | Path) -> Header:
     """Raise if the file is missing, empty, cut short or too large. A sound JPEG or PNG is not decoded."""
     with _opened(path) as image:
-        ending = _ENDINGS.get(image.format or "", b"")
-        with Path(path).open("rb") as file:
-            file.seek(-len(ending), os.SEEK_END)
-            if not ending or file.read() != ending:  # cameras append data too, so only decoding can tell
-                image.load()
+        if not _ends_properly(image):  # cameras append data too, so only decoding can tell
+            image.load()
         orientation = _orientation(image)
         return Header(image.size[::-1] if orientation.transpose else image.size, orientation)
+
+
+def _ends_properly(image: Any) -> bool:
+    if (ending := _ENDINGS.get(image.format)) is None:
+        return False
+    image.fp.seek(-len(ending), os.SEEK_END)  # Pillow seeks again before it decodes
+    return bool(image.fp.read() == ending)
 
 
 def _orientation(image: Image.Image) -> Orientation:

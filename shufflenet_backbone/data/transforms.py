@@ -8,17 +8,14 @@ import numpy as np
 from mmengine.registry import TRANSFORMS
 
 from ..weights.imagenet import MEAN
-from .images import read_image
+from .images import read_bgr
 
 Sample = dict[str, Any]
 PADDING = MEAN[::-1]
 
 
-def sample_of(rgb: np.ndarray, to_float32: bool = False) -> Sample:
-    bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
-    return dict(
-        img=bgr.astype(np.float32) if to_float32 else bgr, img_shape=rgb.shape[:2], ori_shape=rgb.shape[:2]
-    )
+def sample_of(bgr: np.ndarray) -> Sample:
+    return dict(img=bgr, img_shape=bgr.shape[:2], ori_shape=bgr.shape[:2])
 
 
 @TRANSFORMS.register_module()
@@ -29,7 +26,8 @@ class LoadUprightImage:
         self.to_float32 = to_float32
 
     def __call__(self, sample: Sample) -> Sample:
-        return sample | sample_of(read_image(sample["img_path"]), self.to_float32)
+        image = read_bgr(sample["img_path"])
+        return sample | sample_of(image.astype(np.float32) if self.to_float32 else image)
 
 
 @TRANSFORMS.register_module()

@@ -1,7 +1,6 @@
 """Boxes from any format, checked against their images."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ class BoxData(LabelledImages):
         paths, lenient = [], LenientPaths()
         self.sizes = np.zeros((len(chosen), 2), np.int32)
         for index, row in enumerate(self.checking(chosen, len(chosen))):
-            paths.append(os.fspath(lenient.find(Path(found.images[row]))))
+            paths.append(lenient.find_text(found.images[row]))
             with self.problems.collected():
                 self._measure(index, paths[-1], found.sizes[row])
         self.paths = pack_paths(paths)

@@ -1,5 +1,6 @@
 """The runner."""
 
+import atexit
 from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import count
@@ -16,6 +17,7 @@ from torch import nn
 
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
 from ..data.configs import LOADERS, dataset_holder
+from ..data.pixels import PixelModel
 from ..errors import InputError
 from ..weights.files import Checkpoint, State, write_checkpoint
 from ..weights.pretrained import load_what_fits
@@ -66,12 +68,24 @@ class Trainer(Runner):
     def dump_config(self) -> None:
         """Nothing yet: the work folder may hold an earlier run's config, which is set aside first."""
 
+    def train(self) -> nn.Module:
+        try:
+            return super().train()
+        finally:  # left to the garbage collector, each lasting worker takes five seconds to stop
+            for loop in (self._train_loop, self._val_loop):
+                if hasattr(loop, "dataloader"):
+                    loop.dataloader._iterator = None
+
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
-        if self.distributed and get_device() == "cpu" and not is_distributed():
-            join_on_cpu(self.launcher)
+        if self.distributed and not is_distributed():
+            atexit.register(_leave_group)
+            if get_device() == "cpu":
+                join_on_cpu(self.launcher)
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if isinstance(model, PixelModel):  # as its input is; DDP wants gradients laid out as their weights are
+            model.to(memory_format=torch.channels_last)
         if self.distributed and get_device() == "cpu":
             return wrap_on_cpu(model, self.cfg.get("find_unused_parameters", False))
         return super().wrap_model(model_wrapper_cfg, model)
@@ -94,7 +108,7 @@ class Trainer(Runner):
     def build_train_loop(self, loop: Any) -> Any:
         if not isinstance(loop, dict):
             return loop
-        options = {key: value for key, value in loop.items() if key not in ("type", "by_epoch")}
+        options = {key: value for key, value in loop.items() if key not in ("type", "by_epoch", "_scope_")}
         kind = ResumableEpochLoop if "max_epochs" in loop else ResumableIterLoop
         return kind(self, dataloader=self._train_dataloader, **options)
 
@@ -189,6 +203,12 @@ class Trainer(Runner):
         )
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         return checkpoint
+
+
+def _leave_group() -> None:
+    """Otherwise its threads abort a process that has finished well."""
+    if is_distributed():
+        torch.distributed.destroy_process_group()
 
 
 _LOG_FILE_ONLY = (

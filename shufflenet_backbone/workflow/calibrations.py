@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.folders import files_under
-from ..data.images import read_image
+from ..data.images import read_bgr
 from ..data.transforms import sample_of
 from ..deploy.calibration import calibrate
 from ..deploy.quantising import Statistics
@@ -77,4 +77,4 @@ def _images(trained: Trained, image_root: str | None) -> list[str]:
 def _batches(model: Any, trained: Trained, files: list[str]) -> Iterator[Tensor]:
     prepare = trained.preparation()
     for file in tqdm(files, "Calibrating", leave=False, disable=None):
-        yield model.data_preprocessor(pseudo_collate([prepare(sample_of(read_image(file)))]))["inputs"]
+        yield model.data_preprocessor(pseudo_collate([prepare(sample_of(read_bgr(file)))]))["inputs"]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from mmengine.dataset import Compose, pseudo_collate
@@ -12,7 +13,7 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 
 from ..data.configs import dicts_in
-from ..data.images import read_image
+from ..data.images import read_bgr
 from ..data.pixels import PixelModel, Result
 from ..data.transforms import sample_of
 from ..errors import InputError
@@ -61,7 +62,7 @@ class Predictor:
         choice.attach(self.model, trained, expected_images)
 
         self._prepare = trained.preparation()
-        # Our models can skip BGR, data samples and batching, which would cost as much as the network.
+        # Our models can skip data samples and batching, which would cost as much as the network.
         resizing = self._prepare.transforms[:-1]
         direct = (
             isinstance(self.model, PixelModel)
@@ -69,18 +70,18 @@ class Predictor:
         )
         self._resize = Compose(resizing) if direct else None
 
-    @torch.no_grad()
     def __call__(self, image: str | Path | np.ndarray) -> Result:
         if not isinstance(image, np.ndarray):
-            image = read_image(image)
+            return self.on_bgr(read_bgr(image))
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise InputError(
-                f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}"
-            )
+            raise InputError(f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}")
+        return self.on_bgr(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+
+    @torch.no_grad()
+    def on_bgr(self, image: np.ndarray) -> Result:
+        """For a frame from OpenCV."""
         if self._resize is None:
             batch = pseudo_collate([self._prepare(sample_of(image))])
             return self._task.prediction(self.model.test_step(batch)[0])
-        pixels = np.require(self._resize(dict(img=image))["img"], requirements=["C", "W"])
-        return self.model.infer(
-            torch.from_numpy(pixels)[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]]
-        )[0]
+        pixels = torch.from_numpy(cv2.cvtColor(self._resize(dict(img=image))["img"], cv2.COLOR_BGR2RGB))
+        return self.model.infer(pixels[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]])[0]

@@ -6,7 +6,7 @@ import torch
 from mmcv.ops import batched_nms, nms, roi_align
 from mmdet.registry import MODELS
 from mmdet.testing import demo_mm_inputs
-from mmengine import Config
+from mmengine.hub import get_config
 from mmengine.registry import init_default_scope
 
 import shufflenet_backbone
@@ -25,7 +25,7 @@ for ratio, aligned in ((0, True), (2, False)):
     results[f"roi_align {ratio}"] = [pooled.detach(), *torch.autograd.grad(pooled.square().sum(), features)]
 
 init_default_scope("mmdet")
-model = Config.fromfile("mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py").model
+model = get_config("mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py").model
 model.backbone, model.neck.in_channels = (
     dict(type="ShuffleNet", out_indices=(0, 1, 2, 3)),
     [24, 200, 400, 800],

@@ -37,7 +37,7 @@ model = dict(
 )
 pipeline = [
     dict(type="LoadImageFromFile"),
-    dict(type="Resize", scale=(64, 64)),
+    dict(type="Resize", scale=(128, 128)),
     dict(type="LoadAnnotations"),
     dict(type="PackDetInputs"),
 ]

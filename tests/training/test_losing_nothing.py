@@ -89,8 +89,8 @@ train_dataloader = dict(sampler=dict(type="InfiniteSampler"))"""
     del arguments[arguments.index("--epochs") : arguments.index("--epochs") + 2]
     assert run(*arguments) == 0
     (tmp_path / "run/iter_12.pth").rename(tmp_path / "whole.pth")
-    read, real = [], transforms.read_image
-    monkeypatch.setattr(transforms, "read_image", lambda path: read.append(path) or real(path))
+    read, real = [], transforms.read_bgr
+    monkeypatch.setattr(transforms, "read_bgr", lambda path: read.append(path) or real(path))
     assert run(*arguments) == 0
     assert sum("/train/" in path for path in read) == 2 * 4
     assert_same_run(tmp_path / "whole.pth", tmp_path / "run/iter_12.pth")
