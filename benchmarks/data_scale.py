@@ -34,13 +34,29 @@ def write_annotations(root: Path) -> None:
         else:
             (root / f"train/{number}.jpg").hardlink_to(original)
     polygon = [random.uniform(0, 480, 48).round(2).tolist()]
-    columns = random.integers(IMAGES, size=BOXES), random.integers(80, size=BOXES), random.uniform(5, 230, (BOXES, 4)).round(2)
+    columns = (
+        random.integers(IMAGES, size=BOXES),
+        random.integers(80, size=BOXES),
+        random.uniform(5, 230, (BOXES, 4)).round(2),
+    )
     content = dict(
-        images=[dict(id=number, file_name=f"{number}.jpg", width=640, height=480) for number in range(IMAGES)],
+        images=[
+            dict(id=number, file_name=f"{number}.jpg", width=640, height=480) for number in range(IMAGES)
+        ],
         categories=[dict(id=label, name=name) for label, name in enumerate(CLASSES)],
         annotations=[
-            dict(id=number, image_id=image, category_id=label, bbox=box, area=box[2] * box[3], iscrowd=0, segmentation=polygon)
-            for number, (image, label, box) in enumerate(zip(*(column.tolist() for column in columns), strict=True))
+            dict(
+                id=number,
+                image_id=image,
+                category_id=label,
+                bbox=box,
+                area=box[2] * box[3],
+                iscrowd=0,
+                segmentation=polygon,
+            )
+            for number, (image, label, box) in enumerate(
+                zip(*(column.tolist() for column in columns), strict=True)
+            )
         ],
     )
     (root / "train.json").write_text(json.dumps(content))
@@ -50,8 +66,16 @@ def load(root: Path, stock: bool) -> tuple[float, float, float]:
     """Seconds; megabytes added at the peak; and megabytes that a forked worker copies in an epoch."""
     before, start = megabytes("VmRSS"), time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        data = CocoDataset(data_root=str(root), ann_file="train.json", data_prefix=dict(img="train")) if stock else BoxData(data_root=root, hold_out=False)
-    seconds, peak, copied = time.perf_counter() - start, megabytes("VmHWM") - before, multiprocessing.Value("d")
+        data = (
+            CocoDataset(data_root=str(root), ann_file="train.json", data_prefix=dict(img="train"))
+            if stock
+            else BoxData(data_root=root, hold_out=False)
+        )
+    seconds, peak, copied = (
+        time.perf_counter() - start,
+        megabytes("VmHWM") - before,
+        multiprocessing.Value("d"),
+    )
 
     def epoch() -> None:
         for index in range(len(data)):
@@ -75,16 +99,31 @@ def evaluate() -> tuple[float, float]:
         labels = np.where(random.random(100) < 0.6, truth["label"][near], random.integers(80, size=100))
         results.append((truth, boxes.reshape(-1, 2, 2).cumsum(1).reshape(-1, 4), scores, labels))
         for box, label in zip(sized.tolist(), truth["label"].tolist(), strict=True):
-            truths.append(dict(id=len(truths) + 1, image_id=image, category_id=label, bbox=box, area=box[2] * box[3], iscrowd=0))
+            truths.append(
+                dict(
+                    id=len(truths) + 1,
+                    image_id=image,
+                    category_id=label,
+                    bbox=box,
+                    area=box[2] * box[3],
+                    iscrowd=0,
+                )
+            )
         rows = zip(boxes.tolist(), labels.tolist(), scores.tolist(), strict=True)
-        detections += [dict(image_id=image, category_id=label, bbox=box, score=score) for box, label, score in rows]
+        detections += [
+            dict(image_id=image, category_id=label, bbox=box, score=score) for box, label, score in rows
+        ]
 
     metric, start = BoxMetric(), time.perf_counter()
     metric.dataset_meta = dict(classes=CLASSES)
     ours, middle = metric.compute_metrics(results), time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
         ground: Any = COCO()
-        ground.dataset = dict(images=[{"id": i} for i in range(5000)], categories=[{"id": i} for i in range(80)], annotations=truths)
+        ground.dataset = dict(
+            images=[{"id": i} for i in range(5000)],
+            categories=[{"id": i} for i in range(80)],
+            annotations=truths,
+        )
         ground.createIndex()
         stock = COCOeval(ground, ground.loadRes(detections), "bbox")
         for step in (stock.evaluate, stock.accumulate, stock.summarize):

@@ -32,7 +32,9 @@ import sys, shufflenet_backbone.{task}
 from {scope}.apis import {inferencer}
 {inferencer}(sys.argv[1], sys.argv[2])(sys.argv[3], out_dir=sys.argv[4], {options})
 """
-INFERENCERS = dict(detection=("mmdet", "DetInferencer", "no_save_pred=False"), segmentation=("mmseg", "MMSegInferencer", ""))
+INFERENCERS = dict(
+    detection=("mmdet", "DetInferencer", "no_save_pred=False"), segmentation=("mmseg", "MMSegInferencer", "")
+)
 
 
 class FromFloats(torch.nn.Module):
@@ -46,18 +48,28 @@ class FromFloats(torch.nn.Module):
         normalize, self.model.normalize = self.model.normalize, torch.nn.Identity()
         try:
             if hasattr(self.model, "decode_head"):
-                logits = self.model.decode_head.upsample(self.model.decode_head(self.model.extract_feat(images)), images.shape[2:])
+                logits = self.model.decode_head.upsample(
+                    self.model.decode_head(self.model.extract_feat(images)), images.shape[2:]
+                )
                 return (logits.argmax(1) if self.argmax else logits,)
             return tuple(torch.utils._pytree.tree_leaves(self.model.network(images)))
         finally:
             self.model.normalize = normalize
 
 
-def peer_runners(model: Any, example: torch.Tensor, folder: Path, threads: int, low_precision: bool) -> dict[str, Runner]:
+def peer_runners(
+    model: Any, example: torch.Tensor, folder: Path, threads: int, low_precision: bool
+) -> dict[str, Runner]:
     """ncnn cannot take argmax from pnnx, so a segmenter's ends in NumPy there."""
-    runners = Peers(FromFloats(model).eval(), example, folder, low_precision, FromFloats(model, argmax=False).eval()).runners(threads)
+    runners = Peers(
+        FromFloats(model).eval(), example, folder, low_precision, FromFloats(model, argmax=False).eval()
+    ).runners(threads)
     if hasattr(model, "decode_head"):
-        runners |= {name: lambda x, run=run: [run(x)[0].argmax(1)] for name, run in runners.items() if name.startswith("ncnn")}
+        runners |= {
+            name: lambda x, run=run: [run(x)[0].argmax(1)]
+            for name, run in runners.items()
+            if name.startswith("ncnn")
+        }
     return runners
 
 
@@ -80,7 +92,10 @@ def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], file: st
     scores = np.exp(logits.T)
     scores = (scores / scores.sum(0))[:-1]
     labels, places = np.nonzero(scores > 0.3)
-    corners = head._shifted(deltas[places], head._anchors[1].numpy()[places]) * np.divide(image.shape[:2], size)[::-1]
+    corners = (
+        head._shifted(deltas[places], head._anchors[1].numpy()[places])
+        * np.divide(image.shape[:2], size)[::-1]
+    )
     boxes = np.concatenate([corners[:, 0], corners[:, 1] - corners[:, 0]], 1)
     return boxes[list(cv2.dnn.NMSBoxesBatched(boxes, scores[labels, places], labels, 0.3, 0.45))]
 
@@ -89,11 +104,18 @@ def stock_config(checkpoint: Path, folder: Path) -> Path:
     """The same network and weights, with the pipeline and visualiser that the stock inferencers need."""
     config = Config(torch.load(checkpoint)["meta"]["config"])
     dataset = datasets_in(config)["test_dataloader"]
-    dataset.pipeline = [dict(type="LoadImageFromFile"), *(step for step in dataset.pipeline if not step.type.startswith("Load"))]
-    config.visualizer = dict(type="DetLocalVisualizer" if task_name(config) == "detection" else "SegLocalVisualizer")
+    dataset.pipeline = [
+        dict(type="LoadImageFromFile"),
+        *(step for step in dataset.pipeline if not step.type.startswith("Load")),
+    ]
+    config.visualizer = dict(
+        type="DetLocalVisualizer" if task_name(config) == "detection" else "SegLocalVisualizer"
+    )
     config.dump(folder / "stock.py")
     content = torch.load(checkpoint)
-    content["meta"]["dataset_meta"]["palette"] = [[label * 47 % 256] * 3 for label in range(len(config.classes))]
+    content["meta"]["dataset_meta"]["palette"] = [
+        [label * 47 % 256] * 3 for label in range(len(config.classes))
+    ]
     torch.save(content, folder / "stock.pth")
     return folder / "stock.py"
 
@@ -103,21 +125,43 @@ def time_jobs(checkpoint: Path, files: list[str], folder: Path, threads: int) ->
     cv2.setNumThreads(threads)
     eager, task = Predictor(checkpoint, engine="torch"), task_name(torch.load(checkpoint)["meta"]["config"])
     eager(files[0])
-    size = eager._resize(dict(img=cv2.imread(files[0])))["img"].shape[:2]
+    size = eager.resized(cv2.imread(files[0])).shape[:2]
     runners = peer_runners(eager.model, torch.randn(1, 3, *size), folder, threads, True)
-    jobs: dict[str, Callable[[str], Any]] = {name: partial(peer_job, run, eager.model, task, size) for name, run in runners.items()}
-    jobs |= {name: Predictor(checkpoint, engine="kernels", precision=name, threads=threads) for name in ("fp32", "int8")}
+    jobs: dict[str, Callable[[str], Any]] = {
+        name: partial(peer_job, run, eager.model, task, size) for name, run in runners.items()
+    }
+    jobs |= {
+        name: Predictor(checkpoint, engine="kernels", precision=name, threads=threads)
+        for name in ("fp32", "int8")
+    }
     if task in INFERENCERS:
         scope, name, _ = INFERENCERS[task]
         with contextlib.redirect_stdout(io.StringIO()):
-            stock = getattr(__import__(f"{scope}.apis").apis, name)(str(stock_config(checkpoint, folder)), str(folder / "stock.pth"))
+            stock = getattr(__import__(f"{scope}.apis").apis, name)(
+                str(stock_config(checkpoint, folder)), str(folder / "stock.pth")
+            )
         stock.show_progress = False
         jobs["stock"] = stock
     few = files[:8]
-    ms = {name: total / len(few) for name, total in interleaved({n: lambda job=job: [job(f) for f in few] for n, job in jobs.items()}).items()}
+    ms = {
+        name: total / len(few)
+        for name, total in interleaved(
+            {n: lambda job=job: [job(f) for f in few] for n, job in jobs.items()}
+        ).items()
+    }
     fp32_peer, peer = min(FP32_PEERS, key=ms.get), min(runners, key=ms.get)
     stock_cells = (ms["stock"], ms["stock"] / ms["int8"]) if "stock" in ms else ("", "")
-    print_row(task, threads, ms[fp32_peer], ms["fp32"], ms[fp32_peer] / ms["fp32"], f"{ms[peer]:.2f} {peer}", ms["int8"], ms[peer] / ms["int8"], *stock_cells)
+    print_row(
+        task,
+        threads,
+        ms[fp32_peer],
+        ms["fp32"],
+        ms[fp32_peer] / ms["fp32"],
+        f"{ms[peer]:.2f} {peer}",
+        ms["int8"],
+        ms[peer] / ms["int8"],
+        *stock_cells,
+    )
 
 
 def time_commands(checkpoint: Path, files: list[str], folder: Path, count: int) -> None:
@@ -128,13 +172,22 @@ def time_commands(checkpoint: Path, files: list[str], folder: Path, count: int) 
 
     def seconds(*arguments: object) -> float:
         start = time.perf_counter()
-        subprocess.run([sys.executable, *map(str, arguments), tempfile.mkdtemp(dir=folder)], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, *map(str, arguments), tempfile.mkdtemp(dir=folder)],
+            check=True,
+            capture_output=True,
+        )
         return time.perf_counter() - start
 
-    ours = [seconds("-m", "shufflenet_backbone", "predict", checkpoint, images, "--precision", p, "--out") for p in ("fp32", "int8")]
+    ours = [
+        seconds("-m", "shufflenet_backbone", "predict", checkpoint, images, "--precision", p, "--out")
+        for p in ("fp32", "int8")
+    ]
     stock: object = ""
     if task in INFERENCERS:
-        code = STOCK_COMMAND.format(task=task, **dict(zip(("scope", "inferencer", "options"), INFERENCERS[task], strict=True)))
+        code = STOCK_COMMAND.format(
+            task=task, **dict(zip(("scope", "inferencer", "options"), INFERENCERS[task], strict=True))
+        )
         stock = seconds("-c", code, stock_config(checkpoint, folder), folder / "stock.pth", images)
     print_row(task, count, stock, *ours)
 
@@ -151,23 +204,45 @@ def added_memory(checkpoint: Path, engine: str, size: tuple[int, int]) -> float:
 def time_large_segmentation(checkpoint: Path, folder: Path, size: tuple[int, int]) -> None:
     torch.set_num_threads(1)
     model, images = Predictor(checkpoint, engine="kernels", threads=1).model, torch.randn(1, 3, *size)
-    runs = {name: partial(run, images.numpy()) for name, run in peer_runners(model, images, folder, 1, False).items()}
-    ms = interleaved(runs | dict(ours=partial(model.engine, torch.randint(0, 256, images.shape, dtype=torch.uint8))))
-    memory = [f"{in_new_process(added_memory, checkpoint, engine, size):.0f}" for engine in ("torch", "kernels")]
+    runs = {
+        name: partial(run, images.numpy())
+        for name, run in peer_runners(model, images, folder, 1, False).items()
+    }
+    ms = interleaved(
+        runs | dict(ours=partial(model.engine, torch.randint(0, 256, images.shape, dtype=torch.uint8)))
+    )
+    memory = [
+        f"{in_new_process(added_memory, checkpoint, engine, size):.0f}" for engine in ("torch", "kernels")
+    ]
     print_row("{}x{}".format(*size), *ms.values(), min(ms[name] for name in FP32_PEERS) / ms["ours"], *memory)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--job", nargs=2, action="append", type=Path, required=True, metavar=("CHECKPOINT", "IMAGES"))
-    parser.add_argument("--parts", nargs="+", default=["jobs", "commands", "large"], choices=["jobs", "commands", "large"])
+    parser.add_argument(
+        "--job", nargs=2, action="append", type=Path, required=True, metavar=("CHECKPOINT", "IMAGES")
+    )
+    parser.add_argument(
+        "--parts", nargs="+", default=["jobs", "commands", "large"], choices=["jobs", "commands", "large"]
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     jobs = [(checkpoint, list(files_under(images))) for checkpoint, images in options.job]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if "jobs" in options.parts:
-            print_header("ms an image", "Threads", "FP32 peer", "Ours FP32", "Gain", "Fastest peer", "Ours INT8", "Gain", "Stock inferencer", "Gain")
+            print_header(
+                "ms an image",
+                "Threads",
+                "FP32 peer",
+                "Ours FP32",
+                "Gain",
+                "Fastest peer",
+                "Ours INT8",
+                "Gain",
+                "Stock inferencer",
+                "Gain",
+            )
             for job in jobs:
                 for threads in (1, 2):
                     time_jobs(*job, folder, threads)
@@ -177,8 +252,13 @@ def main() -> None:
                 for count in (1, 1000):
                     time_commands(*job, folder, count)
         for checkpoint, _ in jobs:
-            if "large" in options.parts and task_name(torch.load(checkpoint)["meta"]["config"]) == "segmentation":
-                print_header("Segmenter, ms", *FP32_PEERS, "Ours FP32", "Gain", "Peak MB added, PyTorch", "Ours")
+            if (
+                "large" in options.parts
+                and task_name(torch.load(checkpoint)["meta"]["config"]) == "segmentation"
+            ):
+                print_header(
+                    "Segmenter, ms", *FP32_PEERS, "Ours FP32", "Gain", "Peak MB added, PyTorch", "Ours"
+                )
                 for size in ((512, 1024), (1024, 2048)):
                     time_large_segmentation(checkpoint, folder, size)
 

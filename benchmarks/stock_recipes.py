@@ -11,7 +11,9 @@ from mmengine.hub import get_config
 from shufflenet_backbone.workflow.configs import read_config
 
 OUR_CONFIGS = dict(
-    detection="ssdlite_shufflenet_g2_coco", classification="shufflenet_g2_imagenet", segmentation="lite_shufflenet_g2_cityscapes"
+    detection="ssdlite_shufflenet_g2_coco",
+    classification="shufflenet_g2_imagenet",
+    segmentation="lite_shufflenet_g2_cityscapes",
 )
 BACKBONE = dict(type="mmpretrain.ShuffleNetV1", groups=2)
 
@@ -33,13 +35,17 @@ def write_data(coco: Path, folder: Path, count: int = 480) -> None:
     (folder / "detection/annotations").mkdir(parents=True)
     for split in ("train2017", "val2017"):
         (folder / "detection" / split).symlink_to((coco / "train2017").resolve())
-        (folder / f"detection/annotations/instances_{split}.json").write_text(json.dumps(content | dict(images=images, annotations=boxes)))
+        (folder / f"detection/annotations/instances_{split}.json").write_text(
+            json.dumps(content | dict(images=images, annotations=boxes))
+        )
     for kind in ("leftImg8bit", "gtFine"):
         (folder / "segmentation" / kind / "train/city").mkdir(parents=True)
         (folder / "segmentation" / kind / "val").symlink_to("train")
     for number, photo in enumerate(photos[:48]):
         image = cv2.resize(cv2.imread(str(coco / "train2017" / photo["file_name"])), (2048, 1024))
-        mask = cv2.resize(random.integers(0, 19, (8, 16), np.uint8), (2048, 1024), interpolation=cv2.INTER_NEAREST)
+        mask = cv2.resize(
+            random.integers(0, 19, (8, 16), np.uint8), (2048, 1024), interpolation=cv2.INTER_NEAREST
+        )
         cv2.imwrite(str(folder / f"segmentation/leftImg8bit/train/city/{number}_leftImg8bit.png"), image)
         cv2.imwrite(str(folder / f"segmentation/gtFine/train/city/{number}_gtFine_labelTrainIds.png"), mask)
 
@@ -57,15 +63,17 @@ def stock_config(task: str, data: Path) -> Config:
         config = get_config("mmpretrain::shufflenet_v1/shufflenet-v1-1x_16xb64_in1k.py")
         config.model.backbone, config.model.head.in_channels = BACKBONE, 800
         pipeline = config.train_dataloader.dataset.pipeline
-        config.train_dataloader.dataset = dict(type="CustomDataset", data_root=str(data / "train"), pipeline=pipeline)
+        config.train_dataloader.dataset = dict(
+            type="CustomDataset", data_root=str(data / "train"), pipeline=pipeline
+        )
     else:
         # The same decoder and loss as ours, under MMSeg's encoder-decoder, preprocessor and pipeline.
         config = get_config("mmseg::fcn/fcn_r50-d8_4xb2-40k_cityscapes-512x1024.py")
         ours = read_config(OUR_CONFIGS[task]).model
         for head in (ours.decode_head, *ours.auxiliary_head):
             head.update(in_channels=[200 << index for index in head.in_index], loss_stride=1)
-        config.model.update(pretrained=None, backbone=dict(BACKBONE, out_indices=(0, 1, 2)), auxiliary_head=ours.auxiliary_head)
-        config.model.decode_head = ours.decode_head
+        config.model.pretrained, config.model.backbone = None, dict(BACKBONE, out_indices=(0, 1, 2))
+        config.model.decode_head, config.model.auxiliary_head = ours.decode_head, ours.auxiliary_head
         config.train_dataloader.dataset.data_root = str(data)
         config.train_dataloader.sampler = dict(type="DefaultSampler", shuffle=True)
     for part in ("val", "test"):

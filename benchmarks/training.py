@@ -40,7 +40,9 @@ class Stopwatch(Hook):
     def after_train_iter(self, runner: Runner, **batch: Any) -> None:
         self.times.append(time.perf_counter())  # logging the loss has already waited for a GPU
         if len(self.times) > WARM_UP + self.steps:
-            workers = sum(megabytes("Private_Dirty", child.pid) for child in multiprocessing.active_children())
+            workers = sum(
+                megabytes("Private_Dirty", child.pid) for child in multiprocessing.active_children()
+            )
             memory = torch.cuda.max_memory_allocated() / 2**20 if GPU else megabytes("VmHWM") + workers
             raise Finished((self.times[-1] - self.times[WARM_UP]) / self.steps, memory)
 
@@ -75,10 +77,19 @@ def time_loaders(task: str, data: Path) -> dict[str, float]:
     init_default_scope(stock.default_scope)
     datasets = dict(stock=DATASETS.build(stock.train_dataloader.dataset))
     datasets["ours"] = DATASETS.build(ours.train_dataloader.dataset | dict(data_root=data / task))
-    indices = range(0, len(datasets["stock"]), 10 if task == "classification" else 1)[: 12 if task == "segmentation" else 48]
-    files = [[datasets["ours"].get_data_info(i).get(key) for key in ("img_path", "seg_map_path")] for i in indices]
-    runs = {name: lambda dataset=dataset: [dataset[i] and None for i in indices] for name, dataset in datasets.items()}
-    runs["decoding"] = lambda: [cv2.imread(file, cv2.IMREAD_UNCHANGED).size for pair in files for file in pair if file]
+    indices = range(0, len(datasets["stock"]), 10 if task == "classification" else 1)[
+        : 12 if task == "segmentation" else 48
+    ]
+    files = [
+        [datasets["ours"].get_data_info(i).get(key) for key in ("img_path", "seg_map_path")] for i in indices
+    ]
+    runs = {
+        name: lambda dataset=dataset: [dataset[i] and None for i in indices]
+        for name, dataset in datasets.items()
+    }
+    runs["decoding"] = lambda: [
+        cv2.imread(file, cv2.IMREAD_UNCHANGED).size for pair in files for file in pair if file
+    ]
     return {name: total / len(indices) for name, total in interleaved(runs, rounds=3).items()}
 
 
@@ -99,10 +110,21 @@ def main() -> None:
             ms = in_new_process(time_loaders, task, data)
             print_row(task, ms["stock"], ms["ours"], ms["stock"] / ms["ours"], ms["decoding"])
         print()
-        print_header("Images a second", "Stock", "Ours, FP32", "Gain", "Ours, --amp", "Gain", "Peak MB: stock, FP32, --amp")
+        print_header(
+            "Images a second",
+            "Stock",
+            "Ours, FP32",
+            "Gain",
+            "Ours, --amp",
+            "Gain",
+            "Peak MB: stock, FP32, --amp",
+        )
         for task in [] if options.loaders_only else options.tasks:
             # Stock gets its better worker count, and its own mixed precision where that runs.
-            stock = max(in_new_process(train, task, data, options.steps, GPU, n) for n in ([min(cores, 16)] if GPU else [0, cores]))
+            stock = max(
+                in_new_process(train, task, data, options.steps, GPU, n)
+                for n in ([min(cores, 16)] if GPU else [0, cores])
+            )
             fp32, amp = (in_new_process(train, task, data, options.steps, amp, None) for amp in (False, True))
             memory = ", ".join(f"{run[1]:.0f}" for run in (stock, fp32, amp))
             print_row(task, stock[0], fp32[0], fp32[0] / stock[0], amp[0], amp[0] / stock[0], memory)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .batch_norm import BatchNorm
 
 LayerConfig = Mapping[str, Any]
 
 BATCH_NORM: LayerConfig = {"type": "BN"}
 RELU: LayerConfig = {"type": "ReLU"}
 
-_BATCH_NORMS = {"BN": nn.BatchNorm2d, "BN2d": nn.BatchNorm2d, "SyncBN": nn.SyncBatchNorm}
+_BATCH_NORMS = {"BN": BatchNorm, "BN2d": BatchNorm, "SyncBN": nn.SyncBatchNorm}
 _ACTIVATIONS = {
     "ReLU": nn.ReLU,
     "ReLU6": nn.ReLU6,

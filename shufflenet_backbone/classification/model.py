@@ -63,15 +63,20 @@ class ShuffleClassifier(PixelModel, BaseModel):
         scores, labels = logits.float().softmax(1).topk(min(TOP, logits.shape[1]))
         return list(map(Ranking, labels.tolist(), scores.tolist()))
 
+    def loss(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
+        return self.loss_of(self.network(pixels), samples)
+
+    def loss_of(self, logits: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
+        labels = torch.tensor([sample.label for sample in samples], device=logits.device)
+        return dict(
+            loss=nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing)
+        )
+
     def forward(
         self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor"
     ) -> Any:
         if mode == "loss":
-            labels = torch.tensor([sample.label for sample in data_samples], device=inputs.device)
-            logits = self.network(inputs).float()
-            return dict(
-                loss=nn.functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-            )
+            return self.loss(inputs, data_samples)
         if mode == "predict":
             for sample, ranking in zip(data_samples, self.infer(inputs, ()), strict=True):
                 sample.ranking = ranking

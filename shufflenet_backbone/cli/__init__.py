@@ -7,13 +7,15 @@ from collections.abc import Sequence
 
 from ..compat import MissingLibrary, optional_libraries
 from ..errors import InputError, Interrupted
-from . import inspect_data, predict, test, train
+from . import export, inspect_data, predict, test, train
 
-COMMANDS = {"train": train, "test": test, "predict": predict, "inspect-data": inspect_data}
+COMMANDS = {"train": train, "test": test, "predict": predict, "inspect-data": inspect_data, "export": export}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="shufflenet", description="Train, test and run ShuffleNet models.")
+    parser = argparse.ArgumentParser(
+        prog="shufflenet", description="Train, test, run and export ShuffleNet models."
+    )
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))

@@ -46,6 +46,10 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision", choices=["fp32", "int8"], default="fp32", help="int8 runs on the kernels"
     )
+    add_calibration_root(parser)
+
+
+def add_calibration_root(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calibration-root",
         metavar="DIR",

@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size"
     )
+    parser.add_argument(
+        "--qat", action="store_true", help="fine-tune --load-from for int8, at a tenth of the rate"
+    )
     parser.add_argument("--seed", type=int, help="make the run repeatable")
     arguments.add_config_options(parser)
     arguments.add_launcher(parser)
@@ -73,6 +76,12 @@ def _configure(options: argparse.Namespace) -> Any:
         config.auto_scale_lr.enable = True
     if options.seed is not None:
         config.randomness = dict(config.get("randomness", {}), seed=options.seed)
+    if options.qat:
+        if not config.get("load_from"):
+            raise InputError("--qat fine-tunes a trained model: give it with --load-from")
+        config.custom_hooks = [*config.get("custom_hooks", []), dict(type="QuantisationAwareHook")]
+        config.optim_wrapper.optimizer.lr /= 10
+        config.update(amp=False, find_unused_parameters=True)  # auxiliary heads take no part
     if options.epochs:
         set_epochs(config, options.epochs)
     return config

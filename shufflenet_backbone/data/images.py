@@ -61,10 +61,14 @@ def read_bgr(path: str | Path) -> np.ndarray:
     with _opened(path) as image:
         orientation, pixels = _orientation(image), None
         if image.mode == "RGB" and _ends_properly(image):  # OpenCV is 10% quicker on JPEG, and 25% on PNG
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+            pixels = cv2.imdecode(
+                np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+            )
         if pixels is None:
             if image.mode == "F":
-                raise FileError(path, "has floating-point pixels, of unknown range; save it with 8 or 16 bits")
+                raise FileError(
+                    path, "has floating-point pixels, of unknown range; save it with 8 or 16 bits"
+                )
             if image.mode.startswith("I"):  # Pillow would clip these at 255
                 image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
             image.info.pop("transparency", None)

@@ -54,6 +54,13 @@ class PixelModel:
     def network(self, pixels: Tensor) -> Any:
         raise NotImplementedError
 
+    def scores(self, pixels: Tensor) -> Any:
+        """The last layers' outputs, before any step that has no gradient."""
+        return self.network(pixels)
+
+    def loss_of(self, scores: Any, samples: Sequence[Any]) -> dict[str, Tensor]:
+        raise NotImplementedError
+
     def decode(self, outputs: Any, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> Sequence[Result]:
         """One result for each image, given the heights and widths that they had before resizing."""
         raise NotImplementedError

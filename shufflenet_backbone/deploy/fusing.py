@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from .graph import LINEAR, Argmax, Combine, Conv, Graph, Input, MaxPool, Node, Resize, View, Window
 
@@ -46,9 +47,10 @@ def _fused(earlier: Node, later: Node, link: View) -> Node | None:
         if (scale == 1).all() and not shift.any():
             return replace(earlier, activation=later.activation)
         if isinstance(earlier, Conv) and earlier.residual is None:
-            weight = earlier.weight * scale[:, None, None, None]
+            factors, shifts = later.filters.to(earlier.filters), later.offsets.to(earlier.filters)
+            offsets = earlier.offsets.to(shifts) * factors.flatten() + shifts
             return replace(
-                earlier, weight=weight, bias=earlier.bias * scale + shift, activation=later.activation
+                earlier, filters=earlier.filters * factors, offsets=offsets, activation=later.activation
             )
     if earlier.residual is not None:
         return None
@@ -67,13 +69,22 @@ def _with_separate_padding(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(node, Conv) and not node.depthwise and any(node.window.padding):
             count, padding = len(node.source.channels), Window(padding=node.window.padding)
-            padded = View(unused + np.arange(count), padding.output_size(node.source.size))
-            unused += count
+            padded = View(node.source.channels, padding.output_size(node.source.size))
             if graph.whole_producer(node.source) is graph.input and graph.readers[graph.input] == [node]:
                 nodes[0] = replace(graph.input, output=padded, padding=padding.padding)
             else:
-                ones, zeros = np.ones((count, 1, 1, 1)), np.zeros(count)
-                nodes.append(Conv(output=padded, source=node.source, weight=ones, bias=zeros, groups=count, window=padding))
+                padded, unused = View(unused + np.arange(count), padded.size), unused + count
+                ones, zeros = torch.ones(count, 1, 1, 1), torch.zeros(count)
+                nodes.append(
+                    Conv(
+                        output=padded,
+                        source=node.source,
+                        filters=ones,
+                        offsets=zeros,
+                        groups=count,
+                        window=padding,
+                    )
+                )
             node = replace(node, source=padded, window=replace(node.window, padding=(0, 0)))
         nodes.append(node)
     return Graph(nodes, graph.outputs, graph.structure)

@@ -79,14 +79,22 @@ class Input(Node):
 class Conv(Node):
     """Linear layers, average pools, and whatever acts on each channel alone are convolutions too."""
 
-    weight: np.ndarray  # as in PyTorch
-    bias: np.ndarray
+    filters: torch.Tensor  # laid out as in PyTorch, in FP64; in training, they carry gradients
+    offsets: torch.Tensor
     groups: int = 1
     window: Window = field(default_factory=Window)
 
     @property
+    def weight(self) -> np.ndarray:
+        return self.filters.numpy(force=True)
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self.offsets.numpy(force=True)
+
+    @property
     def depthwise(self) -> bool:
-        return self.groups == len(self.weight) == len(self.source.channels)
+        return self.groups == len(self.filters) == len(self.source.channels)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,13 +4,15 @@ Every channel has its own scale and zero point, ``real = (stored - zero) * scale
 source's scales into its weights, so channels of different origin sit side by side with no requantising.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..errors import InputError
 from .graph import Argmax, Conv, Graph, MaxPool, Node, Output, View
 
+NUMBERING = 1  # raise it when tracing numbers channels differently: stored statistics are then measured again
 LEVELS = 255
 LARGEST_WEIGHT = 127
 
@@ -21,6 +23,15 @@ class Statistics(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     mean: np.ndarray
+
+    def stored(self) -> dict[str, Any]:
+        """Entries for a checkpoint's ``meta``."""
+        return dict(int8=dict(numbering=NUMBERING, statistics=torch.from_numpy(np.stack(self))))
+
+    @classmethod
+    def load(cls, meta: dict[str, Any]) -> "Statistics | None":
+        stored = meta.get("int8") or {}
+        return cls(*stored["statistics"].numpy()) if stored.get("numbering") == NUMBERING else None
 
 
 class IntegerWeights(NamedTuple):
@@ -76,7 +87,7 @@ class Quantisation:
 
     def parameters(self, node: Conv) -> tuple[np.ndarray, np.ndarray]:
         """The real-valued weight and bias that the kernels' arithmetic amounts to."""
-        if node.depthwise or not self.is_integer(node.source):  # depthwise filters are few, and stay in FP32
+        if not self.is_integer(node.source):
             return node.weight, node.bias
         weight, scale, bias = self.integer_weights(node)
         return weight * scale[:, None, None, None] / by_weight(node, self._scale[node.source.channels]), bias

@@ -1,4 +1,5 @@
-"""The graph in plain PyTorch: what the kernels must compute, and what calibration observes."""
+"""The graph in plain PyTorch: what the kernels must compute, what calibration observes, and what
+quantisation-aware training differentiates."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -45,7 +46,10 @@ def _run(
 ) -> Iterator[tuple[Node, Tensor]]:
     for node in graph.nodes:
         if isinstance(node, Conv) and quantisation:
-            value = _convolve(node, values.read(node.source), *quantisation.parameters(node))
+            filters, offsets = map(
+                _straight_through, (node.filters, node.offsets), quantisation.parameters(node)
+            )
+            value = _convolve(node, values.read(node.source), filters, offsets)
         else:
             value = _operate(
                 node, images if isinstance(node, Input) else values.read(node.source), values.read
@@ -60,30 +64,43 @@ def _run(
         if np.isfinite([activation.low, activation.high]).any():
             value = value.clamp(activation.low, activation.high)
         if quantisation and quantisation.is_integer(node.output):
-            scale, zero = map(_by_channel, quantisation.of(node.output))
-            value = ((value / scale + zero + 0.5).floor().clamp(0, LEVELS) - zero) * scale
+            scale, zero = (_by_channel(part, value) for part in quantisation.of(node.output))
+            stored = (value / scale + zero).clamp(0, LEVELS)
+            value = (_straight_through(stored, (stored + 0.5).floor()) - zero) * scale
         values[node] = value
         yield node, value
         for finished in [each for each in values if graph.readers[each][-1:] == [node]]:
             del values[finished]
 
 
-def _by_channel(values: np.ndarray) -> Tensor:
-    return torch.tensor(values, dtype=torch.float32).view(-1, 1, 1)
+def _straight_through(exact: Tensor, rounded: Any) -> Tensor:
+    """The rounded values, with the exact ones' gradient."""
+    return torch.as_tensor(rounded).to(exact).detach() + (exact - exact.detach())
 
 
-def _convolve(node: Conv, source: Tensor, weight: np.ndarray, bias: np.ndarray) -> Tensor:
-    filters, offsets = (torch.tensor(array, dtype=torch.float32) for array in (weight, bias))
-    return torch.conv2d(source, filters, offsets, node.window.stride, node.window.padding, 1, node.groups)
+def _by_channel(values: np.ndarray, like: Tensor) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=like.device).view(-1, 1, 1)
+
+
+def _convolve(node: Conv, source: Tensor, filters: Tensor, offsets: Tensor) -> Tensor:
+    return torch.conv2d(
+        source,
+        filters.to(source),
+        offsets.to(source),
+        node.window.stride,
+        node.window.padding,
+        1,
+        node.groups,
+    )
 
 
 def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tensor:
     match node:
         case Input(padding=(rows, columns)):
-            scaled = source.float() * _by_channel(node.scale) + _by_channel(node.shift)
+            scaled = source.float() * _by_channel(node.scale, source) + _by_channel(node.shift, source)
             return functional.pad(scaled, (columns, columns, rows, rows))
         case Conv():
-            return _convolve(node, source, node.weight, node.bias)
+            return _convolve(node, source, node.filters, node.offsets)
         case MaxPool(window=window):
             return functional.max_pool2d(source, window.kernel, window.stride, window.padding)
         case Mean():
@@ -92,7 +109,7 @@ def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tens
             return source * read(node.other) if node.multiply else source + read(node.other)
     assert isinstance(node, Resize)
     for axis, shape in enumerate([(-1, 1), (-1,)]):
-        first, second, weight = map(torch.from_numpy, node.taps(axis))
+        first, second, weight = (torch.from_numpy(part).to(source.device) for part in node.taps(axis))
         source = source.index_select(axis + 2, first).lerp(
             source.index_select(axis + 2, second), weight.view(shape)
         )

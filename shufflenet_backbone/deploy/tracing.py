@@ -36,14 +36,19 @@ class UnsupportedOp(InputError):
         super().__init__(f"the fused kernels do not support {name}")
 
 
-def trace(network: Callable[[Any], Any], shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Graph:
+def trace(
+    network: Callable[[Any], Any],
+    shape: Sequence[int],
+    dtype: torch.dtype = torch.float32,
+    gradients: bool = False,
+) -> Graph:
     """The graph of ``network`` for images of ``shape`` (channels, height, width), with its layers fused."""
     channels, height, width = shape
     view = View(np.arange(channels), (height, width))
     nodes: list[Node] = [
         Input(output=view, source=view, dtype=dtype, scale=np.ones(channels), shift=np.zeros(channels))
     ]
-    with torch.no_grad():
+    with torch.set_grad_enabled(gradients):
         results, structure = tree_flatten(network(Traced(nodes, view.channels, view.size, dtype)))
     if not results or not all(isinstance(result, Traced) for result in results):
         raise UnsupportedOp("outputs that are not tensors computed from the input")
@@ -51,10 +56,10 @@ def trace(network: Callable[[Any], Any], shape: Sequence[int], dtype: torch.dtyp
     return fuse(Graph(nodes, outputs, structure))
 
 
-def _array(tensor: Any) -> np.ndarray:
+def _constant(tensor: Any) -> Tensor:
     if isinstance(tensor, Traced):
         raise UnsupportedOp("weights computed from the input")
-    return torch.as_tensor(tensor).detach().to("cpu", torch.float64).numpy()
+    return torch.as_tensor(tensor, dtype=torch.float64).clone()
 
 
 def _pair(value: Any) -> Size:
@@ -215,19 +220,19 @@ class Traced:
         self.ids = method(self, *args, **kwargs).ids
         return self
 
-    def _conv(self, weight: np.ndarray, bias: Any, groups: int, window: Window, **fields: Any) -> "Traced":
+    def _conv(self, weight: Tensor, bias: Any, groups: int, window: Window, **fields: Any) -> "Traced":
         size = window.output_size(self.map_size)
         if weight.shape[1] * groups != len(self.ids) or min(size) < 1:
             raise InputError(
-                f"a layer of weights {weight.shape} cannot take an input of {tuple(self.shape[1:])}"
+                f"a layer of weights {tuple(weight.shape)} cannot take an input of {tuple(self.shape[1:])}"
             )
-        bias = np.broadcast_to(0.0 if bias is None else bias, len(weight))
+        bias = _constant(0 if bias is None else bias).expand(len(weight))
         return self._record(
-            Conv, len(weight), size, weight=weight, bias=bias, groups=groups, window=window, **fields
+            Conv, len(weight), size, filters=weight, offsets=bias, groups=groups, window=window, **fields
         )
 
     def _affine(self, scale: Any = 1.0, shift: Any = 0.0, **fields: Any) -> "Traced":
-        weight = np.broadcast_to(scale, len(self.ids)).reshape(-1, 1, 1, 1)
+        weight = _constant(scale).expand(len(self.ids)).reshape(-1, 1, 1, 1)
         return self._conv(weight, shift, len(weight), Window(), **fields)
 
     def conv2d(
@@ -244,7 +249,7 @@ class Traced:
             "conv2d with dilation or named padding",
         )
         window = Window(_pair(weight.shape[2:]), _pair(stride), _pair(padding))
-        return self._conv(_array(weight), bias if bias is None else _array(bias), groups, window)
+        return self._conv(_constant(weight), bias, groups, window)
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> "Traced":
         _require(self.flat, "linear on a map")
@@ -254,8 +259,8 @@ class Traced:
         self, mean: Any, var: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float
     ) -> "Traced":
         _require(not training, "batch_norm in training mode; call eval() first")
-        scale = (1 if weight is None else _array(weight)) / np.sqrt(_array(var) + eps)
-        return self._affine(scale, (0 if bias is None else _array(bias)) - _array(mean) * scale)
+        scale = (1 if weight is None else _constant(weight)) / (_constant(var) + eps).sqrt()
+        return self._affine(scale, (0 if bias is None else _constant(bias)) - _constant(mean) * scale)
 
     def _activate(self, activation: Activation, inplace: bool = False) -> "Traced":
         apply = partial(Traced._affine, activation=activation)
@@ -275,11 +280,11 @@ class Traced:
         _require(min_val <= 0 <= max_val, "hardtanh with a range that leaves out 0")
         return self._activate(Activation(low=min_val, high=max_val), inplace)
 
-    def _by_channel(self, constant: Any) -> np.ndarray:
-        values = _array(constant)
-        shape = (1,) * (self.ndim - values.ndim) + values.shape
+    def _by_channel(self, constant: Any) -> Tensor:
+        values = _constant(constant)
+        shape = (1,) * (self.ndim - values.ndim) + tuple(values.shape)
         _require(
-            values.size == shape[1] and len(shape) == self.ndim,
+            values.numel() == shape[1] and len(shape) == self.ndim,
             "arithmetic with a constant that varies by pixel",
         )
         return values.ravel()
@@ -338,10 +343,10 @@ class Traced:
     ) -> "Traced":
         _require(count_include_pad and not ceil_mode, "avg_pool2d with ceil_mode or count_include_pad=False")
         window = Window(_pair(kernel_size), _pair(stride or kernel_size), _pair(padding))
-        weight = np.full(
+        weight = torch.full(
             (len(self.ids), 1, *window.kernel), 1 / (divisor_override or math.prod(window.kernel))
         )
-        return self._conv(weight, None, len(weight), window)
+        return self._conv(weight.double(), None, len(weight), window)
 
     def adaptive_avg_pool2d(self, output_size: Any) -> "Traced":
         _require(_pair(output_size) == (1, 1), "adaptive_avg_pool2d to more than one pixel")

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from mmdet.models import SingleStageDetector
+from mmdet.models.utils import unpack_gt_instances
 from mmdet.structures import DetDataSample
 from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
@@ -59,13 +60,19 @@ class SSDLite(PixelModel, SingleStageDetector):
     def network(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         return self.bbox_head(self.extract_feat(pixels))
 
+    def loss_of(self, scores: Any, samples: Sequence[DetDataSample]) -> dict[str, Tensor]:
+        truths, crowds, facts = unpack_gt_instances(samples)
+        return self.bbox_head.loss_by_feat(*scores, truths, facts, crowds)
+
     def decode(self, outputs: Any, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Boxes]:
         return self.bbox_head.decode(*outputs, pixels.shape[2:], shapes)
 
     def predict(
         self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True
     ) -> list[DetDataSample]:
-        shapes = [tuple(sample.ori_shape) if rescale else (pixels.shape[2], pixels.shape[3]) for sample in samples]
+        shapes = [
+            tuple(sample.ori_shape) if rescale else (pixels.shape[2], pixels.shape[3]) for sample in samples
+        ]
         for sample, found in zip(samples, self.infer(pixels, shapes), strict=True):
             boxes, scores, labels = map(torch.from_numpy, found)
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)

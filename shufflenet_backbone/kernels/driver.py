@@ -23,14 +23,14 @@ declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 
 ; All that the kernels need of Halide's runtime, and only for very large filters or very many classes.
-define ptr @halide_malloc(ptr %context, i64 %size) {{
+define weak ptr @halide_malloc(ptr %context, i64 %size) {{
   %with_slack = add i64 %size, 255
   %rounded = and i64 %with_slack, -128
   %memory = call ptr @aligned_alloc(i64 128, i64 %rounded)
   ret ptr %memory
 }}
 
-define void @halide_free(ptr %context, ptr %memory) {{
+define weak void @halide_free(ptr %context, ptr %memory) {{
   call void @free(ptr %memory)
   ret void
 }}

@@ -7,6 +7,7 @@ and may write in any order, so their layouts are free to follow the groups. Othe
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from ..deploy.graph import Argmax, Conv, Graph, Input, Node, View
 from ..deploy.quantising import Statistics
@@ -44,7 +45,11 @@ def lay_out(graph: Graph, statistics: Statistics | None, lanes: int) -> tuple["L
         count = len(view.channels)
         output = View(graph.channel_count + np.arange(count), view.size)
         copy = Repack(
-            output=output, source=view, weight=np.eye(count)[..., None, None], bias=np.zeros(count), like=like
+            output=output,
+            source=view,
+            filters=torch.eye(count)[..., None, None],
+            offsets=torch.zeros(count),
+            like=like,
         )
         at = graph.nodes.index(node)
         changes: dict = {operand: output}

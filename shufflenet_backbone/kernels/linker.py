@@ -2,7 +2,8 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,7 +22,8 @@ _libraries: dict[str, Any] = {}  # dropping one would unload its code
 def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The older linker may put an object's code and data over 2 GiB apart, and then aborts.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def _address(name: str, fill: Callable[[Any], Any]) -> int:
@@ -44,3 +46,12 @@ def load_kernel(kernel: Kernel, processor: Processor) -> int:
         symbol(kernel, processor),
         lambda library: library.add_object_img(object_code(kernel, processor)).add_jit_library(driver.NAME),
     )
+
+
+def load_objects(objects: Sequence[bytes], entry: str) -> Any:
+    """A library of its own, which maps ``entry`` to its address and stays loaded while it is held."""
+    builder = llvm.JITLibraryBuilder().add_current_process().export_symbol(entry)
+    for code in objects:
+        builder.add_object_img(code)
+    with _lock:
+        return builder.link(_jit(), uuid.uuid4().hex)

@@ -50,9 +50,9 @@ class Operands:
         """A pixel of the map whose planes' offsets are listed at ``planes``."""
         return self.map(integer, self.offsets[planes + plane] + start + pixel * self.lanes + lane)
 
-    def by_channel(self, table: Expr, rows: int, row: Expr) -> Expr:
-        """From a table with ``rows`` vectors for each plane."""
-        return self.reals[table + (plane * rows + row) * self.lanes + lane]
+    def by_channel(self, start: Expr, rows: int, row: Expr, table: Table | None = None) -> Expr:
+        """From a table, of reals by default, with ``rows`` vectors for each plane."""
+        return (table or self.reals)[start + (plane * rows + row) * self.lanes + lane]
 
 
 class Kernel:

@@ -125,7 +125,10 @@ class Stencil(Kernel):
 
 @dataclass(frozen=True)
 class Depthwise(Stencil):
-    """Its table holds each plane's filter, and then its zero points."""
+    """Its table holds each plane's filter, and then its zero points less 128.
+
+    8-bit values are multiplied as floats, which is exact, and as quick where there is no sum across lanes.
+    """
 
     rows: int  # computed together: they share their loads, and give the multipliers independent sums
     zero_points: bool  # those after a ReLU are all 0
@@ -135,10 +138,13 @@ class Depthwise(Stencil):
 
     def define(self, io: Operands) -> Any:
         taps = self.taps(io)
-        *weights, zero = (io.by_channel(io.weights, len(taps) + 1, index) for index in range(len(taps) + 1))
+        table = io.bytes if self.integer else io.reals
+        *weights, zero = (
+            as_real(io.by_channel(io.weights, len(taps) + 1, row, table)) for row in range(len(taps) + 1)
+        )
         products = []
         for (column, row, pixel), weight in zip(taps, weights, strict=True):
-            value = as_real(pixel) - (zero if self.zero_points else 0)
+            value = as_real(pixel) - (zero + 128 if self.zero_points else 0)
             value = hl.select((row >= io.first_row) & (row <= io.last_row), value, 0)
             products.append(value * hl.select((column < 0) | (column >= io.width), 0, hl.likely(weight)))
         total = hl.Func("total")

@@ -43,12 +43,20 @@ class Step(NamedTuple):
 class Constants:
     def __init__(self) -> None:
         self.content = bytearray()
+        self._lists: dict[bytes, int] = {}
 
     def add(self, values: np.ndarray, dtype: str = "f4") -> int:
         """Store ``values``, and return the index of the first."""
-        self.content += bytes(-len(self.content) % ALIGNMENT)
+        packed = np.ascontiguousarray(values, dtype).tobytes()
+        if (
+            dtype == "i4" and packed in self._lists
+        ):  # the tiles of a layer, and often layers, read the same offsets
+            return self._lists[packed]
+        self.content += bytes(-len(self.content) % (4 if dtype == "i4" else ALIGNMENT))
         start = len(self.content) // np.dtype(dtype).itemsize
-        self.content += np.ascontiguousarray(values, dtype).data
+        self.content += packed
+        if dtype == "i4":
+            self._lists[packed] = start
         return start
 
 

@@ -76,12 +76,14 @@ class StepMaker:
             integer, scaled, self.quantisation.is_integer(residual) if residual else None, activation.function
         )
         residual_scale, residual_offset = self.real_from_stored(residual) if residual else (0.0, 0.0)
-        gain, zero = self._gain(node), self.quantisation.of(node.output)[1] + 0.5 * integer
+        result_scale, zero = self.quantisation.of(node.output)
+        # A clamp commutes with the result's scale, which can then be applied with the other factors.
+        gain, zero = 1.0 if activation.function else 1 / result_scale, zero + 0.5 * integer
         values = dict(
             scale=scale * gain,
             bias=(bias + residual_offset) * gain + (0 if activation.function else zero),
             residual_scale=residual_scale * gain,
-            result_scale=1 / self.quantisation.of(node.output)[0],
+            result_scale=1 / result_scale,
             result_zero=zero,
             **vars(activation),
         )
@@ -96,10 +98,6 @@ class StepMaker:
             )
 
         return finish, arguments
-
-    def _gain(self, node: Node) -> np.ndarray | float:
-        """A clamp commutes with the result's scale, which can then be applied with the other factors."""
-        return 1.0 if node.activation.function else 1 / self.quantisation.of(node.output)[0]
 
     def _dense(self, node: Conv, usual_rows: int) -> Emitter:
         integer = self.quantisation.is_integer(node.source)
@@ -164,11 +162,15 @@ class StepMaker:
         )
 
     def _depthwise(self, node: Conv) -> Emitter:
-        (scale, zero), taps = self.quantisation.of(node.source), node.weight.reshape(len(node.weight), -1).T
-        finish, finishing = self._finish(node, 1.0, node.bias, scaled=False)
-        weights = self.constants.add(self.by_plane(node.output, *(taps * scale * self._gain(node)), zero))
+        integer, zero = self.quantisation.is_integer(node.source), self.quantisation.of(node.source)[1]
+        weight, scale, bias = (
+            self.quantisation.integer_weights(node) if integer else (node.weight, 1.0, node.bias)
+        )
+        finish, finishing = self._finish(node, scale, bias)
+        table = self.by_plane(node.output, *weight.reshape(len(weight), -1).T, zero - 128)
+        weights = self.constants.add(table, "i1" if integer else "f4")
         stencil, own = self._stencil(node), dict(weights=weights, result_width=node.output.size[1])
-        window, integer = node.window, self.quantisation.is_integer(node.source)
+        window = node.window
         together = ops.STENCIL_ROWS if window.stride[0] == 1 and window.kernel[0] <= 3 else 2
 
         def emit(band: Band) -> Iterator[Step]:

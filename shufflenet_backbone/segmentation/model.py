@@ -36,9 +36,14 @@ class LiteSegmentor(PixelModel, EncoderDecoder):
     def extract_feat(self, pixels: Tensor) -> list[Tensor]:
         return super().extract_feat(self.normalize(pixels))
 
+    def scores(self, pixels: Tensor) -> Tensor:
+        return self.decode_head(self.extract_feat(pixels))
+
     def network(self, pixels: Tensor) -> Tensor:
-        logits = self.decode_head(self.extract_feat(pixels))
-        return self.decode_head.upsample(logits, pixels.shape[2:]).argmax(1).byte()
+        return self.decode_head.upsample(self.scores(pixels), pixels.shape[2:]).argmax(1).byte()
+
+    def loss_of(self, scores: Tensor, samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
+        return self.decode_head.loss_by_feat(scores, samples)
 
     def decode(self, labels: Tensor, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Mask]:
         masks = []

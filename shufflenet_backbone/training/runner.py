@@ -22,6 +22,7 @@ from ..errors import InputError
 from ..weights.files import Checkpoint, State, write_checkpoint
 from ..weights.pretrained import load_what_fits
 from . import checkpoints
+from .allocator import keep_freed_memory
 from .curves import History
 from .loading import default_workers
 from .loops import ResumableEpochLoop, ResumableIterLoop
@@ -69,6 +70,8 @@ class Trainer(Runner):
         """Nothing yet: the work folder may hold an earlier run's config, which is set aside first."""
 
     def train(self) -> nn.Module:
+        if get_device() == "cpu":
+            keep_freed_memory()
         try:
             return super().train()
         finally:  # left to the garbage collector, each lasting worker takes five seconds to stop
@@ -84,7 +87,9 @@ class Trainer(Runner):
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
-        if isinstance(model, PixelModel):  # as its input is; DDP wants gradients laid out as their weights are
+        if isinstance(
+            model, PixelModel
+        ):  # as its input is; DDP wants gradients laid out as their weights are
             model.to(memory_format=torch.channels_last)
         if self.distributed and get_device() == "cpu":
             return wrap_on_cpu(model, self.cfg.get("find_unused_parameters", False))

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from ..data.folders import files_under
 from ..data.images import read_bgr
 from ..data.transforms import sample_of
-from ..deploy.calibration import calibrate
+from ..deploy.calibration import CALIBRATION_IMAGES, calibrate
 from ..deploy.quantising import Statistics
 from ..deploy.tracing import trace
 from ..errors import InputError
@@ -24,35 +24,38 @@ from ..weights.files import read_checkpoint, write_checkpoint
 from .data import read_split
 from .trained import Trained
 
-IMAGES = 200
-NUMBERING = 1  # raise it when tracing numbers channels differently, so that saved files are made again
-
 
 def saved_calibration(
     model: Any, network: Callable[[Any], Any], trained: Trained, image_root: str | None
 ) -> Statistics:
+    if trained.statistics and image_root is None:
+        return trained.statistics
     file = trained.path.with_name(trained.path.name + ".int8")
-    fingerprint = hashlib.sha256(f"{NUMBERING} {model}".encode() + trained.path.read_bytes()).hexdigest()
+    fingerprint = hashlib.sha256(str(model).encode() + trained.path.read_bytes()).hexdigest()
     source = image_root and str(Path(image_root).resolve())
     with contextlib.suppress(InputError):
-        saved = read_checkpoint(file)
-        if saved["meta"].get("fingerprint") == fingerprint and source in (None, saved["meta"]["source"]):
-            return Statistics(*(saved["state_dict"][name].numpy() for name in Statistics._fields))
+        meta = read_checkpoint(file)["meta"]
+        if (
+            meta.get("fingerprint") == fingerprint
+            and source in (None, meta["source"])
+            and (saved := Statistics.load(meta))
+        ):
+            return saved
 
-    files = _images(trained, image_root)
+    files = calibration_images(trained, image_root)
     statistics = calibrate(
-        lambda batch: trace(network, batch.shape[1:], batch.dtype), _batches(model, trained, files)
+        lambda batch: trace(network, batch.shape[1:], batch.dtype), calibration_batches(model, trained, files)
     )
-    tensors = {name: torch.from_numpy(values) for name, values in statistics._asdict().items()}
     try:
-        write_checkpoint(file, dict(state_dict=tensors, meta=dict(fingerprint=fingerprint, source=source)))
+        meta = dict(fingerprint=fingerprint, source=source, **statistics.stored())
+        write_checkpoint(file, dict(state_dict=dict(images=torch.tensor(len(files))), meta=meta))
         print(f"Calibrated on {len(files)} images, and saved that as {file}", file=sys.stderr)
     except OSError as error:
         print(f"Calibrated on {len(files)} images, but could not save that: {error}", file=sys.stderr)
     return statistics
 
 
-def _images(trained: Trained, image_root: str | None) -> list[str]:
+def calibration_images(trained: Trained, image_root: str | None) -> list[str]:
     if image_root:
         files = list(files_under(Path(image_root)))
     elif trained.data_root and Path(trained.data_root).is_dir():
@@ -71,10 +74,10 @@ def _images(trained: Trained, image_root: str | None) -> list[str]:
         raise InputError(
             "int8 needs calibrating once: give a folder of typical images with --calibration-root"
         )
-    return [files[index] for index in np.random.default_rng(0).permutation(len(files))[:IMAGES]]
+    return [files[index] for index in np.random.default_rng(0).permutation(len(files))[:CALIBRATION_IMAGES]]
 
 
-def _batches(model: Any, trained: Trained, files: list[str]) -> Iterator[Tensor]:
+def calibration_batches(model: Any, trained: Trained, files: list[str]) -> Iterator[Tensor]:
     prepare = trained.preparation()
     for file in tqdm(files, "Calibrating", leave=False, disable=None):
         yield model.data_preprocessor(pseudo_collate([prepare(sample_of(read_bgr(file)))]))["inputs"]

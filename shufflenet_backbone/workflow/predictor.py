@@ -51,7 +51,7 @@ class Predictor:
     ) -> None:
         choice = EngineChoice(engine, precision, threads, calibration_root)
         trained = Trained.read(checkpoint, config, cfg_options)
-        self.classes, self._task = trained.classes, trained.task
+        self.classes, self.trained = trained.classes, trained
         for settings in dicts_in(trained.config.model.get("test_cfg")):
             if "score_thr" in settings:
                 settings["score_thr"] = score_threshold
@@ -68,20 +68,26 @@ class Predictor:
             isinstance(self.model, PixelModel)
             and {type(step).__name__ for step in resizing} <= _GEOMETRY_ONLY
         )
-        self._resize = Compose(resizing) if direct else None
+        self._direct, self._resize = direct, Compose(resizing)
+
+    def resized(self, image: np.ndarray) -> np.ndarray:
+        """As the network takes it."""
+        return self._resize(sample_of(image))["img"]
 
     def __call__(self, image: str | Path | np.ndarray) -> Result:
         if not isinstance(image, np.ndarray):
             return self.on_bgr(read_bgr(image))
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise InputError(f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}")
+            raise InputError(
+                f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}"
+            )
         return self.on_bgr(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
 
     @torch.no_grad()
     def on_bgr(self, image: np.ndarray) -> Result:
         """For a frame from OpenCV."""
-        if self._resize is None:
+        if not self._direct:
             batch = pseudo_collate([self._prepare(sample_of(image))])
-            return self._task.prediction(self.model.test_step(batch)[0])
-        pixels = torch.from_numpy(cv2.cvtColor(self._resize(dict(img=image))["img"], cv2.COLOR_BGR2RGB))
+            return self.trained.task.prediction(self.model.test_step(batch)[0])
+        pixels = torch.from_numpy(cv2.cvtColor(self.resized(image), cv2.COLOR_BGR2RGB))
         return self.model.infer(pixels[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]])[0]

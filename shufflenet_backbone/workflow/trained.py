@@ -12,6 +12,7 @@ from torch import nn
 from ..backbone import ShuffleNet
 from ..data.configs import datasets_in, dicts_in, set_class_count
 from ..data.task import Task
+from ..deploy.quantising import Statistics
 from ..errors import InputError
 from ..weights import imagenet
 from ..weights.catalogue import locate
@@ -31,6 +32,7 @@ class Trained:
     classes: list[str]
     state: State
     training_data: Mapping[str, Any]  # the options of the data set that it was trained on, if they are known
+    statistics: Statistics | None  # those of quantisation-aware training
 
     @classmethod
     def read(
@@ -53,8 +55,18 @@ class Trained:
         if not classes:
             raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
         set_class_count(settings.model, len(classes))
-        training_data: Mapping[str, Any] = next((part for part in dicts_in(stored) if part.get("split") == "train"), {})
-        return cls(path, settings, task_of(settings), classes, content["state_dict"], training_data)
+        training_data: Mapping[str, Any] = next(
+            (part for part in dicts_in(stored) if part.get("split") == "train"), {}
+        )
+        return cls(
+            path,
+            settings,
+            task_of(settings),
+            classes,
+            content["state_dict"],
+            training_data,
+            Statistics.load(content["meta"]),
+        )
 
     @property
     def data_root(self) -> str | None:

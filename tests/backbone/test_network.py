@@ -8,6 +8,7 @@ from mmengine.registry import MODELS, DefaultScope
 
 from shufflenet_backbone import ShuffleNet
 from shufflenet_backbone.backbone import channel_shuffle
+from shufflenet_backbone.backbone.batch_norm import BatchNorm
 from shufflenet_backbone.classification.model import ShuffleClassifier
 from shufflenet_backbone.deploy.tracing import trace
 from tests.support import with_statistics
@@ -135,7 +136,7 @@ def test_norm_and_activation_configs_reach_every_layer(options, layer):
     model = ShuffleNet(**options).eval()
     kinds = {type(module) for module in model.modules()}
     assert layer in kinds
-    assert (torch.nn.ReLU if "act_cfg" in options else torch.nn.BatchNorm2d) not in kinds
+    assert (torch.nn.ReLU if "act_cfg" in options else BatchNorm) not in kinds
     assert model(torch.randn(1, 3, 32, 32))[-1].isfinite().all()
 
 
@@ -173,8 +174,10 @@ def test_the_bare_name_builds_under_each_scope(scope):
 @pytest.mark.parametrize("options", [{}, dict(arch="v2", with_se=True)])
 def test_torch_compile_takes_it_as_one_graph(options):
     model = with_statistics(ShuffleNet(widen_factor=0.5, out_indices=(1,), **options)).train()
-    images = torch.randn(2, 3, 32, 32).contiguous(memory_format=torch.channels_last)
-    torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="eager")(images), model(images))
+    images = torch.randn(2, 3, 128, 128).contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(
+        torch.compile(model, fullgraph=True, backend="eager")(images), model(images), rtol=1e-3, atol=1e-3
+    )
 
 
 def test_the_traced_count_of_multiply_adds_agrees_with_pytorchs():

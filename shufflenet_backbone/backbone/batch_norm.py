@@ -1,0 +1,81 @@
+"""BatchNorm that trains quickly on narrow channels_last maps on a CPU.
+
+PyTorch's kernel works a pixel at a time. With a few dozen channels most of that is loop tail, and its
+threads' running sums share cache lines. Viewing a run of pixels as one wide row removes both costs.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+PIXELS_PER_ROW = 16
+SMALLEST_MAP = 1 << 17  # elements; under this the extra calls cost more than they save
+
+_is_compiling = getattr(torch.compiler, "is_compiling", bool)  # absent from PyTorch 2.1
+
+
+def _rows(x: Tensor, run: int) -> Tensor:
+    return x.permute(0, 2, 3, 1).reshape(-1, run * x.shape[1])
+
+
+def _shaped_like(rows: Tensor, x: Tensor) -> Tensor:
+    return rows.as_strided_(x.shape, x.stride())
+
+
+def _scale_and_shift(rows: Tensor, scale: Tensor, shift: Tensor, run: int) -> Tensor:
+    """Inference-mode BatchNorm is the one affine op that keeps FP32 factors for a bf16 map."""
+    scale, shift = scale.repeat(run), shift.repeat(run)
+    identity = torch.zeros_like(scale), torch.ones_like(scale)
+    return torch.native_batch_norm(rows, scale, shift, *identity, False, 0.0, 0.0)[0]
+
+
+class _WideRowBatchNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: "BatchNorm", run: int) -> Tensor:
+        rows, count = _rows(x, run), x.numel() // x.shape[1]
+        unused = weight.new_zeros(2, rows.shape[1])  # FP32 buffers ask for FP32 statistics
+        means, variances = torch.batch_norm_update_stats(rows, unused[0], unused[1], 0.0)
+        between, mean = torch.var_mean(means.view(run, -1), 0, correction=0)
+        variance = variances.view(run, -1).mean(0) + between
+        layer.record(mean, variance * (count / (count - 1)))
+        inverse_std = torch.rsqrt(variance + layer.eps)
+        scale = weight * inverse_std
+        ctx.save_for_backward(x, mean, inverse_std, scale)
+        ctx.run = run
+        return _shaped_like(_scale_and_shift(rows, scale, bias - mean * scale, run), x)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        x, mean, inverse_std, scale = ctx.saved_tensors
+        run, count = ctx.run, x.numel() // x.shape[1]
+        rows, grad = _rows(x, run), _rows(grad, run)
+        wide_scale = scale.repeat(run)
+        _, *sums = torch.ops.aten.native_batch_norm_backward(
+            grad, rows, wide_scale, None, None, mean.repeat(run), inverse_std.repeat(run), True, 0.0,
+            [False, True, True],
+        )  # fmt: skip
+        grad_weight, grad_bias = (part.view(run, -1).sum(0) for part in sums)
+        slope = grad_weight * inverse_std * scale / -count
+        through_statistics = _scale_and_shift(rows, slope, grad_bias * scale / -count - mean * slope, run)
+        grad_x = through_statistics.addcmul_(grad, wide_scale.to(grad.dtype))
+        return _shaped_like(grad_x, x), grad_weight, grad_bias, None, None
+
+
+class BatchNorm(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        usual = self.training and self.affine and self.track_running_stats and self.momentum is not None
+        if usual and x.is_cpu and x.numel() >= SMALLEST_MAP and not _is_compiling():
+            run = math.gcd(x.numel() // x.shape[1], PIXELS_PER_ROW)
+            if run > 1 and x.is_contiguous(memory_format=torch.channels_last):
+                return _WideRowBatchNorm.apply(x, self.weight, self.bias, self, run)
+        return super().forward(x)
+
+    def record(self, mean: Tensor, variance: Tensor) -> None:
+        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
+        assert self.num_batches_tracked is not None
+        self.running_mean.lerp_(mean, self.momentum)
+        self.running_var.lerp_(variance, self.momentum)
+        self.num_batches_tracked += 1

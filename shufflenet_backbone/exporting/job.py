@@ -1,0 +1,51 @@
+"""What every format is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ..deploy.graph import Graph
+from ..deploy.quantising import Statistics
+from ..deploy.tracing import trace
+
+
+class BoxDecoding(NamedTuple):
+    """How a detector's maps, the scores of each level and then the boxes of each, become detections."""
+
+    anchors: np.ndarray  # x1, y1, x2, y2 in input pixels; by level, row, column, then anchor
+    stds: Sequence[float]
+    score_threshold: float
+    iou_threshold: float
+    most_boxes: int
+
+
+@dataclass
+class Job:
+    folder: Path
+    model: Any  # a PixelModel, in evaluation mode
+    classes: Sequence[str]
+    pixels: Tensor  # the sample: 1 x 3 x height x width of RGB bytes, in channels_last
+    precision: str
+    target: str
+    decoding: BoxDecoding | None
+    calibration_batches: Callable[[], Iterable[Tensor]]
+    statistics: Callable[[], Statistics]
+
+    def graph(self) -> Graph:
+        return trace(self.model.network, self.pixels.shape[1:], self.pixels.dtype)
+
+
+class Written(NamedTuple):
+    input: str  # the convention, in words
+    run: Callable[[Tensor], dict[str, np.ndarray]]  # the export's outputs by name, for pixels like the job's
+    check: str  # what ``run`` really runs
+
+
+def output_names(graph: Graph) -> list[str]:
+    if len(graph.outputs) == 1:
+        return ["logits" if graph.outputs[0].dtype.is_floating_point else "labels"]
+    return [f"{kind}_{level}" for kind in ("scores", "boxes") for level in range(len(graph.outputs) // 2)]

@@ -1,0 +1,255 @@
+"""The traced graph in ONNX, rewritten exactly for general runtimes.
+
+BatchNorm is already folded. Here, groups are padded with zeros to whole vectors, so that a runtime can keep
+its blocked layout from layer to layer; and any reordering before an ungrouped convolution moves into its
+weights, which removes V2's shuffles.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ..deploy.graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View
+
+OPSET = 17
+PADDING = -1  # in place of a channel's number
+MOST_WASTE = 1.7  # padding that would multiply a layer's width by more than this costs more than it saves
+
+
+class Held(NamedTuple):
+    """An ONNX tensor, and the channel that each of its own channels holds."""
+
+    name: str
+    channels: np.ndarray
+
+    def places(self, channels: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.channels)
+        return order[np.searchsorted(self.channels, channels, sorter=order)]
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def op(self, kind: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
+        """Add a node. Inputs that are not names become constants: int64 or float32, unless they are arrays."""
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                array = np.asarray(value)
+                array = array.astype(np.float32) if array.dtype == np.float64 else array
+                self.constants.append(
+                    numpy_helper.from_array(array, value := f"constant_{len(self.constants)}")
+                )
+            names.append(value)
+        name = name or f"{kind.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        return name
+
+    def model(
+        self, input_shape: Sequence[int | str], outputs: dict[str, tuple[int, Sequence[Any]]]
+    ) -> onnx.ModelProto:
+        inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, input_shape)]
+        results = [helper.make_tensor_value_info(name, *description) for name, description in outputs.items()]
+        graph = helper.make_graph(self.nodes, "shufflenet", inputs, results, self.constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=8)
+
+
+class Translation:
+    """Adds ``graph`` to ``builder``, reading batch x height x width x RGB from ``pixels``, at any size."""
+
+    def __init__(self, graph: Graph, builder: Builder, half: bool = False, vector: int = 16) -> None:
+        self.graph, self.op, self.vector = graph, builder.op, vector
+        self.real = np.float16 if half else np.float32
+        self._held: dict[Node, Held] = {}
+        self._joined: dict[object, Held] = {}
+        for node in graph.nodes:
+            held = self._operate(node)
+            if node.residual:
+                sum_of = self._renumbered(held, node.output, node.residual)
+                held = held._replace(name=self.op("Add", held.name, self._arranged(node.residual, sum_of)))
+            self._held[node] = held._replace(name=self._activate(held.name, node))
+
+    def output(self, view: View) -> str:
+        """In its true order, and in FP32 unless it holds labels."""
+        name = self._arranged(view, view.channels)
+        labels = isinstance(self.graph.whole_producer(view), Argmax)
+        return name if labels or self.real == np.float32 else self.op("Cast", name, to=TensorProto.FLOAT)
+
+    def _loosely(self, view: View) -> Held:
+        """A tensor with all of the view's channels, in any order and among others: the cheapest to make."""
+        pieces = []
+        for held in map(self._held.__getitem__, self.graph.producers(view)):
+            places = np.flatnonzero(np.isin(held.channels, view.channels))
+            start, stop = int(places[0]) // 4 * 4, -(-int(places[-1] + 1) // 4) * 4
+            whole = len(places) == (held.channels != PADDING).sum()
+            pieces.append((held, 0, len(held.channels)) if whole else (held, start, stop))
+        key = tuple((held.name, start, stop) for held, start, stop in pieces)
+        if key not in self._joined:
+            names = [
+                held.name
+                if stop - start == len(held.channels)
+                else self.op("Slice", held.name, [start], [stop], [1])
+                for held, start, stop in pieces
+            ]
+            channels = np.concatenate([held.channels[start:stop] for held, start, stop in pieces])
+            self._joined[key] = Held(self.op("Concat", *names, axis=1) if names[1:] else names[0], channels)
+        return self._joined[key]
+
+    def _arranged(self, view: View, wanted: np.ndarray) -> str:
+        """A tensor with exactly these channels. What lands on padding is never used."""
+        held, real = self._loosely(view), wanted != PADDING
+        if len(held.channels) == len(wanted) and (held.channels == wanted)[real].all():
+            return held.name
+        return self.op(
+            "Gather", held.name, np.where(real, held.places(np.where(real, wanted, wanted.max())), 0), axis=1
+        )
+
+    @staticmethod
+    def _renumbered(held: Held, before: View, after: View) -> np.ndarray:
+        """``held``'s channels, with those of ``before`` replaced by their counterparts and the rest by padding."""
+        channels = np.full(len(held.channels), PADDING)
+        channels[held.places(before.channels)] = after.channels
+        return channels
+
+    def _in_groups(self, view: View, groups: int, model: Held | None, counterparts: View) -> np.ndarray:
+        """The view's channels in equal blocks, one for each group. ``model``'s order is kept if it is such."""
+        each = len(view.channels) // groups
+        if model is not None and len(model.channels) % groups == 0:
+            block = model.places(counterparts.channels) // (len(model.channels) // groups)
+            aligned = (
+                groups == 1
+                or len(model.channels) // groups == self._padded(each)
+                or len(model.channels) % (groups * self.vector) == 0
+            )
+            if (
+                aligned
+                and (block == np.arange(len(block)) // each).all()
+                and len(model.channels) <= 2 * len(block)
+            ):
+                return self._renumbered(model, counterparts, view)
+        rows = view.channels.reshape(groups, each)
+        return np.pad(rows, ((0, 0), (0, self._padded(each) - each)), constant_values=PADDING).ravel()
+
+    def _padded(self, count: int) -> int:
+        padded = -(-count // self.vector) * self.vector
+        return padded if padded <= MOST_WASTE * count else count
+
+    def _by_channel(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(-1, 1, 1).astype(self.real)
+
+    def _operate(self, node: Node) -> Held:
+        if isinstance(node, Input):
+            name = self.op("Cast", "pixels", to=helper.np_dtype_to_tensor_dtype(np.dtype(self.real)))
+            name = self.op("Mul", self.op("Transpose", name, perm=[0, 3, 1, 2]), self._by_channel(node.scale))
+            return Held(self.op("Add", name, self._by_channel(node.shift)), node.output.channels)
+        if isinstance(node, Conv) and not node.depthwise:
+            return self._dense(node)
+        if isinstance(node, Argmax):
+            logits = self._resize(self._arranged(node.source, node.source.channels), node)
+            labels = self.op("Cast", self.op("ArgMax", logits, axis=1, keepdims=0), to=TensorProto.INT32)
+            return Held(labels, node.output.channels)
+
+        source = self._loosely(node.source)
+        channels = self._renumbered(source, node.source, node.output)
+        if isinstance(node, Conv):
+            weight, bias = np.zeros((len(channels), *node.weight.shape[1:])), np.zeros(len(channels))
+            weight[source.places(node.source.channels)], bias[source.places(node.source.channels)] = (
+                node.weight,
+                node.bias,
+            )
+            name = self._convolve(source.name, weight, bias, len(channels), node)
+        elif isinstance(node, MaxPool):
+            window = node.window
+            name = self.op(
+                "MaxPool",
+                source.name,
+                kernel_shape=window.kernel,
+                strides=window.stride,
+                pads=window.padding * 2,
+            )
+        elif isinstance(node, Mean):
+            name = self.op("GlobalAveragePool", source.name)
+        elif isinstance(node, Combine):
+            other = self._arranged(node.other, self._renumbered(source, node.source, node.other))
+            name = self.op("Mul" if node.multiply else "Add", source.name, other)
+        else:
+            assert isinstance(node, Resize)
+            name = self._resize(source.name, node)
+        return Held(name, channels)
+
+    def _dense(self, node: Conv) -> Held:
+        from_input = self.graph.producers(node.source) == [self.graph.input]
+        read = self._in_groups(node.source, node.groups, self._loosely(node.source), node.source)
+        source = Held(self._arranged(node.source, read), read)
+        residual = self._loosely(node.residual) if node.residual else None
+        result = Held("", self._in_groups(node.output, node.groups, residual, node.residual or node.output))
+
+        rows, per_group = result.places(node.output.channels), len(read) // node.groups
+        columns = np.repeat(
+            source.places(node.source.channels).reshape(node.groups, -1), len(rows) // node.groups, 0
+        )
+        weight, bias = (
+            np.zeros((len(result.channels), per_group, *node.window.kernel)),
+            np.zeros(len(result.channels)),
+        )
+        weight[rows[:, None], columns % per_group], bias[rows] = node.weight, node.bias
+        padding = self.graph.input.padding if from_input else (0, 0)
+        return result._replace(name=self._convolve(source.name, weight, bias, node.groups, node, padding))
+
+    def _convolve(
+        self,
+        source: str,
+        weight: np.ndarray,
+        bias: np.ndarray,
+        groups: int,
+        node: Conv,
+        padding: tuple[int, int] = (0, 0),
+    ) -> str:
+        pads = np.add(node.window.padding, padding).tolist() * 2
+        parameters = weight.astype(self.real), bias.astype(self.real)
+        return self.op(
+            "Conv",
+            source,
+            *parameters,
+            group=groups,
+            kernel_shape=node.window.kernel,
+            strides=node.window.stride,
+            pads=pads,
+        )
+
+    def _resize(self, source: str, node: Resize) -> str:
+        """To the size of the map that it will be added to, or of the input, so that the size stays dynamic."""
+        like = self._loosely(node.residual).name if node.residual else self._held[self.graph.input].name
+        if not node.residual and node.output.size != self.graph.input.source.size:
+            size: Any = list(node.output.size)
+        else:
+            size = self.op("Slice", self.op("Shape", like), [2], [4])
+        shape = self.op("Concat", self.op("Slice", self.op("Shape", source), [0], [2]), size, axis=0)
+        if node.bilinear:
+            manner = dict(
+                mode="linear",
+                coordinate_transformation_mode="align_corners" if node.align_corners else "half_pixel",
+            )
+        else:
+            manner = dict(mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        return self.op("Resize", source, "", "", shape, **manner)
+
+    def _activate(self, name: str, node: Node) -> str:
+        function, low, high = node.activation.function, node.activation.low, node.activation.high
+        if function == "leaky_relu":
+            name = self.op("LeakyRelu", name, alpha=node.activation.slope)
+        elif function:
+            gate = (
+                self.op("HardSigmoid", name, alpha=1 / 6) if "hard" in function else self.op("Sigmoid", name)
+            )
+            name = gate if function.endswith("sigmoid") else self.op("Mul", name, gate)
+        if (low, high) == (0, np.inf):
+            return self.op("Relu", name)
+        return (
+            self.op("Clip", name, self.real(low), self.real(high)) if np.isfinite([low, high]).any() else name
+        )

@@ -1,0 +1,58 @@
+"""Fine-tuning through the arithmetic of the INT8 kernels."""
+
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from mmengine.dist import broadcast_object_list
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from torch import Tensor
+
+from ..data.pixels import PixelModel
+from ..deploy.calibration import CALIBRATION_IMAGES, calibrate
+from ..deploy.quantising import Quantisation, Statistics
+from ..deploy.reference import run_graph
+from ..deploy.tracing import trace
+from ..errors import InputError
+
+
+@HOOKS.register_module()
+class QuantisationAwareHook(Hook):
+    """Each step traces the model, folds BatchNorm, and rounds with the kernels' own quantiser.
+
+    BatchNorm's statistics and the activations' ranges stay as they were at the start, and the ranges go into
+    the checkpoint.
+    """
+
+    statistics: Statistics | None = None
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        self.statistics = Statistics.load(checkpoint["meta"])
+
+    def before_train(self, runner: Any) -> None:
+        self.model = model = runner.bare_model
+        if not isinstance(model, PixelModel):
+            raise InputError(f"--qat takes this package's own models, and {type(model).__name__} is not one")
+        if self.statistics is None:
+            loaded = islice(
+                runner.train_dataloader, -(-CALIBRATION_IMAGES // runner.cfg.train_dataloader.batch_size)
+            )
+            batches = (self.model.data_preprocessor(batch)["inputs"] for batch in loaded)
+            self.model.eval()
+            shared = [
+                calibrate(lambda batch: trace(model.network, batch.shape[1:], batch.dtype), batches).stored()
+            ]
+            broadcast_object_list(shared)
+            self.statistics = Statistics.load(shared[0])
+        self.model.loss = lambda pixels, samples: model.loss_of(self._simulate(model.scores, pixels), samples)
+        self.model.engine = partial(self._simulate, model.network)
+
+    def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        assert self.statistics is not None
+        checkpoint["meta"].update(self.statistics.stored())
+
+    def _simulate(self, network: Any, pixels: Tensor) -> Any:
+        self.model.eval()
+        graph = trace(network, pixels.shape[1:], pixels.dtype, gradients=True)
+        return run_graph(graph, pixels, Quantisation(graph, self.statistics))

@@ -1,0 +1,144 @@
+"""Exporting a checkpoint: the files appear only once they have run and agreed with PyTorch."""
+
+import contextlib
+import json
+import tempfile
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils._pytree import tree_leaves
+
+from ..backbone.layers import check_choice
+from ..data.configs import datasets_in
+from ..data.images import read_bgr
+from ..data.pixels import PixelModel
+from ..data.shapes import scenes
+from ..errors import InputError
+from ..exporting.job import BoxDecoding, Job, Written
+from .calibrations import calibration_batches, calibration_images, saved_calibration
+from .folder_prediction import check_output_folder
+from .predictor import Predictor
+
+# The largest difference from PyTorch that passes, as a share of the outputs' spread or of the labels.
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.05, "int8": 0.3}
+FORMAT_VERSION = 1
+
+
+@torch.no_grad()
+def export(
+    predictor: Predictor,
+    format: str,
+    out: Path,
+    precision: str = "fp32",
+    size: tuple[int, int] | None = None,
+    target: str = "x86-64",
+    raw: bool = False,
+    sample: Path | None = None,
+    calibration_root: str | None = None,
+) -> str:
+    """Write the folder ``out``, and return how it was checked. ``size`` is a width and a height."""
+    module, trained, model = (
+        import_module(f"..exporting.{format}_format", __package__),
+        predictor.trained,
+        predictor.model.cpu(),
+    )
+    check_choice(f"{format}'s precision", precision, module.PRECISIONS)
+    if not isinstance(model, PixelModel):
+        raise InputError(f"export takes this package's own models, and {type(model).__name__} is not one")
+    check_output_folder(out).parent.mkdir(parents=True, exist_ok=True)
+    image, trial = _sample_images(predictor, sample, size)
+    pixels, trial_pixels = (torch.from_numpy(each)[None].permute(0, 3, 1, 2) for each in (image, trial))
+    decoding = _box_decoding(model, pixels)
+
+    def batches() -> Any:
+        found = calibration_batches(model, trained, calibration_images(trained, calibration_root))
+        return (torch.nn.functional.interpolate(batch, pixels.shape[2:], mode="bilinear") for batch in found)
+
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as scratch:
+        (folder := Path(scratch, "export")).mkdir()
+        statistics = partial(saved_calibration, model, model.network, trained, calibration_root)
+        decoded = None if raw and format == "onnx" else decoding
+        job = Job(folder, model, predictor.classes, pixels, precision, target, decoded, batches, statistics)
+        written: Written = module.write(job)
+        difference = _difference(model, trial_pixels, written.run(trial_pixels))
+        if not difference <= TOLERANCES[precision]:
+            raise InputError(f"the export differs from PyTorch by {difference:.2g}, so nothing was written")
+
+        outputs = written.run(pixels)
+        Image.fromarray(image).save(folder / "sample.ppm")
+        expected: dict[str, Any] = outputs | ({} if decoding is None else dict(anchors=decoding.anchors))
+        np.savez_compressed(folder / "expected.npz", **expected)
+        description = dict(
+            format_version=FORMAT_VERSION,
+            format=format,
+            precision=precision,
+            classes=predictor.classes,
+            input=dict(
+                layout=written.input,
+                width=image.shape[1],
+                height=image.shape[0],
+                resizing=_resizing(predictor),
+            ),
+            outputs={
+                name: dict(shape=value.shape, dtype=value.dtype.name) for name, value in outputs.items()
+            },
+            boxes=decoding
+            and {name: value for name, value in decoding._asdict().items() if name != "anchors"},
+            difference_from_pytorch=difference,
+        )
+        (folder / "model.json").write_text(json.dumps(description, indent=2))
+        folder.replace(out)
+    return f"{written.check}; it differs from PyTorch by {difference:.2g}"
+
+
+def _resizing(predictor: Predictor) -> list[dict[str, Any]]:
+    pipeline = datasets_in(predictor.trained.config)["test_dataloader"]["pipeline"]
+    return [dict(step) for step in pipeline if not step["type"].startswith(("Load", "Pack"))]
+
+
+def _sample_images(predictor: Predictor, file: Path | None, size: tuple[int, int] | None) -> list[np.ndarray]:
+    """RGB at the model's size: one to include, and one to check on.
+
+    A training image makes the better check, but it may be private, so it is never included unasked.
+    """
+    included = trial = read_bgr(file) if file else np.array(next(scenes("sample", 1, side=512, grid=2)).image)
+    if file is None:
+        with contextlib.suppress(InputError):
+            trial = read_bgr(calibration_images(predictor.trained, None)[0])
+    trial = cv2.resize(trial, size) if size else predictor.resized(trial)
+    included = trial if file else cv2.resize(included, trial.shape[1::-1])
+    return [cv2.cvtColor(image, cv2.COLOR_BGR2RGB) for image in (included, trial)]
+
+
+def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
+    if (head := getattr(model, "bbox_head", None)) is None:
+        return None
+    settings, anchors = head.test_cfg, head.anchors_for(model.network(pixels)[0]).numpy()
+    thresholds = settings["score_thr"], settings["nms"]["iou_threshold"]
+    return BoxDecoding(
+        anchors, list(head.bbox_coder.stds), thresholds[0], thresholds[1], settings["max_per_img"]
+    )
+
+
+def _difference(model: Any, pixels: torch.Tensor, outputs: dict[str, np.ndarray]) -> float:
+    if "detections" in outputs:
+        return _missed_boxes(model.infer(pixels, [(1, 1)])[0], outputs["detections"])
+    if "labels" in outputs:
+        return float((outputs["labels"] != model.network(pixels).numpy()).mean())
+    pairs = zip(outputs.values(), tree_leaves(model.scores(pixels)), strict=True)
+    found, wanted = (np.concatenate([np.ravel(part) for part in parts]) for parts in zip(*pairs, strict=True))
+    return float(np.sqrt(np.mean((found - wanted) ** 2) / np.mean(wanted**2)))
+
+
+def _missed_boxes(wanted: Any, rows: np.ndarray) -> float:
+    """How far, on average, PyTorch's ten best boxes and scores are from the nearest exported row of their class."""
+    best = np.column_stack([wanted.labels, wanted.scores, wanted.boxes])[:10]
+    if not len(best) or not len(rows):  # then any box on the other side should be a faint one
+        return float(np.concatenate([[0], best[:, 1], rows[:, 2]]).max())
+    return float(np.abs(best[:, None] - rows[:, 1:]).max(2).min(1).mean())

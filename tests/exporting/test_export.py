@@ -1,0 +1,238 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+from shufflenet_backbone import Predictor, ShuffleNet
+from shufflenet_backbone.deploy.tracing import trace
+from shufflenet_backbone.detection.dataset import BoxData
+from shufflenet_backbone.detection.metric import BoxMetric
+from shufflenet_backbone.exporting import c_header, onnx_graph
+from shufflenet_backbone.weights.files import read_checkpoint
+from tests.support import ROOT, TASKS, assert_near, run, scores, train_arguments, with_statistics
+
+# Every op of the FP16 and INT8 files must be among these, which onnx-tensorrt's docs/operators.md lists.
+TENSORRT_OPS = set(
+    "Add ArgMax Cast Clip Concat Conv DequantizeLinear Exp Flatten Gather GatherND GlobalAveragePool Identity MaxPool Mul "  # noqa: SIM905
+    "NonMaxSuppression QuantizeLinear Relu Reshape Resize Shape Slice Softmax Sub Transpose".split()
+)
+
+
+@pytest.fixture(scope="module")
+def checkpoints(trained, tiny_data, tmp_path_factory):
+    """Each task's V1 model, and a V2 detector."""
+    folder = tmp_path_factory.mktemp("v2")
+    v2 = ["model.backbone.arch=v2", "model.backbone.widen_factor=0.5"]
+    assert run(*train_arguments("detection", tiny_data["detection"], folder, epochs=8, options=v2)) == 0
+    return {task: shutil.copy(trained[task] / "best.pth", folder / f"{task}.pth") for task in TASKS} | dict(
+        v2=folder / "best.pth"
+    )
+
+
+def export(checkpoint, out, format, *flags):
+    assert run("export", checkpoint, "--format", format, "--out", out, *flags) == 0
+    return json.loads((out / "model.json").read_text()), dict(np.load(out / "expected.npz"))
+
+
+def output_of(*command, **options):
+    return subprocess.run(
+        list(map(str, command)), check=True, capture_output=True, text=True, **options
+    ).stdout
+
+
+@pytest.mark.parametrize(
+    "options",
+    [dict(groups=g, widen_factor=w) for g, w in ((1, 0.25), (2, 1), (3, 1), (4, 0.5), (8, 1))]
+    + [
+        dict(arch="v2"),
+        dict(groups=3, with_se=True, act_cfg=dict(type="HSwish")),
+        dict(arch="v2", shuffle=False),
+    ],
+)
+@torch.no_grad()
+def test_the_onnx_rewrites_are_exact_at_other_shapes(options):
+    pixels = torch.randint(0, 256, (3, 3, 77, 50), dtype=torch.uint8)
+    model, builder = (
+        with_statistics(ShuffleNet(**options), torch.rand(4, 3, 96, 96) * 255),
+        onnx_graph.Builder(),
+    )
+    graph = trace(lambda x: model(x.float()), (3, 64, 64), torch.uint8)
+    translation = onnx_graph.Translation(graph, builder)
+    outputs = {
+        translation.output(output.view): (onnx.TensorProto.FLOAT, [None] * 4) for output in graph.outputs
+    }
+    session = onnxruntime.InferenceSession(builder.model([None, None, None, 3], outputs).SerializeToString())
+    found = session.run(None, dict(pixels=pixels.permute(0, 2, 3, 1).contiguous().numpy()))
+    assert_near(list(map(torch.from_numpy, found)), model(pixels.float()))
+
+
+@pytest.mark.parametrize("name", [*TASKS, "v2"])
+@torch.no_grad()
+def test_onnx_takes_other_batches_and_sizes(name, checkpoints, tmp_path):
+    description, _ = export(checkpoints[name], tmp_path / "out", "onnx", "--raw")
+    pixels, predictor = (
+        np.random.randint(0, 256, (3, 97, 130, 3), np.uint8),
+        Predictor(checkpoints[name], engine="torch"),
+    )
+    found = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=pixels))
+    expected = predictor.model.network(torch.from_numpy(pixels).permute(0, 3, 1, 2))
+    if name == "segmentation":
+        assert (found[0] != expected.numpy()).mean() < 1e-3
+    else:
+        assert_near(list(map(torch.from_numpy, found)), expected)
+    assert description["classes"] == predictor.classes
+
+
+def test_decoded_onnx_has_the_same_map(checkpoints, tiny_data, tmp_path):
+    export(checkpoints["detection"], tmp_path / "out", "onnx", "--score-threshold", 0.02)
+    data = BoxData(data_root=tiny_data["detection"], split="val")
+    pixels = np.stack([Image.open(path) for path in data.paths.tolist()])
+    (rows,) = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=pixels))
+    metric, by_image = BoxMetric(), [rows[rows[:, 0] == index] for index in range(len(data))]
+    metric.dataset_meta = data.metainfo
+    found = metric.compute_metrics(
+        [
+            (data.boxes_of(i), own[:, 3:] * 64, own[:, 2], own[:, 1].astype(int))
+            for i, own in enumerate(by_image)
+        ]
+    )
+    assert found["mAP"] == pytest.approx(scores(checkpoints["detection"], tmp_path)["coco/mAP"], abs=1e-3)
+    assert found["mAP"] > 0
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("name", [*TASKS, "v2"])
+def test_smaller_onnx_files_keep_to_what_tensorrt_documents(name, precision, checkpoints, tmp_path):
+    _, expected = export(checkpoints[name], tmp_path / "out", "onnx", "--precision", precision)
+    graph = onnx.load(tmp_path / "out/model.onnx").graph
+    assert {node.op_type for node in graph.node} <= TENSORRT_OPS
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zero_points = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert bool(zero_points) == (precision == "int8")
+    assert all(zero.dtype == np.int8 and not zero.any() for zero in zero_points)
+    sample = np.asarray(Image.open(tmp_path / "out/sample.ppm"))[None]
+    found = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=sample))
+    np.testing.assert_allclose(found[0], next(iter(expected.values())), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [("detection", "fp32"), ("classification", "fp16"), ("segmentation", "fp32"), ("v2", "fp32")],
+)
+def test_ncnn_has_native_shuffles(name, precision, checkpoints, tmp_path):
+    description, _ = export(checkpoints[name], tmp_path / "out", "ncnn", "--precision", precision)
+    layers = [line.split()[0] for line in (tmp_path / "out/model.param").read_text().splitlines()[2:]]
+    assert layers.count("ShuffleChannel") >= 4
+    assert not {"Permute", "BatchNorm"} & set(layers)
+    assert description["difference_from_pytorch"] < (1e-4 if precision == "fp32" else 0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "precision"),
+    [
+        ("detection", "x86-64", "fp32"),
+        ("segmentation", "x86-64", "int8"),
+        ("classification", "x86-64", "fp32"),
+        ("v2", "arm64", "int8"),
+        ("segmentation", "arm64", "fp32"),
+        ("classification", "android", "int8"),
+    ],
+)
+def test_native_libraries_link_and_run(name, target, precision, checkpoints, tmp_path):
+    tools, emulator = (
+        ("", []) if target == "x86-64" else ("aarch64-linux-gnu-", ["qemu-aarch64", "-cpu", "max"])
+    )
+    if not all(map(shutil.which, [f"{tools}gcc", *emulator[:1]])):
+        pytest.skip(f"needs {tools}gcc, and qemu-user for Arm")
+    out = tmp_path / "out"
+    _, expected = export(checkpoints[name], out, "native", "--target", target, "--precision", precision)
+    output_of(
+        f"{tools}gcc",
+        "-O2",
+        "-Wall",
+        "-Werror",
+        "-static",
+        "example.c",
+        "libmodel.a",
+        "-lm",
+        "-o",
+        "example",
+        cwd=out,
+    )
+    output_of(*emulator, "./example", "sample.ppm", "raw", cwd=out)
+    expected = np.concatenate([value.ravel() for key, value in expected.items() if key != "anchors"])
+    found = np.fromfile(out / "raw", expected.dtype).astype(float)
+    assert (
+        np.abs(found - expected) <= (1e-4 if precision == "fp32" else 0.03) * np.abs(expected).max()
+    ).mean() > 0.99
+    if emulator:
+        assert ("sdot" in output_of(f"{tools}objdump", "-d", out / "libmodel.a")) == (precision == "int8")
+
+
+def test_the_docs_go_from_a_checkpoint_to_a_c_program(tiny_data, tmp_path):
+    assert run(*train_arguments("detection", tiny_data["detection"], tmp_path, epochs=30)) == 0
+    Image.open(tiny_data["detection"] / "images/val/val1.png").save(tmp_path / "photo.jpg")
+    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
+    printed = output_of("bash", "-ec", f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', cwd=tmp_path)
+    rows = [line.split() for line in printed.splitlines()[1:]]
+    expected = Predictor(tmp_path / "best.pth")(tmp_path / "photo.jpg").to_json(
+        ["disc", "square", "triangle"]
+    )["detections"]
+    assert expected
+    assert [row[5] for row in rows] == [box["class"] for box in expected]
+    np.testing.assert_allclose(
+        np.array(rows)[:, :5].astype(float), [[box["score"], *box["box"]] for box in expected], atol=0.11
+    )
+
+
+def test_a_class_name_stays_text_in_c(tmp_path):
+    name = 'é "x" \\ */ ??/ %s\n1'
+    (tmp_path / "a.c").write_text(
+        f"#include <stdio.h>\nint main(void) {{ fputs({c_header._c_string(name)}, stdout); }}"
+    )
+    output_of("cc", "-trigraphs", "a.c", cwd=tmp_path)
+    assert output_of("./a.out", cwd=tmp_path, encoding="utf-8") == name
+
+
+def test_a_wrong_export_writes_nothing(checkpoints, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(onnx_graph.Translation, "_activate", lambda self, name, node: name)
+    assert run("export", checkpoints["classification"], "--format", "onnx", "--out", tmp_path / "out") == 1
+    assert "differs from PyTorch" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_training_image_is_included_unasked(checkpoints, tiny_data, tmp_path):
+    export(checkpoints["segmentation"], tmp_path / "out", "onnx")
+    sample = Image.open(tmp_path / "out/sample.ppm")
+    assert not any(
+        np.array_equal(sample, Image.open(file)) for file in tiny_data["segmentation"].glob("images/*/*")
+    )
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints, tiny_data, tmp_path, capsys):
+    assert (
+        run(*train_arguments(task, tiny_data[task], tmp_path, "--qat", "--load-from", checkpoints[task])) == 0
+    )
+    before, after = read_checkpoint(checkpoints[task])["state_dict"], read_checkpoint(tmp_path / "best.pth")
+    stem = "backbone.stages.0.conv"
+    unchanged = {
+        name: after["state_dict"][f"{stem}.{name}"].equal(before[f"{stem}.{name}"])
+        for name in ("conv.weight", "norm.bias", "norm.running_var")
+    }
+    assert unchanged == {"conv.weight": False, "norm.bias": False, "norm.running_var": True}
+    name, simulated = next(iter(after["meta"]["metrics"].items()))
+    assert scores(tmp_path / "best.pth", tmp_path, "--precision", "int8")[name] == pytest.approx(
+        simulated, rel=0.03
+    )
+    export(tmp_path / "best.pth", tmp_path / "out", "native", "--precision", "int8")
+    assert "Calibrated" not in capsys.readouterr().err
