@@ -119,7 +119,9 @@ class Peers:
         def run(images: np.ndarray) -> list[np.ndarray]:
             for image in images:  # it has no batches; the last image's results stand for all
                 with net.create_extractor() as extractor:
-                    extractor.input("in0", ncnn.Mat(image))
+                    extractor.input(
+                        "in0", ncnn.Mat(image).clone()
+                    )  # it reads past memory that it did not allocate
                     results = [np.asarray(extractor.extract(name)[1])[None] for name in names]
             return results
 

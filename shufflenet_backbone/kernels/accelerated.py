@@ -4,7 +4,6 @@ import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -61,6 +60,14 @@ class _Plan:
     program: Program
 
     @cached_property
+    def results(self) -> list[tuple[tuple[int, ...], torch.dtype]]:
+        """What the kernels write: labels are bytes."""
+        return [
+            (out.shape, torch.float32 if out.dtype.is_floating_point else torch.uint8)
+            for out in self.graph.outputs
+        ]
+
+    @cached_property
     def linked(self) -> Linked:
         return Linked(self.program, host_processor())
 
@@ -93,28 +100,23 @@ class Accelerated:
 
     def __call__(self, images: Tensor) -> Any:
         plan = self._plan(images)
-        graph, program = plan.graph, plan.linked
         if not _is_channels_last(images):
             images = images.contiguous()
         # New tensors every time: a result never changes under its holder.
-        results = [
-            torch.empty(
-                len(images),
-                *output.shape,
-                dtype=torch.float32 if output.dtype.is_floating_point else torch.uint8,
-            )
-            for output in graph.outputs
-        ]
+        count = images.shape[0]
+        results = [torch.empty(count, *shape, dtype=dtype) for shape, dtype in plan.results]
         memory = [
             (tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)
         ]
-        self._run(program, [[start + index * size for start, size in memory] for index in range(len(images))])
-        outputs = [result.to(output.dtype) for result, output in zip(results, graph.outputs, strict=True)]
-        return tree_unflatten(outputs, graph.structure)
+        self._run(plan.linked, [[start + index * size for start, size in memory] for index in range(count)])
+        for index, output in enumerate(plan.graph.outputs):
+            if output.dtype != results[index].dtype:
+                results[index] = results[index].to(output.dtype)
+        return tree_unflatten(results, plan.graph.structure)
 
     def _by_image(self, images: Tensor) -> bool:
         """Whole images keep each core's data in its own cache, so they are the better way to share a batch."""
-        return len(images) % self.threads == 0 or len(images) > 4 * self.threads
+        return images.shape[0] % self.threads == 0 or images.shape[0] > 4 * self.threads
 
     def _plan(self, images: Tensor) -> _Plan:
         valid = isinstance(images, Tensor) and images.ndim == 4 and images.is_cpu
@@ -146,7 +148,8 @@ class Accelerated:
             for addresses in images[::sharing]:
                 workspace.run(program, addresses)
         finally:
-            wait(helpers)  # they write to the caller's tensors
+            for helper in helpers:  # they write to the caller's tensors
+                helper.exception()
         for helper in helpers:
             helper.result()
         self._idle.append(workspace)

@@ -8,9 +8,12 @@ import torch
 from ..deploy.graph import Argmax, Input, Output, View
 from . import boundary_ops
 from .chains import split_evenly
-from .operands import Kernel
 from .program import INPUT, Region, Step
 from .steps import Band, Emitter, StepMaker
+
+# A thread copies out its own pixels if it has this many. With fewer, threads would fight over the cache line
+# where their parts of each channel meet.
+PIXELS_WORTH_KEEPING = 256
 
 
 def _vector(maker: StepMaker, available: int) -> int:
@@ -70,25 +73,27 @@ def _channel_tables(maker: StepMaker, view: View) -> dict[str, int]:
 
 
 def emit_output(maker: StepMaker, output: Output, block: int, threads: int) -> list[list[Step]]:
-    view, slots = output.view, maker.layout.slots(output.view)
+    view, slots, lanes = output.view, maker.layout.slots(output.view), maker.lanes
     pixels, integer = view.size[0] * view.size[1], maker.quantisation.is_integer(view)
-    kernel: Kernel
-    if pixels < maker.lanes * threads or len(np.unique(slots)) < len(slots):
-        kernel, tables, threads = boundary_ops.Gather(integer), _channel_tables(maker, view), 1
-    else:
-        offsets = maker.memory.plane_offsets(view)
-        channels = np.full(len(offsets) * maker.lanes, -1)
-        channels[slots] = np.arange(len(slots))
-        kernel = boundary_ops.Transpose(integer)
-        tables = dict(planes=maker.constants.add(offsets, "i4"), plane_count=len(offsets))
-        tables["channels"] = maker.constants.add(channels, "i4")
-        tables["scales"] = maker.constants.add(maker.by_plane(view, *maker.real_from_stored(view)))
+    region = Region(0, (pixels, len(slots), 1, 1), (pixels, 0, 0), block)
+    if pixels < lanes or len(np.unique(slots)) < len(slots):
+        return [[Step(boundary_ops.Gather(integer), region, dict(_channel_tables(maker, view), start=0))]]
 
-    def step(run: range) -> Step:
-        region = Region(4 * run.start, (len(run), len(slots), 1, 1), (pixels, 0, 0), block)
-        return Step(kernel, region, dict(tables, start=run.start * maker.lanes, pixel_count=len(run)))
+    offsets = maker.memory.plane_offsets(view)
+    channels = np.full(len(offsets) * lanes, -1)
+    channels[slots] = np.arange(len(slots))
+    plane_list, channel_list = maker.constants.add(offsets, "i4"), maker.constants.add(channels, "i4")
+    scales = maker.constants.add(maker.by_plane(view, *maker.real_from_stored(view)))
 
-    return [[step(share)] for share in split_evenly(range(pixels), threads)]
+    def step(run: range, planes: range) -> Step:
+        tables = dict(planes=plane_list + planes.start, channels=channel_list + planes.start * lanes)
+        tables.update(scales=scales + 2 * planes.start * lanes, start=run.start * lanes)
+        counts = dict(pixel_count=len(run), plane_count=len(planes))
+        return Step(boundary_ops.Transpose(integer), region._replace(offset=4 * run.start), tables | counts)
+
+    if pixels < threads * PIXELS_WORTH_KEEPING:
+        return [[step(range(pixels), share)] for share in split_evenly(range(len(offsets)), threads)]
+    return [[step(share, range(len(offsets)))] for share in split_evenly(range(pixels), threads)]
 
 
 def emit_labels(maker: StepMaker, node: Argmax, block: int, threads: int) -> list[list[Step]]:

@@ -17,6 +17,7 @@ ROWS_WITH_OVERLAP = 8  # the least in a band when its first row is also the last
 @dataclass
 class Chain:
     nodes: list[Node]
+    scratch: list[Node]  # those that only the next node reads, of which only a band exists at a time
     bands: list[list[list[range]]]  # by thread, then band: the rows that each node computes
 
     def tallest(self, node: Node) -> int:
@@ -30,7 +31,17 @@ def find_chains(graph: Graph, row_bytes: Callable[[Node], int], threads: int) ->
         large = row_bytes(earlier) * earlier.output.size[0] > CACHE_BUDGET // 2
         joins = large and not others and graph.readers[earlier] == [node] and _can_follow(earlier, node)
         chains[node] = [*chains.pop(earlier), node] if joins else [node]
-    return [Chain(nodes, _bands(graph, nodes, row_bytes, threads)) for nodes in chains.values()]
+
+    merged: list[tuple[list[Node], list[Node]]] = []
+    for nodes in chains.values():
+        # A lone 1x1 convolution reads each band of the map before it while that is still in cache.
+        node = nodes[0]
+        pointwise = nodes == [node] and isinstance(node, Conv) and node.window == Window()
+        if pointwise and merged and merged[-1][0][-1] in graph.producers(node.source):
+            merged[-1][0].append(node)
+        else:
+            merged.append((nodes, nodes[:-1]))
+    return [Chain(nodes, scratch, _bands(graph, nodes, row_bytes, threads)) for nodes, scratch in merged]
 
 
 def _can_follow(earlier: Node, node: Node) -> bool:

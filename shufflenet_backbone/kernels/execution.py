@@ -1,5 +1,6 @@
 """Running a program in this process."""
 
+from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -22,7 +23,7 @@ class Linked:
             *program.tables(),
         ]
         self._arrays[1][:] = np.frombuffer(program.constants.content, np.uint8)
-        self._kernels, self.constants = (array.ctypes.data for array in self._arrays[:2])
+        self._kernels, self.constants = (each.ctypes.data for each in self._arrays[:2])
         self._tables = [(table.ctypes.data, len(table)) for table in self._arrays[2:]]
         self._step_count = sum(count for _, count in self._tables)
 
@@ -38,13 +39,15 @@ class Workspace:
         self.pool = ThreadPoolExecutor(max(helpers, 1), "shufflenet")
         self._arena = aligned_bytes(0)
         self._done = aligned_bytes(64).view(np.int32)  # a cache line to itself
+        self._arena_address, self._done_address = 0, self._done.ctypes.data
 
     def run(self, program: Linked, tensors: Sequence[int]) -> None:
         """``tensors`` are the addresses of one image and of its results."""
         if len(self._arena) < program.arena_bytes:
             self._arena = aligned_bytes(program.arena_bytes)
-        blocks = np.array([program.constants, self._arena.ctypes.data, *tensors], np.uintp)
-        addresses = blocks.ctypes.data, self._done.ctypes.data
+            self._arena_address = self._arena.ctypes.data
+        blocks = array("Q", [program.constants, self._arena_address, *tensors])
+        addresses = blocks.buffer_info()[0], self._done_address
         self._done[0] = 0
         helpers = []
         try:

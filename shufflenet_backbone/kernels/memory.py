@@ -60,23 +60,25 @@ class Memory:
 
     def allocate(self, chain: Chain, finished: set[Node]) -> None:
         """Make room for a chain's maps. ``finished`` are those that nothing after the chain reads."""
-        *inner, last = chain.nodes
-        for node in inner:
-            self._place(node, chain.tallest(node), copies=self.threads)
         read = [
-            producer
-            for node in chain.nodes
-            for view in node.inputs
-            for producer in self.graph.producers(view)
+            source for node in chain.nodes for view in node.inputs for source in self.graph.producers(view)
         ]
-        residual = last.residual and self.graph.whole_producer(last.residual)
-        same_type = residual and self.item_bytes(residual.output) == self.item_bytes(last.output)
-        if residual and same_type and is_dense(last) and residual in finished and read.count(residual) == 1:
-            # Writing over the residual as it is read halves the traffic of a unit's widest layer.
-            self._held[last], self._plane_bytes[last] = self._held.pop(residual), self._plane_bytes[residual]
-            self._plane_offset[self.layout.planes[last]] = self._plane_offset[self.layout.planes[residual]]
-        else:
-            self._place(last, last.output.size[0])
+        for node in chain.nodes:
+            residual = self.graph.whole_producer(node.residual) if node.residual and is_dense(node) else None
+            spent = residual in finished and read.count(residual) == 1
+            if node in chain.scratch:
+                self._place(node, chain.tallest(node), copies=self.threads)
+            elif residual and spent and self.item_bytes(residual.output) == self.item_bytes(node.output):
+                # Writing over the residual as it is read halves the traffic of a unit's widest layer.
+                self._held[node], self._plane_bytes[node] = (
+                    self._held.pop(residual),
+                    self._plane_bytes[residual],
+                )
+                self._plane_offset[self.layout.planes[node]] = self._plane_offset[
+                    self.layout.planes[residual]
+                ]
+            else:
+                self._place(node, node.output.size[0])
 
     def release(self, nodes: set[Node]) -> None:
         for node in nodes:
