@@ -40,9 +40,7 @@ def write_annotations(root: Path) -> None:
         random.uniform(5, 230, (BOXES, 4)).round(2),
     )
     content = dict(
-        images=[
-            dict(id=number, file_name=f"{number}.jpg", width=640, height=480) for number in range(IMAGES)
-        ],
+        images=[dict(id=number, file_name=f"{number}.jpg", width=640, height=480) for number in range(IMAGES)],
         categories=[dict(id=label, name=name) for label, name in enumerate(CLASSES)],
         annotations=[
             dict(
@@ -54,9 +52,7 @@ def write_annotations(root: Path) -> None:
                 iscrowd=0,
                 segmentation=polygon,
             )
-            for number, (image, label, box) in enumerate(
-                zip(*(column.tolist() for column in columns), strict=True)
-            )
+            for number, (image, label, box) in enumerate(zip(*(column.tolist() for column in columns), strict=True))
         ],
     )
     (root / "train.json").write_text(json.dumps(content))
@@ -71,11 +67,7 @@ def load(root: Path, stock: bool) -> tuple[float, float, float]:
             if stock
             else BoxData(data_root=root, hold_out=False)
         )
-    seconds, peak, copied = (
-        time.perf_counter() - start,
-        megabytes("VmHWM") - before,
-        multiprocessing.Value("d"),
-    )
+    seconds, peak, copied = (time.perf_counter() - start, megabytes("VmHWM") - before, multiprocessing.Value("d"))
 
     def epoch() -> None:
         for index in range(len(data)):
@@ -100,19 +92,10 @@ def evaluate() -> tuple[float, float]:
         results.append((truth, boxes.reshape(-1, 2, 2).cumsum(1).reshape(-1, 4), scores, labels))
         for box, label in zip(sized.tolist(), truth["label"].tolist(), strict=True):
             truths.append(
-                dict(
-                    id=len(truths) + 1,
-                    image_id=image,
-                    category_id=label,
-                    bbox=box,
-                    area=box[2] * box[3],
-                    iscrowd=0,
-                )
+                dict(id=len(truths) + 1, image_id=image, category_id=label, bbox=box, area=box[2] * box[3], iscrowd=0)
             )
         rows = zip(boxes.tolist(), labels.tolist(), scores.tolist(), strict=True)
-        detections += [
-            dict(image_id=image, category_id=label, bbox=box, score=score) for box, label, score in rows
-        ]
+        detections += [dict(image_id=image, category_id=label, bbox=box, score=score) for box, label, score in rows]
 
     metric, start = BoxMetric(), time.perf_counter()
     metric.dataset_meta = dict(classes=CLASSES)
@@ -120,9 +103,7 @@ def evaluate() -> tuple[float, float]:
     with contextlib.redirect_stdout(io.StringIO()):
         ground: Any = COCO()
         ground.dataset = dict(
-            images=[{"id": i} for i in range(5000)],
-            categories=[{"id": i} for i in range(80)],
-            annotations=truths,
+            images=[{"id": i} for i in range(5000)], categories=[{"id": i} for i in range(80)], annotations=truths
         )
         ground.createIndex()
         stock = COCOeval(ground, ground.loadRes(detections), "bbox")

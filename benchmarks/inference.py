@@ -48,16 +48,7 @@ def peak_rate() -> float:
     """G multiply-adds a second on one core, from a wide 3x3 convolution in oneDNN."""
     torch.set_num_threads(1)
     maps, weight = torch.randn(8, 256, 42, 42).to_mkldnn(), torch.randn(256, 256, 3, 3).to_mkldnn()
-    return (
-        8
-        * 40
-        * 40
-        * 256
-        * 256
-        * 9
-        / 1e6
-        / interleaved(dict(conv=partial(torch.conv2d, maps, weight)))["conv"]
-    )
+    return 8 * 40 * 40 * 256 * 256 * 9 / 1e6 / interleaved(dict(conv=partial(torch.conv2d, maps, weight)))["conv"]
 
 
 @torch.no_grad()
@@ -69,26 +60,15 @@ def measure(case: tuple[int, float, int, int, int], thread_counts: list[int]) ->
         peers, expected = Peers(stock, images, Path(folder)), stock(images)[-1][-1].numpy()
         for threads in thread_counts:
             torch.set_num_threads(threads)
-            fp32, int8 = (
-                accelerate(ours, images, precision, threads, [images]) for precision in ("fp32", "int8")
-            )
+            fp32, int8 = (accelerate(ours, images, precision, threads, [images]) for precision in ("fp32", "int8"))
             runs = {name: partial(run, images.numpy()) for name, run in peers.runners(threads).items()}
-            runs |= {
-                "PyTorch": partial(stock, images),
-                "FP32": partial(fp32, images),
-                "INT8": partial(int8, images),
-            }
+            runs |= {"PyTorch": partial(stock, images), "FP32": partial(fp32, images), "INT8": partial(int8, images)}
             for name in (*FP32_PEERS, "FP32"):
-                np.testing.assert_allclose(
-                    runs[name]()[-1][-1], expected, atol=1e-3 * expected.max(), err_msg=name
-                )
+                np.testing.assert_allclose(runs[name]()[-1][-1], expected, atol=1e-3 * expected.max(), err_msg=name)
             name = f"{f'V1 g={groups}' if groups else 'V2'} {width:g}x, {batch}x{size[0]}x{size[1]}"
             rows.append(
                 dict(
-                    name=name,
-                    threads=threads,
-                    work=batch * fp32.graph_for(images).multiply_adds,
-                    ms=interleaved(runs),
+                    name=name, threads=threads, work=batch * fp32.graph_for(images).multiply_adds, ms=interleaved(runs)
                 )
             )
     return rows
@@ -120,13 +100,7 @@ def report(rows: list[dict[str, Any]], peak: float) -> None:
             share = f"{row['work'] / 1e6 / ms['FP32'] / peak / threads:.0%}"
             times = [ms[name] for name in ("PyTorch", *FP32_PEERS, "FP32")]
             print_row(
-                row["name"],
-                *times,
-                gains[-1][0],
-                share,
-                f"{ms[any_peer]:.2f} {any_peer}",
-                ms["INT8"],
-                gains[-1][1],
+                row["name"], *times, gains[-1][0], share, f"{ms[any_peer]:.2f} {any_peer}", ms["INT8"], gains[-1][1]
             )
         means = [f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*gains, strict=True)]
         print_row("Geometric mean", *[""] * 5, means[0], "", "", "", means[1])
@@ -152,9 +126,7 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--cases", type=int, nargs="+", default=range(len(CASES)), help="places in the list of cases"
-    )
+    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)), help="places in the list of cases")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--json", type=Path, help="write every contender's time")

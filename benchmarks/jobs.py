@@ -66,9 +66,7 @@ def peer_runners(
     ).runners(threads)
     if hasattr(model, "decode_head"):
         runners |= {
-            name: lambda x, run=run: [run(x)[0].argmax(1)]
-            for name, run in runners.items()
-            if name.startswith("ncnn")
+            name: lambda x, run=run: [run(x)[0].argmax(1)] for name, run in runners.items() if name.startswith("ncnn")
         }
     return runners
 
@@ -92,10 +90,7 @@ def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], file: st
     scores = np.exp(logits.T)
     scores = (scores / scores.sum(0))[:-1]
     labels, places = np.nonzero(scores > 0.3)
-    corners = (
-        head._shifted(deltas[places], head._anchors[1].numpy()[places])
-        * np.divide(image.shape[:2], size)[::-1]
-    )
+    corners = head._shifted(deltas[places], head._anchors[1].numpy()[places]) * np.divide(image.shape[:2], size)[::-1]
     boxes = np.concatenate([corners[:, 0], corners[:, 1] - corners[:, 0]], 1)
     return boxes[list(cv2.dnn.NMSBoxesBatched(boxes, scores[labels, places], labels, 0.3, 0.45))]
 
@@ -108,14 +103,10 @@ def stock_config(checkpoint: Path, folder: Path) -> Path:
         dict(type="LoadImageFromFile"),
         *(step for step in dataset.pipeline if not step.type.startswith("Load")),
     ]
-    config.visualizer = dict(
-        type="DetLocalVisualizer" if task_name(config) == "detection" else "SegLocalVisualizer"
-    )
+    config.visualizer = dict(type="DetLocalVisualizer" if task_name(config) == "detection" else "SegLocalVisualizer")
     config.dump(folder / "stock.py")
     content = torch.load(checkpoint)
-    content["meta"]["dataset_meta"]["palette"] = [
-        [label * 47 % 256] * 3 for label in range(len(config.classes))
-    ]
+    content["meta"]["dataset_meta"]["palette"] = [[label * 47 % 256] * 3 for label in range(len(config.classes))]
     torch.save(content, folder / "stock.pth")
     return folder / "stock.py"
 
@@ -131,8 +122,7 @@ def time_jobs(checkpoint: Path, files: list[str], folder: Path, threads: int) ->
         name: partial(peer_job, run, eager.model, task, size) for name, run in runners.items()
     }
     jobs |= {
-        name: Predictor(checkpoint, engine="kernels", precision=name, threads=threads)
-        for name in ("fp32", "int8")
+        name: Predictor(checkpoint, engine="kernels", precision=name, threads=threads) for name in ("fp32", "int8")
     }
     if task in INFERENCERS:
         scope, name, _ = INFERENCERS[task]
@@ -145,9 +135,7 @@ def time_jobs(checkpoint: Path, files: list[str], folder: Path, threads: int) ->
     few = files[:8]
     ms = {
         name: total / len(few)
-        for name, total in interleaved(
-            {n: lambda job=job: [job(f) for f in few] for n, job in jobs.items()}
-        ).items()
+        for name, total in interleaved({n: lambda job=job: [job(f) for f in few] for n, job in jobs.items()}).items()
     }
     fp32_peer, peer = min(FP32_PEERS, key=ms.get), min(runners, key=ms.get)
     stock_cells = (ms["stock"], ms["stock"] / ms["int8"]) if "stock" in ms else ("", "")
@@ -173,9 +161,7 @@ def time_commands(checkpoint: Path, files: list[str], folder: Path, count: int) 
     def seconds(*arguments: object) -> float:
         start = time.perf_counter()
         subprocess.run(
-            [sys.executable, *map(str, arguments), tempfile.mkdtemp(dir=folder)],
-            check=True,
-            capture_output=True,
+            [sys.executable, *map(str, arguments), tempfile.mkdtemp(dir=folder)], check=True, capture_output=True
         )
         return time.perf_counter() - start
 
@@ -204,24 +190,15 @@ def added_memory(checkpoint: Path, engine: str, size: tuple[int, int]) -> float:
 def time_large_segmentation(checkpoint: Path, folder: Path, size: tuple[int, int]) -> None:
     torch.set_num_threads(1)
     model, images = Predictor(checkpoint, engine="kernels", threads=1).model, torch.randn(1, 3, *size)
-    runs = {
-        name: partial(run, images.numpy())
-        for name, run in peer_runners(model, images, folder, 1, False).items()
-    }
-    ms = interleaved(
-        runs | dict(ours=partial(model.engine, torch.randint(0, 256, images.shape, dtype=torch.uint8)))
-    )
-    memory = [
-        f"{in_new_process(added_memory, checkpoint, engine, size):.0f}" for engine in ("torch", "kernels")
-    ]
+    runs = {name: partial(run, images.numpy()) for name, run in peer_runners(model, images, folder, 1, False).items()}
+    ms = interleaved(runs | dict(ours=partial(model.engine, torch.randint(0, 256, images.shape, dtype=torch.uint8))))
+    memory = [f"{in_new_process(added_memory, checkpoint, engine, size):.0f}" for engine in ("torch", "kernels")]
     print_row("{}x{}".format(*size), *ms.values(), min(ms[name] for name in FP32_PEERS) / ms["ours"], *memory)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--job", nargs=2, action="append", type=Path, required=True, metavar=("CHECKPOINT", "IMAGES")
-    )
+    parser.add_argument("--job", nargs=2, action="append", type=Path, required=True, metavar=("CHECKPOINT", "IMAGES"))
     parser.add_argument(
         "--parts", nargs="+", default=["jobs", "commands", "large"], choices=["jobs", "commands", "large"]
     )
@@ -252,13 +229,8 @@ def main() -> None:
                 for count in (1, 1000):
                     time_commands(*job, folder, count)
         for checkpoint, _ in jobs:
-            if (
-                "large" in options.parts
-                and task_name(torch.load(checkpoint)["meta"]["config"]) == "segmentation"
-            ):
-                print_header(
-                    "Segmenter, ms", *FP32_PEERS, "Ours FP32", "Gain", "Peak MB added, PyTorch", "Ours"
-                )
+            if "large" in options.parts and task_name(torch.load(checkpoint)["meta"]["config"]) == "segmentation":
+                print_header("Segmenter, ms", *FP32_PEERS, "Ours FP32", "Gain", "Peak MB added, PyTorch", "Ours")
                 for size in ((512, 1024), (1024, 2048)):
                     time_large_segmentation(checkpoint, folder, size)
 

@@ -46,21 +46,13 @@ class Peers:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             torch.onnx.export(
-                module,
-                (example,),
-                folder / "fp32.onnx",
-                input_names=["input"],
-                dynamo=False,
-                opset_version=17,
+                module, (example,), folder / "fp32.onnx", input_names=["input"], dynamo=False, opset_version=17
             )
             torch.jit.trace(module_for_ncnn or module, example[:1]).save(folder / "model.pt")
         shape = ",".join(map(str, example[:1].shape))
         converter = Path(sys.executable).with_name("pnnx")
         subprocess.run(
-            [converter, "model.pt", f"inputshape=[{shape}]", "fp16=0"],
-            cwd=folder,
-            capture_output=True,
-            check=True,
+            [converter, "model.pt", f"inputshape=[{shape}]", "fp16=0"], cwd=folder, capture_output=True, check=True
         )
         if low_precision:
             logging.disable(logging.WARNING)
@@ -86,12 +78,8 @@ class Peers:
     def _onnxruntime(self, file: str, threads: int) -> Runner:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # or it would slow the next contender
-        session = onnxruntime.InferenceSession(
-            self.folder / f"{file}.onnx", options, ["CPUExecutionProvider"]
-        )
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the next contender
+        session = onnxruntime.InferenceSession(self.folder / f"{file}.onnx", options, ["CPUExecutionProvider"])
         return lambda images: session.run(None, {"input": images})
 
     def _openvino(self, file: str, precision: str, threads: int) -> Runner:
@@ -101,11 +89,7 @@ class Peers:
             PERFORMANCE_HINT="LATENCY",
             ENABLE_CPU_PINNING=False,
         )
-        request = (
-            openvino.Core()
-            .compile_model(self.folder / f"{file}.onnx", "CPU", settings)
-            .create_infer_request()
-        )
+        request = openvino.Core().compile_model(self.folder / f"{file}.onnx", "CPU", settings).create_infer_request()
         return lambda images: list(request.infer(images, share_inputs=True, share_outputs=True).values())
 
     def _ncnn(self, bf16: bool, threads: int) -> Runner:
@@ -119,9 +103,7 @@ class Peers:
         def run(images: np.ndarray) -> list[np.ndarray]:
             for image in images:  # it has no batches; the last image's results stand for all
                 with net.create_extractor() as extractor:
-                    extractor.input(
-                        "in0", ncnn.Mat(image).clone()
-                    )  # it reads past memory that it did not allocate
+                    extractor.input("in0", ncnn.Mat(image).clone())  # it reads past memory that it did not allocate
                     results = [np.asarray(extractor.extract(name)[1])[None] for name in names]
             return results
 

@@ -43,9 +43,7 @@ def write_data(coco: Path, folder: Path, count: int = 480) -> None:
         (folder / "segmentation" / kind / "val").symlink_to("train")
     for number, photo in enumerate(photos[:48]):
         image = cv2.resize(cv2.imread(str(coco / "train2017" / photo["file_name"])), (2048, 1024))
-        mask = cv2.resize(
-            random.integers(0, 19, (8, 16), np.uint8), (2048, 1024), interpolation=cv2.INTER_NEAREST
-        )
+        mask = cv2.resize(random.integers(0, 19, (8, 16), np.uint8), (2048, 1024), interpolation=cv2.INTER_NEAREST)
         cv2.imwrite(str(folder / f"segmentation/leftImg8bit/train/city/{number}_leftImg8bit.png"), image)
         cv2.imwrite(str(folder / f"segmentation/gtFine/train/city/{number}_gtFine_labelTrainIds.png"), mask)
 
@@ -63,9 +61,7 @@ def stock_config(task: str, data: Path) -> Config:
         config = get_config("mmpretrain::shufflenet_v1/shufflenet-v1-1x_16xb64_in1k.py")
         config.model.backbone, config.model.head.in_channels = BACKBONE, 800
         pipeline = config.train_dataloader.dataset.pipeline
-        config.train_dataloader.dataset = dict(
-            type="CustomDataset", data_root=str(data / "train"), pipeline=pipeline
-        )
+        config.train_dataloader.dataset = dict(type="CustomDataset", data_root=str(data / "train"), pipeline=pipeline)
     else:
         # The same decoder and loss as ours, under MMSeg's encoder-decoder, preprocessor and pipeline.
         config = get_config("mmseg::fcn/fcn_r50-d8_4xb2-40k_cityscapes-512x1024.py")

@@ -12,9 +12,7 @@ from typing import Any
 SETTLE = 0.03  # seconds for the last runtime's threads to stop spinning
 
 
-def interleaved(
-    runs: Mapping[str, Callable[[], object]], rounds: int = 5, burst: float = 0.04
-) -> dict[str, float]:
+def interleaved(runs: Mapping[str, Callable[[], object]], rounds: int = 5, burst: float = 0.04) -> dict[str, float]:
     """Median milliseconds a call. Each contender gets a short burst in turn, whose first call is not counted."""
     samples: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
@@ -38,8 +36,7 @@ def processor_name() -> str:
 
 def print_row(*cells: object) -> None:
     print(
-        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |",
-        flush=True,
+        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
     )
 
 

@@ -40,9 +40,7 @@ class Stopwatch(Hook):
     def after_train_iter(self, runner: Runner, **batch: Any) -> None:
         self.times.append(time.perf_counter())  # logging the loss has already waited for a GPU
         if len(self.times) > WARM_UP + self.steps:
-            workers = sum(
-                megabytes("Private_Dirty", child.pid) for child in multiprocessing.active_children()
-            )
+            workers = sum(megabytes("Private_Dirty", child.pid) for child in multiprocessing.active_children())
             memory = torch.cuda.max_memory_allocated() / 2**20 if GPU else megabytes("VmHWM") + workers
             raise Finished((self.times[-1] - self.times[WARM_UP]) / self.steps, memory)
 
@@ -80,16 +78,9 @@ def time_loaders(task: str, data: Path) -> dict[str, float]:
     indices = range(0, len(datasets["stock"]), 10 if task == "classification" else 1)[
         : 12 if task == "segmentation" else 48
     ]
-    files = [
-        [datasets["ours"].get_data_info(i).get(key) for key in ("img_path", "seg_map_path")] for i in indices
-    ]
-    runs = {
-        name: lambda dataset=dataset: [dataset[i] and None for i in indices]
-        for name, dataset in datasets.items()
-    }
-    runs["decoding"] = lambda: [
-        cv2.imread(file, cv2.IMREAD_UNCHANGED).size for pair in files for file in pair if file
-    ]
+    files = [[datasets["ours"].get_data_info(i).get(key) for key in ("img_path", "seg_map_path")] for i in indices]
+    runs = {name: lambda dataset=dataset: [dataset[i] and None for i in indices] for name, dataset in datasets.items()}
+    runs["decoding"] = lambda: [cv2.imread(file, cv2.IMREAD_UNCHANGED).size for pair in files for file in pair if file]
     return {name: total / len(indices) for name, total in interleaved(runs, rounds=3).items()}
 
 
@@ -111,13 +102,7 @@ def main() -> None:
             print_row(task, ms["stock"], ms["ours"], ms["stock"] / ms["ours"], ms["decoding"])
         print()
         print_header(
-            "Images a second",
-            "Stock",
-            "Ours, FP32",
-            "Gain",
-            "Ours, --amp",
-            "Gain",
-            "Peak MB: stock, FP32, --amp",
+            "Images a second", "Stock", "Ours, FP32", "Gain", "Ours, --amp", "Gain", "Peak MB: stock, FP32, --amp"
         )
         for task in [] if options.loaders_only else options.tasks:
             # Stock gets its better worker count, and its own mixed precision where that runs.

@@ -29,25 +29,14 @@ def run(*arguments):
 
 
 def python(*arguments, executable=sys.executable, **options):
-    done = subprocess.run(
-        [executable, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options
-    )
+    done = subprocess.run([executable, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
 
 
 def train_arguments(task, data, work_dir, *flags, epochs=1, options=()):
     common = ["--data-root", data, "--work-dir", work_dir, "--epochs", epochs, "--seed", 1, "--no-amp"]
-    return [
-        "train",
-        TASKS[task],
-        *common,
-        *flags,
-        "--cfg-options",
-        *SMALL,
-        "train_cfg.val_interval=30",
-        *options,
-    ]
+    return ["train", TASKS[task], *common, *flags, "--cfg-options", *SMALL, "train_cfg.val_interval=30", *options]
 
 
 def scores(checkpoint, folder, *flags):
@@ -100,14 +89,7 @@ def write_tiny_data(task, root, names=SHAPES):
             images.append(dict(id=number, file_name=name, width=64, height=64))
             box = scene.boxes[0]
             boxes.append(
-                dict(
-                    id=number + 1,
-                    image_id=number,
-                    category_id=label,
-                    bbox=box,
-                    area=box[2] * box[3],
-                    iscrowd=0,
-                )
+                dict(id=number + 1, image_id=number, category_id=label, bbox=box, area=box[2] * box[3], iscrowd=0)
             )
             if task == "segmentation":
                 save_image(root / "masks" / split / name, scene.mask)

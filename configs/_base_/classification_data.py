@@ -3,11 +3,7 @@ train_pipeline = [
     dict(type="RandomCropFlip", size=(224, 224), min_area=0.08),
     dict(type="PackLabel"),
 ]
-test_pipeline = [
-    dict(type="LoadUprightImage"),
-    dict(type="CentreCrop", size=(224, 224)),
-    dict(type="PackLabel"),
-]
+test_pipeline = [dict(type="LoadUprightImage"), dict(type="CentreCrop", size=(224, 224)), dict(type="PackLabel")]
 train_dataloader = dict(
     batch_size=128,
     sampler=dict(type="DefaultSampler", shuffle=True),

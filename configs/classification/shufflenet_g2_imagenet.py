@@ -12,8 +12,7 @@ model = dict(
 
 amp = True
 optim_wrapper = dict(
-    constructor="NoDecayOnNormsAndBiases",
-    optimizer=dict(type="SGD", lr=0.5, momentum=0.9, weight_decay=4e-5),
+    constructor="NoDecayOnNormsAndBiases", optimizer=dict(type="SGD", lr=0.5, momentum=0.9, weight_decay=4e-5)
 )
 auto_scale_lr = dict(enable=True, base_batch_size=1024)
 train_cfg = dict(by_epoch=True, max_epochs=200, val_interval=5)

@@ -25,16 +25,13 @@ model = dict(
         **layers,
     ),
     train_cfg=dict(
-        assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.5),
-        neg_pos_ratio=3,
-        smoothl1_beta=1.0,
+        assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.5), neg_pos_ratio=3, smoothl1_beta=1.0
     ),
     test_cfg=dict(score_thr=0.02, nms_pre=1000, nms=dict(type="nms", iou_threshold=0.45), max_per_img=200),
 )
 
 optim_wrapper = dict(
-    constructor="NoDecayOnNormsAndBiases",
-    optimizer=dict(type="SGD", lr=0.015, momentum=0.9, weight_decay=4e-5),
+    constructor="NoDecayOnNormsAndBiases", optimizer=dict(type="SGD", lr=0.015, momentum=0.9, weight_decay=4e-5)
 )
 auto_scale_lr = dict(enable=True, base_batch_size=192)
 train_cfg = dict(by_epoch=True, max_epochs=600, val_interval=25)

@@ -5,28 +5,18 @@ default_scope = "mmseg"
 custom_imports = dict(imports=["shufflenet_backbone.segmentation"])
 
 auxiliary = dict(
-    type="LiteHead",
-    channels=32,
-    num_classes=19,
-    loss_stride=8,
-    loss_decode=dict(type="HardPixelLoss", loss_weight=0.4),
+    type="LiteHead", channels=32, num_classes=19, loss_stride=8, loss_decode=dict(type="HardPixelLoss", loss_weight=0.4)
 )
 model = dict(
     type="LiteSegmentor",
     backbone=dict(type="ShuffleNet", groups=2, widen_factor=1.0, out_indices=(1, 2, 3)),
     decode_head=dict(
-        type="LiteHead",
-        in_index=(0, 1, 2),
-        channels=64,
-        num_classes=19,
-        loss_decode=dict(type="HardPixelLoss"),
+        type="LiteHead", in_index=(0, 1, 2), channels=64, num_classes=19, loss_decode=dict(type="HardPixelLoss")
     ),
     auxiliary_head=[dict(in_index=(1,), **auxiliary), dict(in_index=(2,), **auxiliary)],
 )
 
-optim_wrapper = dict(
-    constructor="NoDecayOnNormsAndBiases", optimizer=dict(type="AdamW", lr=0.002, weight_decay=0.05)
-)
+optim_wrapper = dict(constructor="NoDecayOnNormsAndBiases", optimizer=dict(type="AdamW", lr=0.002, weight_decay=0.05))
 auto_scale_lr = dict(enable=True, base_batch_size=16)
 train_cfg = dict(by_epoch=True, max_epochs=860, val_interval=20)
 param_scheduler = [

@@ -2,9 +2,7 @@
 _base_ = "lite_shufflenet_g2_camvid.py"
 
 model = dict(
-    backbone=dict(
-        arch="v2", widen_factor=0.5, init_cfg=dict(type="Pretrained", checkpoint="torchvision_v2_x0.5")
-    ),
+    backbone=dict(arch="v2", widen_factor=0.5, init_cfg=dict(type="Pretrained", checkpoint="torchvision_v2_x0.5")),
     decode_head=dict(channels=48),
 )
 train_cfg = dict(by_epoch=True, max_epochs=80, val_interval=20)

@@ -71,9 +71,7 @@ class ShuffleNet(BaseModule):
 
         def unit(stage: int, first: bool) -> nn.Module:
             widths = self.channels[stage - first], self.channels[stage]
-            common: dict[str, Any] = dict(
-                shuffle=shuffle, with_se=with_se, norm_cfg=norm_cfg, act_cfg=act_cfg
-            )
+            common: dict[str, Any] = dict(shuffle=shuffle, with_se=with_se, norm_cfg=norm_cfg, act_cfg=act_cfg)
             if arch == "v2":
                 return UnitV2(*widths, **common)
             return UnitV1(*widths, groups=groups, group_input=not (first and stage == 1), **common)
@@ -117,9 +115,7 @@ class ShuffleNet(BaseModule):
         return self
 
     def init_weights(self) -> None:
-        self.init_cfg: Any = strict_init_cfg(
-            self.init_cfg
-        )  # only now: MMSeg may have set it since construction
+        self.init_cfg: Any = strict_init_cfg(self.init_cfg)  # only now: MMSeg may have set it since construction
         super().init_weights()
 
 

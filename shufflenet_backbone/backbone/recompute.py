@@ -8,9 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 
 def run_recomputed(module: nn.Module, x: Tensor) -> Tensor:
-    return checkpoint(
-        module, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _scratch_buffers(module))
-    )
+    return checkpoint(module, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _scratch_buffers(module)))
 
 
 @contextmanager

@@ -20,8 +20,7 @@ def stage_channels(arch: str, groups: int, widen_factor: float) -> tuple[int, ..
     stem = STEM * (widen_factor if widen_factor < 1 else int(widen_factor))
     nominal = stem, *(widen_factor * (V1_FIRST_STAGE[groups] << stage) for stage in range(3))
     return tuple(
-        step * int(channels / step + 0.5)
-        for channels, step in zip(nominal, _steps(arch, groups), strict=True)
+        step * int(channels / step + 0.5) for channels, step in zip(nominal, _steps(arch, groups), strict=True)
     )
 
 

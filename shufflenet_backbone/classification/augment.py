@@ -42,10 +42,7 @@ class RandomCropFlip:
     def _crop(self, image: np.ndarray) -> np.ndarray:
         rows, columns = image.shape[:2]
         for _ in range(TRIES):
-            area, aspect = (
-                rows * columns * np.random.uniform(self.min_area, 1),
-                (4 / 3) ** np.random.uniform(-1, 1),
-            )
+            area, aspect = (rows * columns * np.random.uniform(self.min_area, 1), (4 / 3) ** np.random.uniform(-1, 1))
             width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if 0 < width <= columns and 0 < height <= rows:
                 left, top = np.random.randint(columns - width + 1), np.random.randint(rows - height + 1)
@@ -73,6 +70,4 @@ class CentreCrop:
 class PackLabel:
     def __call__(self, sample: Sample) -> dict[str, Any]:
         facts = {key: sample[key] for key in ("img_path", "label") if key in sample}
-        return dict(
-            inputs=torch.tensor(sample["img"]).permute(2, 0, 1), data_samples=BaseDataElement(metainfo=facts)
-        )
+        return dict(inputs=torch.tensor(sample["img"]).permute(2, 0, 1), data_samples=BaseDataElement(metainfo=facts))

@@ -35,9 +35,7 @@ class ClassFolders(LabelledImages):
         super().__init__(**common)
 
     def read(self) -> None:
-        named = [
-            (split_of(folder.name), folder) for folder in subfolders(self.root) if is_split_name(folder.name)
-        ]
+        named = [(split_of(folder.name), folder) for folder in subfolders(self.root) if is_split_name(folder.name)]
         if len(named) == 1 and len(subfolders(self.root)) > 2 and not subfolders(named[0][1]):
             named = []  # a class that happens to be called "train"
         folder, unsplit = choose_split([*named, (None, self.root)], self.split)
@@ -69,9 +67,7 @@ class ClassFolders(LabelledImages):
         names = f"{folder.name}.txt", f"meta/{folder.name}.txt", f"LOC_{folder.name}_solution.csv"
         listing = next((self.root / name for name in names if (self.root / name).is_file()), None)
         if listing is None:
-            raise FileError(
-                folder, f"has no class folders, and there is no list of labels: {', '.join(names)}"
-            )
+            raise FileError(folder, f"has no class folders, and there is no list of labels: {', '.join(names)}")
         classes = [each.name for each in subfolders(train_folder)] if train_folder else imagenet.class_ids()
         class_of = {str(index): name for index, name in enumerate(classes)} | {name: name for name in classes}
         pattern = r"(.+?),(\S+).*" if listing.suffix == ".csv" else r"(.+?)[\s,;]+([^\s,;]+)"
@@ -79,9 +75,7 @@ class ClassFolders(LabelledImages):
         for number, line in read_lines(listing)[listing.suffix == ".csv" :]:
             fields = re.fullmatch(pattern, line)
             if fields is None or fields[2] not in class_of:
-                raise FileError(
-                    listing, f"line {number} should be a file and one of the classes, not {line!r}"
-                )
+                raise FileError(listing, f"line {number} should be a file and one of the classes, not {line!r}")
             stem = Path(match_key(fields[1])).stem
             found.append((images.get(stem, str(folder / fields[1])), class_of[fields[2]]))
         for unlisted in sorted(set(images.values()) - {path for path, _ in found}):

@@ -68,13 +68,9 @@ class ShuffleClassifier(PixelModel, BaseModel):
 
     def loss_of(self, logits: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
         labels = torch.tensor([sample.label for sample in samples], device=logits.device)
-        return dict(
-            loss=nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing)
-        )
+        return dict(loss=nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing))
 
-    def forward(
-        self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor"
-    ) -> Any:
+    def forward(self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor") -> Any:
         if mode == "loss":
             return self.loss(inputs, data_samples)
         if mode == "predict":

@@ -19,9 +19,7 @@ class Ranking(NamedTuple):
     def to_json(self, classes: Sequence[str]) -> dict[str, Any]:
         names = [classes[label] for label in self.labels]
         rows = zip(names, self.scores, strict=True)
-        return {
-            "top": [{"class": name, "name": readable_name(name), "score": round(p, 4)} for name, p in rows]
-        }
+        return {"top": [{"class": name, "name": readable_name(name), "score": round(p, 4)} for name, p in rows]}
 
     def draw(self, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         picture, top = Image.fromarray(image), 0

@@ -13,9 +13,7 @@ COMMANDS = {"train": train, "test": test, "predict": predict, "inspect-data": in
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="shufflenet", description="Train, test, run and export ShuffleNet models."
-    )
+    parser = argparse.ArgumentParser(prog="shufflenet", description="Train, test, run and export ShuffleNet models.")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))

@@ -14,11 +14,7 @@ def positive(text: str) -> int:
 
 def add_config_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--cfg-options",
-        nargs="+",
-        action=DictAction,
-        metavar="KEY=VALUE",
-        help="override settings of the config",
+        "--cfg-options", nargs="+", action=DictAction, metavar="KEY=VALUE", help="override settings of the config"
     )
 
 
@@ -31,27 +27,18 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--launcher", choices=["none", "pytorch", "slurm"], default=default, help="torchrun is detected"
     )
-    parser.add_argument(
-        "--local-rank", "--local_rank", help=argparse.SUPPRESS
-    )  # torch.distributed.launch passes it
+    parser.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)  # torch.distributed.launch passes it
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--engine",
-        choices=["auto", "kernels", "torch"],
-        default="auto",
-        help="auto takes the one that finishes first",
+        "--engine", choices=["auto", "kernels", "torch"], default="auto", help="auto takes the one that finishes first"
     )
-    parser.add_argument(
-        "--precision", choices=["fp32", "int8"], default="fp32", help="int8 runs on the kernels"
-    )
+    parser.add_argument("--precision", choices=["fp32", "int8"], default="fp32", help="int8 runs on the kernels")
     add_calibration_root(parser)
 
 
 def add_calibration_root(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--calibration-root",
-        metavar="DIR",
-        help="images to calibrate int8 on, once (default: the training data)",
+        "--calibration-root", metavar="DIR", help="images to calibrate int8 on, once (default: the training data)"
     )

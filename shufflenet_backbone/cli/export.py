@@ -18,21 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", required=True, choices=["onnx", "ncnn", "native"])
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
     parser.add_argument("--precision", choices=["fp32", "fp16", "int8"], default="fp32")
-    parser.add_argument(
-        "--size", type=_size, metavar="WxH", help="the input's size (default: as in evaluation)"
-    )
+    parser.add_argument("--size", type=_size, metavar="WxH", help="the input's size (default: as in evaluation)")
     parser.add_argument(
         "--target", choices=["x86-64", "x86-64-vnni", "arm64", "android"], default="x86-64", help="for native"
     )
-    parser.add_argument(
-        "--raw", action="store_true", help="ONNX: leave out a detector's box decoding and NMS"
-    )
-    parser.add_argument(
-        "--score-threshold", type=float, default=0.3, help="ONNX: for decoded boxes (default: 0.3)"
-    )
-    parser.add_argument(
-        "--sample", type=Path, metavar="IMAGE", help="to check on and include (default: generated)"
-    )
+    parser.add_argument("--raw", action="store_true", help="ONNX: leave out a detector's box decoding and NMS")
+    parser.add_argument("--score-threshold", type=float, default=0.3, help="ONNX: for decoded boxes (default: 0.3)")
+    parser.add_argument("--sample", type=Path, metavar="IMAGE", help="to check on and include (default: generated)")
     parser.add_argument("--config", help="a config file or name, for a checkpoint without its own")
     arguments.add_calibration_root(parser)
     arguments.add_config_options(parser)
@@ -50,8 +42,7 @@ def run(options: argparse.Namespace) -> int:
         cfg_options=options.cfg_options,
     )
     settings = {
-        name: getattr(options, name)
-        for name in ("precision", "size", "target", "raw", "sample", "calibration_root")
+        name: getattr(options, name) for name in ("precision", "size", "target", "raw", "sample", "calibration_root")
     }
     print(f"Wrote {options.out}, and {export(predictor, options.format, options.out, **settings)}.")
     return 0

@@ -41,9 +41,7 @@ def _inspect(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     point_at_data(config, task, options.data_root)
     train = read_split(config, task, "train_dataloader", config.get("classes"), strict=False)
     if train is None:
-        raise InputError(
-            f"{options.config}: its data set is not one that this command reads; give --data-root"
-        )
+        raise InputError(f"{options.config}: its data set is not one that this command reads; give --data-root")
     val = read_split(config, task, "val_dataloader", strict=False, **train.class_settings())
     sheet = Path(options.work_dir or Path("work_dirs", Path(config.filename).stem), "samples.jpg")
     if draw_samples(task, train, sheet):

@@ -10,13 +10,9 @@ from . import arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="a new or empty folder (default: predictions/N)"
-    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder (default: predictions/N)")
     parser.add_argument("--score-threshold", type=float, default=0.3, help="for boxes (default: 0.3)")
-    parser.add_argument(
-        "--no-pictures", action="store_true", help="write only JSON and masks, which is quicker"
-    )
+    parser.add_argument("--no-pictures", action="store_true", help="write only JSON and masks, which is quicker")
     parser.add_argument("--config", help="a config file or name, for a checkpoint without its own")
     arguments.add_engine(parser)
     arguments.add_config_options(parser)

@@ -34,17 +34,12 @@ def run(options: argparse.Namespace) -> int:
         if trained.config.default_scope != "mmseg" or not set(trained.classes) <= LABEL_IDS.keys():
             raise InputError("--label-ids needs a segmentation model with Cityscapes' classes")
         trained.task.adopt(trained.config, any_dataset=True)
-        trained.config.test_evaluator = dict(
-            type="MaskMetric", per_class=True, label_ids_dir=options.label_ids
-        )
+        trained.config.test_evaluator = dict(type="MaskMetric", per_class=True, label_ids_dir=options.label_ids)
     engine = EngineChoice(options.engine, options.precision, None, options.calibration_root)
     metrics = evaluate(trained, engine, options.data_root, options.split, options.launcher)
     if is_main_process():
         width = max(map(len, metrics), default=0)
-        print(
-            "\n".join(f"{name:<{width}}  {value:8.4f}" for name, value in metrics.items())
-            or "No labels to score."
-        )
+        print("\n".join(f"{name:<{width}}  {value:8.4f}" for name, value in metrics.items()) or "No labels to score.")
         if options.work_dir:
             Path(options.work_dir).mkdir(parents=True, exist_ok=True)
             Path(options.work_dir, "metrics.json").write_text(json.dumps(metrics, indent=2))

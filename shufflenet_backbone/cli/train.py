@@ -16,24 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work-dir", metavar="DIR", help="where results go (default: work_dirs/CONFIG)")
     parser.add_argument("--epochs", type=arguments.positive, help="rescale the whole schedule to this many")
     start = parser.add_mutually_exclusive_group()
-    start.add_argument(
-        "--pretrained", metavar="WEIGHTS", help="start the backbone from a file, URL or catalogue name"
-    )
+    start.add_argument("--pretrained", metavar="WEIGHTS", help="start the backbone from a file, URL or catalogue name")
     start.add_argument("--load-from", metavar="CHECKPOINT", help="fine-tune a whole model")
     parser.add_argument(
-        "--resume",
-        nargs="?",
-        const=True,
-        metavar="CHECKPOINT",
-        help="go on from the work folder's newest checkpoint",
+        "--resume", nargs="?", const=True, metavar="CHECKPOINT", help="go on from the work folder's newest checkpoint"
     )
     parser.add_argument("--amp", action=argparse.BooleanOptionalAction, help="mixed precision")
-    parser.add_argument(
-        "--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size"
-    )
-    parser.add_argument(
-        "--qat", action="store_true", help="fine-tune --load-from for int8, at a tenth of the rate"
-    )
+    parser.add_argument("--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size")
+    parser.add_argument("--qat", action="store_true", help="fine-tune --load-from for int8, at a tenth of the rate")
     parser.add_argument("--seed", type=int, help="make the run repeatable")
     arguments.add_config_options(parser)
     arguments.add_launcher(parser)

@@ -16,9 +16,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
     return torchvision.ops.nms(boxes, scores.float(), iou_threshold)
 
 
-def roi_align_forward(
-    features: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **options: Any
-) -> None:
+def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **options: Any) -> None:
     if options["pool_mode"] != 1:
         _refuse("roi_align with pool_mode='max'")
     size = options["aligned_height"], options["aligned_width"]
@@ -29,12 +27,7 @@ def roi_align_forward(
 def roi_align_backward(
     grad_output: Tensor, rois: Tensor, _y: Tensor, _x: Tensor, grad_input: Tensor, **options: Any
 ) -> None:
-    geometry = (
-        options["spatial_scale"],
-        options["aligned_height"],
-        options["aligned_width"],
-        *grad_input.shape,
-    )
+    geometry = (options["spatial_scale"], options["aligned_height"], options["aligned_width"], *grad_input.shape)
     backward = torch.ops.torchvision._roi_align_backward
     grad_input.copy_(
         backward(grad_output.float(), rois.float(), *geometry, options["sampling_ratio"], options["aligned"])
@@ -77,11 +70,5 @@ def _missing_op(name: str) -> Callable[..., NoReturn]:
 
 class Loader(importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
-        ops = (
-            nms,
-            roi_align_forward,
-            roi_align_backward,
-            sigmoid_focal_loss_forward,
-            sigmoid_focal_loss_backward,
-        )
+        ops = (nms, roi_align_forward, roi_align_backward, sigmoid_focal_loss_forward, sigmoid_focal_loss_backward)
         vars(module).update({op.__name__: op for op in ops}, __getattr__=_missing_op)

@@ -47,9 +47,7 @@ class LabelledImages(BaseDataset):
         hold_out: bool = True,
         strict: bool = True,
     ) -> None:
-        super().__init__(
-            pipeline=list(pipeline), lazy_init=True, serialize_data=False, test_mode=split != "train"
-        )
+        super().__init__(pipeline=list(pipeline), lazy_init=True, serialize_data=False, test_mode=split != "train")
         self.root, self.split, self.hold_out = Path(data_root).expanduser(), split, hold_out
         self.classes = [clean_name(str(name)) for name in classes or ()]
         self.problems = Problems()
@@ -86,9 +84,7 @@ class LabelledImages(BaseDataset):
         return self  # it never changes, and MMEngine copies a loader's config whole
 
     def get_data_info(self, index: int) -> dict[str, Any]:
-        return dict(
-            img_path=os.fsdecode(self.paths[index]), img_id=index, sample_idx=index, **self.labels_of(index)
-        )
+        return dict(img_path=os.fsdecode(self.paths[index]), img_id=index, sample_idx=index, **self.labels_of(index))
 
     def class_settings(self) -> dict[str, Any]:
         """The arguments that make another split number its classes as this one does."""
@@ -102,9 +98,7 @@ class LabelledImages(BaseDataset):
         if not self.hold_out:
             return np.arange(count)
         if self.split == "train":
-            self.problems.note(
-                self.root, f"has no validation split; one image in {HOLD_OUT_EVERY} is held out"
-            )
+            self.problems.note(self.root, f"has no validation split; one image in {HOLD_OUT_EVERY} is held out")
         held_out = np.arange(count)[::-1] % HOLD_OUT_EVERY == 0
         return np.flatnonzero(held_out != (self.split == "train"))
 
@@ -118,14 +112,10 @@ class LabelledImages(BaseDataset):
         for name in sorted(set(self.classes) - set(found)):
             # A validation set may well lack a class, but not have it under another spelling.
             if self.split == "train" or _letters(name) in by_letters:
-                nearest = by_letters.get(_letters(name)) or "".join(
-                    difflib.get_close_matches(name, found, 1, 0)
-                )
+                nearest = by_letters.get(_letters(name)) or "".join(difflib.get_close_matches(name, found, 1, 0))
                 self.problems.error(source, f"has no class {name!r}; the nearest is {nearest!r}")
         if found and not index_of.keys() & set(found):
-            self.problems.error(
-                source, f"has none of the model's classes: {_few(found)}, not {_few(self.classes)}"
-            )
+            self.problems.error(source, f"has none of the model's classes: {_few(found)}, not {_few(self.classes)}")
         elif unknown:
             self.problems.note(source, f"classes that the model lacks are left out: {_few(unknown)}")
         return np.array([index_of.get(name, -1) for name in found], np.int32)

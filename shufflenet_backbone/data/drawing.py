@@ -16,9 +16,7 @@ Colour = tuple[int, ...]
 @cache
 def class_colour(index: int) -> Colour:
     """Steps of the golden ratio keep nearby indices far apart in hue."""
-    rgb = colorsys.hsv_to_rgb(
-        index * 0.618034 % 1, (0.85, 0.55, 1)[index // 5 % 3], (1, 0.95, 0.7)[index // 5 % 3]
-    )
+    rgb = colorsys.hsv_to_rgb(index * 0.618034 % 1, (0.85, 0.55, 1)[index // 5 % 3], (1, 0.95, 0.7)[index // 5 % 3])
     return tuple(round(255 * part) for part in rgb)
 
 

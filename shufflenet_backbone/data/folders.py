@@ -126,7 +126,7 @@ class LenientPaths:
 
     def find_text(self, path: str) -> str:
         """``find``, without the cost of making a ``Path`` for each of many files that are where they should be."""
-        return path if os.access(path, os.F_OK) else str(self.find(Path(path)))
+        return path if os.path.exists(path) else str(self.find(Path(path)))  # noqa: PTH110
 
     def find(self, path: Path) -> Path:
         if path.exists() or path.parent == path:

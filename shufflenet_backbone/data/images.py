@@ -15,9 +15,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from ..errors import FileError
 
 MAX_PIXELS = 150_000_000
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
-)
+SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"})
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
@@ -61,14 +59,10 @@ def read_bgr(path: str | Path) -> np.ndarray:
     with _opened(path) as image:
         orientation, pixels = _orientation(image), None
         if image.mode == "RGB" and _ends_properly(image):  # OpenCV is 10% quicker on JPEG, and 25% on PNG
-            pixels = cv2.imdecode(
-                np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-            )
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
         if pixels is None:
             if image.mode == "F":
-                raise FileError(
-                    path, "has floating-point pixels, of unknown range; save it with 8 or 16 bits"
-                )
+                raise FileError(path, "has floating-point pixels, of unknown range; save it with 8 or 16 bits")
             if image.mode.startswith("I"):  # Pillow would clip these at 255
                 image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
             image.info.pop("transparency", None)
@@ -86,9 +80,7 @@ def read_indices(path: str | Path) -> np.ndarray:
             if image.mode not in ("LA", "PA") and (values[..., :3] != values[..., :1]).any():
                 raise FileError(path, "is a colour picture; a mask must hold class indices (grey or palette)")
             values = values[..., 0]
-        return _orientation(image).turn(
-            values if values.dtype.kind in "iu" else (values * 1).astype(np.int32)
-        )
+        return _orientation(image).turn(values if values.dtype.kind in "iu" else (values * 1).astype(np.int32))
 
 
 def check_image(path: str | Path) -> Header:

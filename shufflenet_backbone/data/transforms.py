@@ -63,9 +63,7 @@ class JitterColours:
             image = cv2.LUT(image, _table((levels + shift) * (1 if contrast_last else contrast)))
         if in_hsv:  # OpenCV stores half the angle
             table = np.stack([np.rint(levels + turn / 2) % 180, levels * saturation, levels], -1)[None]
-            image = cv2.cvtColor(
-                cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), _table(table)), cv2.COLOR_HSV2BGR
-            )
+            image = cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), _table(table)), cv2.COLOR_HSV2BGR)
         if contrast_last and contrast != 1:
             image = cv2.convertScaleAbs(image, alpha=contrast)
         if swap and self.swap_channels:
@@ -79,11 +77,7 @@ def _table(levels: np.ndarray) -> np.ndarray:
 
 
 def warp(
-    image: np.ndarray,
-    window: Iterable[float],
-    size: Sequence[int],
-    fill: Any = PADDING,
-    nearest: bool = False,
+    image: np.ndarray, window: Iterable[float], size: Sequence[int], fill: Any = PADDING, nearest: bool = False
 ) -> np.ndarray:
     """Stretch ``window`` (x1, y1, x2, y2) to ``size`` (width, height): pad, crop, resize and flip in one pass.
 

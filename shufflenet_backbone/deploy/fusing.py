@@ -16,11 +16,7 @@ def fuse(graph: Graph) -> Graph:
         current[node] = node
         for view in node.inputs:
             earlier = graph.whole_producer(view)
-            if (
-                earlier
-                and len(graph.readers[earlier]) == 1
-                and (fused := _fused(current[earlier], node, view))
-            ):
+            if earlier and len(graph.readers[earlier]) == 1 and (fused := _fused(current[earlier], node, view)):
                 current[node] = replace(fused, output=node.output)
                 del current[earlier]
                 break
@@ -49,9 +45,7 @@ def _fused(earlier: Node, later: Node, link: View) -> Node | None:
         if isinstance(earlier, Conv) and earlier.residual is None:
             factors, shifts = later.filters.to(earlier.filters), later.offsets.to(earlier.filters)
             offsets = earlier.offsets.to(shifts) * factors.flatten() + shifts
-            return replace(
-                earlier, filters=earlier.filters * factors, offsets=offsets, activation=later.activation
-            )
+            return replace(earlier, filters=earlier.filters * factors, offsets=offsets, activation=later.activation)
     if earlier.residual is not None:
         return None
     if isinstance(later, Combine) and isinstance(earlier, Conv | Resize):
@@ -76,14 +70,7 @@ def _with_separate_padding(graph: Graph) -> Graph:
                 padded, unused = View(unused + np.arange(count), padded.size), unused + count
                 ones, zeros = torch.ones(count, 1, 1, 1), torch.zeros(count)
                 nodes.append(
-                    Conv(
-                        output=padded,
-                        source=node.source,
-                        filters=ones,
-                        offsets=zeros,
-                        groups=count,
-                        window=padding,
-                    )
+                    Conv(output=padded, source=node.source, filters=ones, offsets=zeros, groups=count, window=padding)
                 )
             node = replace(node, source=padded, window=replace(node.window, padding=(0, 0)))
         nodes.append(node)

@@ -196,6 +196,4 @@ class Graph:
 
     @property
     def multiply_adds(self) -> int:
-        return sum(
-            n.weight.size * n.output.size[0] * n.output.size[1] for n in self.nodes if isinstance(n, Conv)
-        )
+        return sum(n.weight.size * n.output.size[0] * n.output.size[1] for n in self.nodes if isinstance(n, Conv))

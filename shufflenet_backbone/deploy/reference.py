@@ -46,14 +46,10 @@ def _run(
 ) -> Iterator[tuple[Node, Tensor]]:
     for node in graph.nodes:
         if isinstance(node, Conv) and quantisation:
-            filters, offsets = map(
-                _straight_through, (node.filters, node.offsets), quantisation.parameters(node)
-            )
+            filters, offsets = map(_straight_through, (node.filters, node.offsets), quantisation.parameters(node))
             value = _convolve(node, values.read(node.source), filters, offsets)
         else:
-            value = _operate(
-                node, images if isinstance(node, Input) else values.read(node.source), values.read
-            )
+            value = _operate(node, images if isinstance(node, Input) else values.read(node.source), values.read)
         if node.residual is not None:
             value = value + values.read(node.residual)
         activation = node.activation
@@ -84,13 +80,7 @@ def _by_channel(values: np.ndarray, like: Tensor) -> Tensor:
 
 def _convolve(node: Conv, source: Tensor, filters: Tensor, offsets: Tensor) -> Tensor:
     return torch.conv2d(
-        source,
-        filters.to(source),
-        offsets.to(source),
-        node.window.stride,
-        node.window.padding,
-        1,
-        node.groups,
+        source, filters.to(source), offsets.to(source), node.window.stride, node.window.padding, 1, node.groups
     )
 
 
@@ -110,7 +100,5 @@ def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tens
     assert isinstance(node, Resize)
     for axis, shape in enumerate([(-1, 1), (-1,)]):
         first, second, weight = (torch.from_numpy(part).to(source.device) for part in node.taps(axis))
-        source = source.index_select(axis + 2, first).lerp(
-            source.index_select(axis + 2, second), weight.view(shape)
-        )
+        source = source.index_select(axis + 2, first).lerp(source.index_select(axis + 2, second), weight.view(shape))
     return source.argmax(1, keepdim=True).float() if isinstance(node, Argmax) else source

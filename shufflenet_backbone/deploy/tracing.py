@@ -37,10 +37,7 @@ class UnsupportedOp(InputError):
 
 
 def trace(
-    network: Callable[[Any], Any],
-    shape: Sequence[int],
-    dtype: torch.dtype = torch.float32,
-    gradients: bool = False,
+    network: Callable[[Any], Any], shape: Sequence[int], dtype: torch.dtype = torch.float32, gradients: bool = False
 ) -> Graph:
     """The graph of ``network`` for images of ``shape`` (channels, height, width), with its layers fused."""
     channels, height, width = shape
@@ -78,12 +75,7 @@ class Traced:
     requires_grad, is_cpu, is_cuda, device = False, True, False, torch.device("cpu")
 
     def __init__(
-        self,
-        nodes: list[Node],
-        ids: np.ndarray,
-        size: Size,
-        dtype: torch.dtype = torch.float32,
-        flat: bool = False,
+        self, nodes: list[Node], ids: np.ndarray, size: Size, dtype: torch.dtype = torch.float32, flat: bool = False
     ) -> None:
         self.nodes, self.map_size, self.dtype = nodes, size, dtype
         self.ids = ids  # channel numbers, shaped as the axes between batch and height
@@ -151,9 +143,7 @@ class Traced:
         shape = tuple(torch.empty(self.shape, device="meta").reshape(*shape).shape)
         if shape[0] == 1 and len(shape) >= 4 and shape[-2:] == self.map_size:
             return self._aliased(self.ids.reshape(shape[1:-2]), flat=False)
-        _require(
-            len(shape) == 2 and shape[0] == 1 and self.map_size == (1, 1), "reshaping across pixels or images"
-        )
+        _require(len(shape) == 2 and shape[0] == 1 and self.map_size == (1, 1), "reshaping across pixels or images")
         return self._aliased(self.ids.ravel(), flat=True)
 
     view = reshape
@@ -162,9 +152,7 @@ class Traced:
         return self.reshape(*self.shape[:start_dim], -1)
 
     def transpose(self, first: int, second: int) -> "Traced":
-        return self._aliased(
-            self.ids.swapaxes(*(self._channel_axis(dim, "transpose") for dim in (first, second)))
-        )
+        return self._aliased(self.ids.swapaxes(*(self._channel_axis(dim, "transpose") for dim in (first, second))))
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple["Traced", ...]:
         parts = torch.from_numpy(self.ids).chunk(chunks, self._channel_axis(dim, "chunk"))
@@ -174,15 +162,11 @@ class Traced:
         index = index if isinstance(index, tuple) else (index,)
         others = [part for axis, part in enumerate(index) if axis != 1]
         whole = all(isinstance(part, slice) and part == slice(None) for part in others)
-        _require(
-            whole and len(index) > 1 and isinstance(index[1], slice), "indexing other than slicing channels"
-        )
+        _require(whole and len(index) > 1 and isinstance(index[1], slice), "indexing other than slicing channels")
         return self._aliased(self.ids[index[1]])
 
     def channel_shuffle(self, groups: int) -> "Traced":
-        return self._renumbered(
-            channel_shuffle(torch.tensor(self.ids).view(1, -1, 1, 1), groups).flatten().numpy()
-        )
+        return self._renumbered(channel_shuffle(torch.tensor(self.ids).view(1, -1, 1, 1), groups).flatten().numpy())
 
     @staticmethod
     def _cat(tensors: Sequence["Traced"], dim: int = 0) -> "Traced":
@@ -204,10 +188,7 @@ class Traced:
 
     @property
     def _source(self) -> View:
-        _require(
-            self.dtype == torch.float32 and self.ids.ndim == 1,
-            f"arithmetic on {self.dtype} in {self.ndim} axes",
-        )
+        _require(self.dtype == torch.float32 and self.ids.ndim == 1, f"arithmetic on {self.dtype} in {self.ndim} axes")
         return View(self.ids, self.map_size)
 
     def _record(self, kind: type[Node], channels: int, size: Size, **fields: Any) -> "Traced":
@@ -236,18 +217,9 @@ class Traced:
         return self._conv(weight, shift, len(weight), Window(), **fields)
 
     def conv2d(
-        self,
-        weight: Tensor,
-        bias: Any = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
+        self, weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
     ) -> "Traced":
-        _require(
-            _pair(dilation) == (1, 1) and not isinstance(padding, str),
-            "conv2d with dilation or named padding",
-        )
+        _require(_pair(dilation) == (1, 1) and not isinstance(padding, str), "conv2d with dilation or named padding")
         window = Window(_pair(weight.shape[2:]), _pair(stride), _pair(padding))
         return self._conv(_constant(weight), bias, groups, window)
 
@@ -284,8 +256,7 @@ class Traced:
         values = _constant(constant)
         shape = (1,) * (self.ndim - values.ndim) + tuple(values.shape)
         _require(
-            values.numel() == shape[1] and len(shape) == self.ndim,
-            "arithmetic with a constant that varies by pixel",
+            values.numel() == shape[1] and len(shape) == self.ndim, "arithmetic with a constant that varies by pixel"
         )
         return values.ravel()
 
@@ -297,16 +268,10 @@ class Traced:
 
     def add(self, other: Any, alpha: Any = 1) -> "Traced":
         other = other if alpha == 1 else other * alpha
-        return (
-            self._combine(other, False)
-            if isinstance(other, Traced)
-            else self._affine(shift=self._by_channel(other))
-        )
+        return self._combine(other, False) if isinstance(other, Traced) else self._affine(shift=self._by_channel(other))
 
     def mul(self, other: Any) -> "Traced":
-        return (
-            self._combine(other, True) if isinstance(other, Traced) else self._affine(self._by_channel(other))
-        )
+        return self._combine(other, True) if isinstance(other, Traced) else self._affine(self._by_channel(other))
 
     def sub(self, other: Any) -> "Traced":
         return self.add(other, alpha=-1)
@@ -326,9 +291,7 @@ class Traced:
     def max_pool2d(
         self, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **options: Any
     ) -> "Traced":
-        _require(
-            _pair(dilation) == (1, 1) and not any(options.values()), "max_pool2d with dilation or ceil_mode"
-        )
+        _require(_pair(dilation) == (1, 1) and not any(options.values()), "max_pool2d with dilation or ceil_mode")
         window = Window(_pair(kernel_size), _pair(stride or kernel_size), _pair(padding))
         return self._record(MaxPool, len(self.ids), window.output_size(self.map_size), window=window)
 
@@ -343,9 +306,7 @@ class Traced:
     ) -> "Traced":
         _require(count_include_pad and not ceil_mode, "avg_pool2d with ceil_mode or count_include_pad=False")
         window = Window(_pair(kernel_size), _pair(stride or kernel_size), _pair(padding))
-        weight = torch.full(
-            (len(self.ids), 1, *window.kernel), 1 / (divisor_override or math.prod(window.kernel))
-        )
+        weight = torch.full((len(self.ids), 1, *window.kernel), 1 / (divisor_override or math.prod(window.kernel)))
         return self._conv(weight.double(), None, len(weight), window)
 
     def adaptive_avg_pool2d(self, output_size: Any) -> "Traced":
@@ -366,22 +327,16 @@ class Traced:
         **options: Any,
     ) -> "Traced":
         _require(
-            mode in ("nearest", "bilinear") and not any(options.values()),
-            f"interpolate in mode {mode!r}, {options}",
+            mode in ("nearest", "bilinear") and not any(options.values()), f"interpolate in mode {mode!r}, {options}"
         )
         steps = None
         if size is None:
-            size, steps = (
-                np.multiply(self.map_size, scale_factor).astype(int),
-                _pair(1 / np.asarray(scale_factor)),
-            )
+            size, steps = (np.multiply(self.map_size, scale_factor).astype(int), _pair(1 / np.asarray(scale_factor)))
         manner = dict(bilinear=mode == "bilinear", align_corners=bool(align_corners), steps=steps)
         return self._record(Resize, len(self.ids), _pair(size), **manner)
 
     def argmax(self, dim: int | None = None) -> "Traced":
-        _require(
-            dim == 1 and len(self.ids) <= 256 and not self.flat, "argmax other than over a map's 256 channels"
-        )
+        _require(dim == 1 and len(self.ids) <= 256 and not self.flat, "argmax other than over a map's 256 channels")
         labels = self._record(Argmax, 1, self.map_size)
         return Traced(self.nodes, labels.ids.reshape(()), self.map_size, torch.int64)
 

@@ -22,9 +22,7 @@ class ListedAnchors(AnchorGenerator):
 
     def gen_base_anchors(self) -> list[torch.Tensor]:
         halves = [torch.tensor(sizes, dtype=torch.float32) / 2 for sizes in self.sizes]
-        return [
-            torch.cat([-half, half], 1) + s / 2 for half, (s, _) in zip(halves, self.strides, strict=True)
-        ]
+        return [torch.cat([-half, half], 1) + s / 2 for half, (s, _) in zip(halves, self.strides, strict=True)]
 
 
 def fit_anchors(sizes: np.ndarray, count: int) -> dict[str, object]:
@@ -47,7 +45,5 @@ def fit_anchors(sizes: np.ndarray, count: int) -> dict[str, object]:
     levels = np.abs(centres.mean(1)[:, None] - np.log(STRIDES * CELLS_PER_SIDE)).argmin(1)
     used = np.unique(levels)
     return dict(
-        type="ListedAnchors",
-        strides=STRIDES[used].tolist(),
-        sizes=[anchors[levels == i].tolist() for i in used],
+        type="ListedAnchors", strides=STRIDES[used].tolist(), sizes=[anchors[levels == i].tolist() for i in used]
     )

@@ -68,9 +68,7 @@ class ZoomCropFlip:
             crops = np.concatenate([corners, corners + sizes], 1)
             good = sizes.max(1) <= 2 * sizes.min(1)
             if len(boxes):
-                shared = np.minimum(crops[:, None, 2:], boxes[:, 2:]) - np.maximum(
-                    crops[:, None, :2], boxes[:, :2]
-                )
+                shared = np.minimum(crops[:, None, 2:], boxes[:, 2:]) - np.maximum(crops[:, None, :2], boxes[:, :2])
                 shared = shared.clip(0).prod(2)
                 good &= (shared >= overlap * (sizes.prod(1)[:, None] + areas - shared)).all(1)
                 good &= _centres_inside(boxes, crops).any(1)
@@ -94,6 +92,4 @@ class Stretch:
     def __call__(self, sample: Sample) -> Sample:
         height, width = sample["img"].shape[:2]
         factors = self.size[0] / width, self.size[1] / height
-        return sample | dict(
-            img=cv2.resize(sample["img"], self.size), img_shape=self.size[::-1], scale_factor=factors
-        )
+        return sample | dict(img=cv2.resize(sample["img"], self.size), img_shape=self.size[::-1], scale_factor=factors)

@@ -30,11 +30,7 @@ class BoxData(LabelledImages):
     )
 
     def __init__(
-        self,
-        format: str | None = None,
-        ann_file: str | None = None,
-        image_dir: str | None = None,
-        **common: Any,
+        self, format: str | None = None, ann_file: str | None = None, image_dir: str | None = None, **common: Any
     ) -> None:
         if format not in (None, *READERS):
             raise InputError(f"format must be one of {', '.join(READERS)}; got {format!r}")
@@ -109,9 +105,7 @@ class BoxData(LabelledImages):
         boxes["area"] = np.where(boxes["area"] <= UNKNOWN_AREA, extents.prod(1), boxes["area"])
         for affected, outcome in ((~usable, "of zero area dropped"), (overhanging, "past the edge clipped")):
             for image, count in zip(*np.unique(boxes["image"][affected], return_counts=True), strict=True):
-                self.problems.note(
-                    os.fsdecode(self.paths[image]), f"{count} box{'es' * int(count > 1)} {outcome}"
-                )
+                self.problems.note(os.fsdecode(self.paths[image]), f"{count} box{'es' * int(count > 1)} {outcome}")
         self._keep(boxes[usable], len(self))
 
 

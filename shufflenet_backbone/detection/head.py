@@ -43,22 +43,16 @@ class SSDLiteHead(SSDHead):
         logits, deltas = _by_anchor(cls_scores, self.cls_out_channels), _by_anchor(bbox_preds, 4)
         anchors, assigner = self.anchors_for(cls_scores), self.train_cfg["assigner"]
         crowds = [crowd for crowd in batch_gt_instances_ignore or [] if crowd is not None]
-        matches = match_anchors(
-            anchors, batch_gt_instances, crowds, assigner["pos_iou_thr"], assigner["neg_iou_thr"]
-        )
+        matches = match_anchors(anchors, batch_gt_instances, crowds, assigner["pos_iou_thr"], assigner["neg_iou_thr"])
         positives = matches.positive.sum().clamp(1)
 
         labels = torch.where(matches.positive, matches.labels, self.num_classes)
-        losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(
-            labels
-        )
+        losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
         counted = matches.positive | mine_negatives(losses, matches, self.train_cfg["neg_pos_ratio"])
 
         wanted = torch.where(matches.positive[..., None], matches.boxes, anchors)
         targets = self.bbox_coder.encode(anchors.expand_as(wanted), wanted)
-        errors = functional.smooth_l1_loss(
-            deltas, targets, reduction="none", beta=self.train_cfg["smoothl1_beta"]
-        )
+        errors = functional.smooth_l1_loss(deltas, targets, reduction="none", beta=self.train_cfg["smoothl1_beta"])
         return dict(
             loss_cls=(losses * counted).sum() / positives,
             loss_bbox=(errors.sum(2) * matches.positive).sum() / positives,
@@ -75,10 +69,7 @@ class SSDLiteHead(SSDHead):
         settings, anchors = self.test_cfg, self.anchors_for(cls_scores).cpu().numpy()
         # With classes as rows, the softmax runs along whole vectors of anchors.
         logits = _by_value(cls_scores, self.cls_out_channels)
-        all_scores, all_deltas = (
-            logits.softmax(1)[:, :-1].cpu().numpy(),
-            _by_value(bbox_preds, 4).cpu().numpy(),
-        )
+        all_scores, all_deltas = (logits.softmax(1)[:, :-1].cpu().numpy(), _by_value(bbox_preds, 4).cpu().numpy())
         results = []
         for scores, deltas, shape in zip(all_scores, all_deltas, shapes, strict=True):
             scores = scores.ravel()
@@ -88,9 +79,7 @@ class SSDLiteHead(SSDHead):
             labels, places = np.divmod(found, len(anchors))
             scores, corners = scores[found], self._shifted(deltas[:, places].T, anchors[places])
             boxes = (corners / input_shape[::-1]).clip(0, 1).reshape(-1, 4) * (shape[::-1] * 2)
-            candidates = Boxes(boxes.astype(np.float32), scores, labels).take(
-                (boxes[:, 2:] > boxes[:, :2]).all(1)
-            )
+            candidates = Boxes(boxes.astype(np.float32), scores, labels).take((boxes[:, 2:] > boxes[:, :2]).all(1))
             kept = batched_nms(*map(torch.from_numpy, candidates), settings["nms"]["iou_threshold"])
             results.append(candidates.take(kept[: settings["max_per_img"]].numpy()))
         return results

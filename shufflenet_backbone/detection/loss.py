@@ -19,11 +19,7 @@ class Matches(NamedTuple):
 
 
 def match_anchors(
-    anchors: Tensor,
-    truths: list[InstanceData],
-    crowds: list[InstanceData],
-    positive_iou: float,
-    negative_iou: float,
+    anchors: Tensor, truths: list[InstanceData], crowds: list[InstanceData], positive_iou: float, negative_iou: float
 ) -> Matches:
     """MMDet's ``MaxIoUAssigner``: by overlap, and each box also takes its best anchor."""
     boxes = _padded([get_box_tensor(truth.bboxes) for truth in truths])
@@ -34,9 +30,7 @@ def match_anchors(
 
     best_overlap, best_anchor = overlaps.max(2)
     claims = torch.where(best_overlap > 0, torch.arange(boxes.shape[1], device=boxes.device), -1)
-    claimed = torch.full_like(matched, -1).scatter_reduce_(
-        1, best_anchor, claims, "amax"
-    )  # the last box wins
+    claimed = torch.full_like(matched, -1).scatter_reduce_(1, best_anchor, claims, "amax")  # the last box wins
     matched = torch.where(claimed >= 0, claimed, matched)
     positive = (overlap >= positive_iou) | (claimed >= 0)
 
@@ -50,9 +44,7 @@ def match_anchors(
 def mine_negatives(losses: Tensor, matches: Matches, ratio: int) -> Tensor:
     """The hardest negatives, ``ratio`` for each positive. An image with no box counts as having one."""
     ranks = losses.detach().masked_fill(~matches.negative, -1).argsort(1, descending=True)
-    wanted = torch.arange(losses.shape[1], device=losses.device) < ratio * matches.positive.sum(
-        1, True
-    ).clamp(1)
+    wanted = torch.arange(losses.shape[1], device=losses.device) < ratio * matches.positive.sum(1, True).clamp(1)
     return torch.zeros_like(wanted).scatter_(1, ranks, wanted) & matches.negative
 
 

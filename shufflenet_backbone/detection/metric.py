@@ -23,18 +23,14 @@ class BoxMetric(BaseMetric):
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
-            found = [
-                sample["pred_instances"][field].cpu().numpy() for field in ("bboxes", "scores", "labels")
-            ]
+            found = [sample["pred_instances"][field].cpu().numpy() for field in ("bboxes", "scores", "labels")]
             self.results.append((sample["truth"], *found))
 
     def compute_metrics(self, results: list[tuple[np.ndarray, ...]]) -> dict[str, float]:
         classes = self.dataset_meta["classes"]
         truths, detections = [], []
         for image, (truth, boxes, scores, labels) in enumerate(results):
-            truths += _records(
-                image, truth["box"], truth["label"], area=truth["area"], iscrowd=truth["crowd"] * 1
-            )
+            truths += _records(image, truth["box"], truth["label"], area=truth["area"], iscrowd=truth["crowd"] * 1)
             areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
             detections += _records(image, boxes, labels, area=areas, score=scores)
         evaluation = COCOeval_faster(

@@ -28,11 +28,7 @@ class SSDLite(PixelModel, SingleStageDetector):
     """
 
     def __init__(
-        self,
-        backbone: Mapping[str, Any],
-        neck: Mapping[str, Any],
-        bbox_head: Mapping[str, Any],
-        **options: Any,
+        self, backbone: Mapping[str, Any], neck: Mapping[str, Any], bbox_head: Mapping[str, Any], **options: Any
     ) -> None:
         strides = bbox_head["anchor_generator"]["strides"]
         indices = [index for index, stride in enumerate(BACKBONE_STRIDES) if stride in strides]
@@ -67,12 +63,8 @@ class SSDLite(PixelModel, SingleStageDetector):
     def decode(self, outputs: Any, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Boxes]:
         return self.bbox_head.decode(*outputs, pixels.shape[2:], shapes)
 
-    def predict(
-        self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True
-    ) -> list[DetDataSample]:
-        shapes = [
-            tuple(sample.ori_shape) if rescale else (pixels.shape[2], pixels.shape[3]) for sample in samples
-        ]
+    def predict(self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True) -> list[DetDataSample]:
+        shapes = [tuple(sample.ori_shape) if rescale else (pixels.shape[2], pixels.shape[3]) for sample in samples]
         for sample, found in zip(samples, self.infer(pixels, shapes), strict=True):
             boxes, scores, labels = map(torch.from_numpy, found)
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)

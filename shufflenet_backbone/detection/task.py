@@ -45,11 +45,7 @@ class Detection(Task):
         datasets = datasets_in(config)
         needs_masks = any(step.get("with_mask") or step.get("with_seg") for step in dicts_in(datasets))
         for loader, stock in datasets.items():
-            if (
-                stock["type"] == "BoxData"
-                or needs_masks
-                or not (any_dataset or stock["type"] == "CocoDataset")
-            ):
+            if stock["type"] == "BoxData" or needs_masks or not (any_dataset or stock["type"] == "CocoDataset"):
                 continue
             files = {} if any_dataset else dict(ann_file=stock["ann_file"])
             if files and (prefix := stock.get("data_prefix", {}).get("img")) is not None:

@@ -19,7 +19,5 @@ def static_library(objects: Sequence[tuple[Sequence[str], bytes]]) -> bytes:
     start = len(_MAGIC) + len(_member("/", bytes(4 + 4 * len(symbols)) + names))
     offsets = [start + sum(map(len, members[:index])) for _, index in symbols]
     return (
-        _MAGIC
-        + _member("/", struct.pack(f">{1 + len(offsets)}I", len(offsets), *offsets) + names)
-        + b"".join(members)
+        _MAGIC + _member("/", struct.pack(f">{1 + len(offsets)}I", len(offsets), *offsets) + names) + b"".join(members)
     )

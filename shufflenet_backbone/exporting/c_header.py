@@ -54,9 +54,7 @@ def header(job: Job, graph: Graph, workspace_bytes: int) -> str:
     if job.decoding:
         task, meaning = "detection", "the maps that model_levels describes."
     else:
-        task, meaning = (
-            ("segmentation", "each pixel's class.") if labels else ("classification", "each class's logit.")
-        )
+        task, meaning = ("segmentation", "each pixel's class.") if labels else ("classification", "each class's logit.")
     return _TEMPLATE.format(
         task=task,
         task_macro=task.upper(),

@@ -1,6 +1,6 @@
 """What every format is given, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,7 +32,6 @@ class Job:
     precision: str
     target: str
     decoding: BoxDecoding | None
-    calibration_batches: Callable[[], Iterable[Tensor]]
     statistics: Callable[[], Statistics]
 
     def graph(self) -> Graph:

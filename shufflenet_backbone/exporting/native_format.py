@@ -38,9 +38,7 @@ def write(job: Job) -> Written:
     graph = job.graph()
     program = lower(graph, processor, job.statistics() if integer else None, channels_last=True)
     kinds = [np.dtype(np.float32 if output.dtype.is_floating_point else np.uint8) for output in graph.outputs]
-    sizes = [
-        int(np.prod(output.shape)) * kind.itemsize for output, kind in zip(graph.outputs, kinds, strict=True)
-    ]
+    sizes = [int(np.prod(output.shape)) * kind.itemsize for output, kind in zip(graph.outputs, kinds, strict=True)]
     offsets = [0, *accumulate(sizes)]
 
     objects = _objects(program, processor, triple, offsets[:-1])
@@ -51,10 +49,7 @@ def write(job: Job) -> Written:
     check = "ran the library's code"
     if not _runs_here(processor):
         objects = _objects(
-            program,
-            replace(processor, target=host_processor().target),
-            llvm.get_process_triple(),
-            offsets[:-1],
+            program, replace(processor, target=host_processor().target), llvm.get_process_triple(), offsets[:-1]
         )
         check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here"
     library = load_objects([code for _, code in objects], ENTRY)
@@ -95,12 +90,7 @@ def _entry_ir(program: Program, kernels: list[str], output_offsets: list[int]) -
         return f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 64'
 
     (steps,) = program.tables()
-    blocks = [
-        "@constants",
-        "%workspace",
-        "%pixels",
-        *(f"%output{index}" for index in range(len(output_offsets))),
-    ]
+    blocks = ["@constants", "%workspace", "%pixels", *(f"%output{index}" for index in range(len(output_offsets)))]
     return "\n".join(
         [
             data("constants", bytes(program.constants.content)),
@@ -109,10 +99,7 @@ def _entry_ir(program: Program, kernels: list[str], output_offsets: list[int]) -
             f"@kernels = private constant [{len(kernels)} x ptr] [{', '.join(f'ptr @{name}' for name in kernels)}]",
             f"define void @{ENTRY}(ptr %pixels, ptr %outputs, ptr %workspace) {{",
             f"%blocks = alloca [{len(blocks)} x ptr]\n%done = alloca i32\nstore i32 0, ptr %done",
-            *(
-                f"%output{index} = getelementptr i8, ptr %outputs, i32 {at}"
-                for index, at in enumerate(output_offsets)
-            ),
+            *(f"%output{index} = getelementptr i8, ptr %outputs, i32 {at}" for index, at in enumerate(output_offsets)),
             *(
                 f"%at{i} = getelementptr ptr, ptr %blocks, i32 {i}\nstore ptr {block}, ptr %at{i}"
                 for i, block in enumerate(blocks)

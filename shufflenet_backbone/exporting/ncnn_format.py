@@ -44,12 +44,7 @@ def write(job: Job) -> Written:
         warnings.simplefilter("ignore")  # the tracer's, about sizes becoming constants
         torch.jit.trace(_ForNcnn(job.model).eval(), pixels, check_trace=False).save(f"{scratch}/model.pt")
         shape, half = ",".join(map(str, pixels.shape)), int(job.precision == "fp16")
-        command = [
-            Path(converter.origin).with_name("pnnx"),
-            "model.pt",
-            f"inputshape=[{shape}]",
-            f"fp16={half}",
-        ]
+        command = [Path(converter.origin).with_name("pnnx"), "model.pt", f"inputshape=[{shape}]", f"fp16={half}"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
         if done.returncode:
             raise InputError(f"pnnx could not convert the model: {done.stderr[-300:]}")
@@ -57,9 +52,7 @@ def write(job: Job) -> Written:
             file.write_bytes(Path(scratch, f"model.ncnn{file.suffix}").read_bytes())
 
     net = ncnn.Net()
-    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = (
-        net.opt.use_bf16_storage
-    ) = False
+    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False
     if net.load_param(str(param)) or net.load_model(str(weights)):
         raise InputError("ncnn cannot load what pnnx made of the model")
 
@@ -70,6 +63,4 @@ def write(job: Job) -> Written:
             names = [f"out{index}" for index in range(len(net.output_names()))]
             return {name: np.array(extractor.extract(name)[1])[None] for name in names}
 
-    return Written(
-        "in0: float, RGB x height x width, from 0 to 255, as Mat::from_pixels gives", run, "ran it in ncnn"
-    )
+    return Written("in0: float, RGB x height x width, from 0 to 255, as Mat::from_pixels gives", run, "ran it in ncnn")

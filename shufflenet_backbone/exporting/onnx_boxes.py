@@ -19,9 +19,7 @@ def add_detections(
 
     def by_anchor(names: Sequence[str], values: int) -> str:
         return op(
-            "Concat",
-            *(op("Reshape", op("Transpose", n, perm=[0, 2, 3, 1]), [0, -1, values]) for n in names),
-            axis=1,
+            "Concat", *(op("Reshape", op("Transpose", n, perm=[0, 2, 3, 1]), [0, -1, values]) for n in names), axis=1
         )
 
     def columns(name: str, start: int, stop: int, axis: int) -> str:
@@ -36,9 +34,7 @@ def add_detections(
     )
     centres = op("Add", op("Mul", columns(deltas, 0, 2, 2), sizes), corners.mean(1))
     halves = op(
-        "Mul",
-        op("Exp", op("Clip", columns(deltas, 2, 4, 2), -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)),
-        sizes / 2,
+        "Mul", op("Exp", op("Clip", columns(deltas, 2, 4, 2), -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)), sizes / 2
     )
     boxes = op("Clip", op("Concat", op("Sub", centres, halves), op("Add", centres, halves), axis=2), 0.0, 1.0)
 

@@ -1,17 +1,14 @@
 """``--format onnx``."""
 
 import json
-import logging
-from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto
-from onnxruntime import quantization
 from torch import Tensor
 
+from ..deploy.equalising import equalised
 from .job import Job, Written, output_names
 from .onnx_boxes import add_detections
 from .onnx_graph import Builder, Translation
@@ -23,33 +20,25 @@ onnxruntime.disable_telemetry_events()
 
 def write(job: Job) -> Written:
     graph, builder, size = job.graph(), Builder(), job.pixels.shape[2:]
+    graph, ranges = equalised(graph, job.statistics()) if job.precision == "int8" else (graph, None)
     # Padding suits CPU runtimes' FP32 layouts. The other two precisions are for GPUs, and for small files.
-    translation = Translation(
-        graph, builder, half=job.precision == "fp16", vector=16 if job.precision == "fp32" else 1
-    )
+    translation = Translation(graph, builder, job.precision == "fp16", 16 if job.precision == "fp32" else 1, ranges)
     maps = [translation.output(output.view) for output in graph.outputs]
     described: dict[str, tuple[int, list[int | str | None]]] = {}
     if job.decoding:
-        builder.op(
-            "Identity", add_detections(builder, maps, job.decoding, len(job.classes), size), name="detections"
-        )
+        builder.op("Identity", add_detections(builder, maps, job.decoding, len(job.classes), size), name="detections")
         described["detections"] = TensorProto.FLOAT, ["detections", 7]
     else:
         for name, tensor, output in zip(output_names(graph), maps, graph.outputs, strict=True):
             builder.op("Flatten" if len(output.shape) == 1 else "Identity", tensor, name=name)
             if output.dtype.is_floating_point:
-                described[name] = (
-                    TensorProto.FLOAT,
-                    ["batch", output.shape[0], *[None] * (len(output.shape) - 1)],
-                )
+                described[name] = (TensorProto.FLOAT, ["batch", output.shape[0], *[None] * (len(output.shape) - 1)])
             else:
                 described[name] = TensorProto.INT32, ["batch", "height", "width"]
     model = builder.model(["batch", *(size if job.decoding else ("height", "width")), 3], described)
     onnx.helper.set_model_props(model, {"classes": json.dumps(list(job.classes))})
     file = job.folder / "model.onnx"
     onnx.save(model, file)
-    if job.precision == "int8":
-        _quantise(file, (_feed(batch) for batch in job.calibration_batches()))
     onnx.checker.check_model(file, full_check=True)
 
     options = onnxruntime.SessionOptions()
@@ -64,23 +53,3 @@ def write(job: Job) -> Written:
 
 def _feed(pixels: Tensor) -> dict[str, np.ndarray]:
     return {"pixels": pixels.permute(0, 2, 3, 1).contiguous().numpy()}
-
-
-class _Reader(quantization.CalibrationDataReader):
-    def __init__(self, feeds: Iterator[dict[str, np.ndarray]]) -> None:
-        self.feeds = feeds
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self.feeds, None)
-
-
-def _quantise(file: Path, feeds: Iterator[dict[str, np.ndarray]]) -> None:
-    """As TensorRT requires: signed, with zero points of 0, one scale for a tensor, and biases left in FP32."""
-    logging.disable(logging.WARNING)  # it advises steps that this graph has already had
-    try:
-        quantization.quantize_static(
-            file, file, _Reader(feeds), op_types_to_quantize=["Conv"], per_channel=True,
-            extra_options=dict(ActivationSymmetric=True, QuantizeBias=False, OpTypesToExcludeOutputQuantization=["Conv"]),
-        )  # fmt: skip
-    finally:
-        logging.disable(logging.NOTSET)

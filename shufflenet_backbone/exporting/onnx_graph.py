@@ -1,8 +1,8 @@
 """The traced graph in ONNX, rewritten exactly for general runtimes.
 
-BatchNorm is already folded. Here, groups are padded with zeros to whole vectors, so that a runtime can keep
-its blocked layout from layer to layer; and any reordering before an ungrouped convolution moves into its
-weights, which removes V2's shuffles.
+BatchNorm is already folded. Here, a shuffle becomes one Gather; any reordering before an ungrouped convolution
+moves into its weights, which removes V2's shuffles; and layers are padded with zeros to whole vectors, so that
+a runtime can keep its blocked layout from one to the next.
 """
 
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ..deploy.graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View
+from ..deploy.quantising import LARGEST_WEIGHT
 
 OPSET = 17
 PADDING = -1  # in place of a channel's number
-MOST_WASTE = 1.7  # padding that would multiply a layer's width by more than this costs more than it saves
 
 
 class Held(NamedTuple):
@@ -42,17 +42,13 @@ class Builder:
             if not isinstance(value, str):
                 array = np.asarray(value)
                 array = array.astype(np.float32) if array.dtype == np.float64 else array
-                self.constants.append(
-                    numpy_helper.from_array(array, value := f"constant_{len(self.constants)}")
-                )
+                self.constants.append(numpy_helper.from_array(array, value := f"constant_{len(self.constants)}"))
             names.append(value)
         name = name or f"{kind.lower()}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return name
 
-    def model(
-        self, input_shape: Sequence[int | str], outputs: dict[str, tuple[int, Sequence[Any]]]
-    ) -> onnx.ModelProto:
+    def model(self, input_shape: Sequence[int | str], outputs: dict[str, tuple[int, Sequence[Any]]]) -> onnx.ModelProto:
         inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, input_shape)]
         results = [helper.make_tensor_value_info(name, *description) for name, description in outputs.items()]
         graph = helper.make_graph(self.nodes, "shufflenet", inputs, results, self.constants)
@@ -60,11 +56,17 @@ class Builder:
 
 
 class Translation:
-    """Adds ``graph`` to ``builder``, reading batch x height x width x RGB from ``pixels``, at any size."""
+    """Adds ``graph`` to ``builder``, reading batch x height x width x RGB from ``pixels``, at any size.
 
-    def __init__(self, graph: Graph, builder: Builder, half: bool = False, vector: int = 16) -> None:
-        self.graph, self.op, self.vector = graph, builder.op, vector
-        self.real = np.float16 if half else np.float32
+    With ``ranges``, each channel's largest magnitude, convolutions read through quantise and dequantise ops.
+    """
+
+    def __init__(
+        self, graph: Graph, builder: Builder, half: bool = False, vector: int = 16, ranges: np.ndarray | None = None
+    ) -> None:
+        grouped = any(isinstance(node, Conv) and node.groups > 1 and not node.depthwise for node in graph.nodes)
+        self.graph, self.op, self.vector = graph, builder.op, 1 if grouped else vector  # padded groups measure slower
+        self.real, self.ranges = np.float16 if half else np.float32, ranges
         self._held: dict[Node, Held] = {}
         self._joined: dict[object, Held] = {}
         for node in graph.nodes:
@@ -91,9 +93,7 @@ class Translation:
         key = tuple((held.name, start, stop) for held, start, stop in pieces)
         if key not in self._joined:
             names = [
-                held.name
-                if stop - start == len(held.channels)
-                else self.op("Slice", held.name, [start], [stop], [1])
+                held.name if stop - start == len(held.channels) else self.op("Slice", held.name, [start], [stop], [1])
                 for held, start, stop in pieces
             ]
             channels = np.concatenate([held.channels[start:stop] for held, start, stop in pieces])
@@ -116,28 +116,14 @@ class Translation:
         channels[held.places(before.channels)] = after.channels
         return channels
 
-    def _in_groups(self, view: View, groups: int, model: Held | None, counterparts: View) -> np.ndarray:
-        """The view's channels in equal blocks, one for each group. ``model``'s order is kept if it is such."""
-        each = len(view.channels) // groups
-        if model is not None and len(model.channels) % groups == 0:
-            block = model.places(counterparts.channels) // (len(model.channels) // groups)
-            aligned = (
-                groups == 1
-                or len(model.channels) // groups == self._padded(each)
-                or len(model.channels) % (groups * self.vector) == 0
-            )
-            if (
-                aligned
-                and (block == np.arange(len(block)) // each).all()
-                and len(model.channels) <= 2 * len(block)
-            ):
-                return self._renumbered(model, counterparts, view)
-        rows = view.channels.reshape(groups, each)
-        return np.pad(rows, ((0, 0), (0, self._padded(each) - each)), constant_values=PADDING).ravel()
-
-    def _padded(self, count: int) -> int:
-        padded = -(-count // self.vector) * self.vector
-        return padded if padded <= MOST_WASTE * count else count
+    def _order(self, view: View, groups: int, like: Held | None, counterparts: View) -> np.ndarray:
+        """Where a convolution has the view's channels. Without groups, any order serves, so ``like``'s is kept."""
+        if groups > 1:
+            return view.channels
+        if like is not None and len(like.channels) <= 2 * len(view.channels):
+            return self._renumbered(like, counterparts, view)
+        padding = -len(view.channels) % self.vector
+        return np.pad(view.channels, (0, padding), constant_values=PADDING)
 
     def _by_channel(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, 1, 1).astype(self.real)
@@ -166,11 +152,7 @@ class Translation:
         elif isinstance(node, MaxPool):
             window = node.window
             name = self.op(
-                "MaxPool",
-                source.name,
-                kernel_shape=window.kernel,
-                strides=window.stride,
-                pads=window.padding * 2,
+                "MaxPool", source.name, kernel_shape=window.kernel, strides=window.stride, pads=window.padding * 2
             )
         elif isinstance(node, Mean):
             name = self.op("GlobalAveragePool", source.name)
@@ -184,15 +166,13 @@ class Translation:
 
     def _dense(self, node: Conv) -> Held:
         from_input = self.graph.producers(node.source) == [self.graph.input]
-        read = self._in_groups(node.source, node.groups, self._loosely(node.source), node.source)
+        read = self._order(node.source, node.groups, self._loosely(node.source), node.source)
         source = Held(self._arranged(node.source, read), read)
         residual = self._loosely(node.residual) if node.residual else None
-        result = Held("", self._in_groups(node.output, node.groups, residual, node.residual or node.output))
+        result = Held("", self._order(node.output, node.groups, residual, node.residual or node.output))
 
         rows, per_group = result.places(node.output.channels), len(read) // node.groups
-        columns = np.repeat(
-            source.places(node.source.channels).reshape(node.groups, -1), len(rows) // node.groups, 0
-        )
+        columns = np.repeat(source.places(node.source.channels).reshape(node.groups, -1), len(rows) // node.groups, 0)
         weight, bias = (
             np.zeros((len(result.channels), per_group, *node.window.kernel)),
             np.zeros(len(result.channels)),
@@ -211,7 +191,13 @@ class Translation:
         padding: tuple[int, int] = (0, 0),
     ) -> str:
         pads = np.add(node.window.padding, padding).tolist() * 2
-        parameters = weight.astype(self.real), bias.astype(self.real)
+        parameters: list[Any] = [weight.astype(self.real), bias.astype(self.real)]
+        if self.ranges is not None:  # as TensorRT requires: signed, with zero points of 0 and one scale for a map
+            step = max(self.ranges[node.source.channels].max(), 1e-8) / LARGEST_WEIGHT, np.int8(0)
+            source = self.op("DequantizeLinear", self.op("QuantizeLinear", source, *step), *step)
+            steps = np.abs(weight).max((1, 2, 3)).clip(1e-20) / LARGEST_WEIGHT
+            integers = np.rint(weight / steps[:, None, None, None]).astype(np.int8)
+            parameters[0] = self.op("DequantizeLinear", integers, steps, np.zeros(len(steps), np.int8), axis=0)
         return self.op(
             "Conv",
             source,
@@ -232,8 +218,7 @@ class Translation:
         shape = self.op("Concat", self.op("Slice", self.op("Shape", source), [0], [2]), size, axis=0)
         if node.bilinear:
             manner = dict(
-                mode="linear",
-                coordinate_transformation_mode="align_corners" if node.align_corners else "half_pixel",
+                mode="linear", coordinate_transformation_mode="align_corners" if node.align_corners else "half_pixel"
             )
         else:
             manner = dict(mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
@@ -244,12 +229,8 @@ class Translation:
         if function == "leaky_relu":
             name = self.op("LeakyRelu", name, alpha=node.activation.slope)
         elif function:
-            gate = (
-                self.op("HardSigmoid", name, alpha=1 / 6) if "hard" in function else self.op("Sigmoid", name)
-            )
+            gate = self.op("HardSigmoid", name, alpha=1 / 6) if "hard" in function else self.op("Sigmoid", name)
             name = gate if function.endswith("sigmoid") else self.op("Mul", name, gate)
         if (low, high) == (0, np.inf):
             return self.op("Relu", name)
-        return (
-            self.op("Clip", name, self.real(low), self.real(high)) if np.isfinite([low, high]).any() else name
-        )
+        return self.op("Clip", name, self.real(low), self.real(high)) if np.isfinite([low, high]).any() else name

@@ -63,8 +63,7 @@ class _Plan:
     def results(self) -> list[tuple[tuple[int, ...], torch.dtype]]:
         """What the kernels write: labels are bytes."""
         return [
-            (out.shape, torch.float32 if out.dtype.is_floating_point else torch.uint8)
-            for out in self.graph.outputs
+            (out.shape, torch.float32 if out.dtype.is_floating_point else torch.uint8) for out in self.graph.outputs
         ]
 
     @cached_property
@@ -89,9 +88,7 @@ class Accelerated:
         if not isinstance(images, Tensor) or images.ndim != 4 or 0 in images.shape[1:]:
             raise InputError("the input must be a tensor of batch x channels x height x width")
         if images.dtype not in (torch.float32, torch.uint8) or not images.is_cpu:
-            raise InputError(
-                f"the input must be float32 or uint8, on the CPU; got {images.dtype} on {images.device}"
-            )
+            raise InputError(f"the input must be float32 or uint8, on the CPU; got {images.dtype} on {images.device}")
         return trace(self.network, images.shape[1:], images.dtype)
 
     def kernels_to_compile(self, images: Tensor) -> int:
@@ -105,9 +102,7 @@ class Accelerated:
         # New tensors every time: a result never changes under its holder.
         count = images.shape[0]
         results = [torch.empty(count, *shape, dtype=dtype) for shape, dtype in plan.results]
-        memory = [
-            (tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)
-        ]
+        memory = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)]
         self._run(plan.linked, [[start + index * size for start, size in memory] for index in range(count)])
         for index, output in enumerate(plan.graph.outputs):
             if output.dtype != results[index].dtype:
@@ -124,12 +119,8 @@ class Accelerated:
         with self._lock:
             if key not in self._plans:
                 graph = self.graph_for(images)
-                threads = (
-                    1 if self._by_image(images) else min(self.threads, graph.multiply_adds // WORK_PER_THREAD)
-                )
-                program = lower(
-                    graph, host_processor(), self.statistics, max(threads, 1), _is_channels_last(images)
-                )
+                threads = 1 if self._by_image(images) else min(self.threads, graph.multiply_adds // WORK_PER_THREAD)
+                program = lower(graph, host_processor(), self.statistics, max(threads, 1), _is_channels_last(images))
                 self._plans[key] = _Plan(graph, program)
                 if len(self._plans) > PLANS_KEPT:
                     self._plans.popitem(last=False)
@@ -140,10 +131,7 @@ class Accelerated:
         with self._lock:
             workspace = self._idle.pop() if self._idle else Workspace(self.threads - 1)
         sharing = sharing or (min(self.threads, len(images)) if program.threads == 1 else 1) or 1
-        helpers = [
-            workspace.pool.submit(self._run, program, images[start::sharing], 1)
-            for start in range(1, sharing)
-        ]
+        helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]
         try:
             for addresses in images[::sharing]:
                 workspace.run(program, addresses)

@@ -37,16 +37,12 @@ class Ingest(Kernel):
     def define(self, io: Operands) -> Any:
         def normalised(channel: Expr) -> Expr:
             source = hl.min(channel, self.channels - 1) * (io.channel_step if self.pixel_step == 1 else 1)
-            value = as_real(
-                io.map(self.source_integer, io.start + source + y * io.row_step + x * self.pixel_step)
-            )
+            value = as_real(io.map(self.source_integer, io.start + source + y * io.row_step + x * self.pixel_step))
             return value * io.reals[io.scales + 2 * channel] + io.reals[io.scales + 2 * channel + 1]
 
         result, width = hl.Func("result"), self.width
         if self.packed:
-            colours = [
-                hl.u32(hl.i32(hl.clamp(normalised(c), 0, LEVELS))) << 8 * c for c in range(self.channels)
-            ]
+            colours = [hl.u32(hl.i32(hl.clamp(normalised(c), 0, LEVELS))) << 8 * c for c in range(self.channels)]
             result[lane, x, y, plane], width = reduce(or_, colours), 1
         else:
             value = normalised(plane * self.width + lane)
@@ -112,9 +108,7 @@ class Transpose(Kernel):
 
         square = hl.Func("square")
         stored = as_real(io.pixel(self.integer, io.planes, io.start, first_pixel(_tile) + x))
-        square[lane, x, _tile, plane] = stored * io.by_channel(io.scales, 2, 0) + io.by_channel(
-            io.scales, 2, 1
-        )
+        square[lane, x, _tile, plane] = stored * io.by_channel(io.scales, 2, 0) + io.by_channel(io.scales, 2, 1)
         stages = [hl.Func("flat")]
         stages[0][at, _tile, plane] = square[at % side, at / side, _tile, plane]
         while 1 << len(stages) <= side:  # log2(side) riffle shuffles of the whole square transpose it
@@ -122,18 +116,13 @@ class Transpose(Kernel):
             stages.append(hl.Func("riffled"))
             stages[-1][at, _tile, plane] = hl.select(at % 2 == 0, *halves)
 
-        walk = hl.RDom(
-            [hl.Range(0, n) for n in (side, side, (io.pixel_count + side - 1) / side, io.plane_count)]
-        )
+        walk = hl.RDom([hl.Range(0, n) for n in (side, side, (io.pixel_count + side - 1) / side, io.plane_count)])
         pixel, row, block, source = (walk[axis] for axis in range(4))
         channel = io.offsets[io.channels + source * side + row]
         walk.where(channel >= 0)
         result = hl.Func("result")
         result[lane, x, y, plane] = hl.undef(hl.Float(32))
-        place = (
-            first_pixel(block) + pixel,
-            hl.unsafe_promise_clamped(channel, 0, result.output_buffer().dim(1).max()),
-        )
+        place = (first_pixel(block) + pixel, hl.unsafe_promise_clamped(channel, 0, result.output_buffer().dim(1).max()))
         result[(*place, 0, 0)] = stages[-1][row * side + pixel, block, source]
 
         result.update().allow_race_conditions().vectorize(pixel).unroll(row).never_partition_all()
@@ -155,14 +144,10 @@ class Labels(Kernel):
     def define(self, io: Operands) -> Any:
         start = io.offsets[io.channels + plane] + hl.min(io.first_row + y, io.last_row) * io.width * io.lanes
         wide = hl.Func("wide")
-        stored = blend(
-            io, io.columns, lane, lambda column: as_real(io.map(self.integer, start + column * io.lanes))
-        )
+        stored = blend(io, io.columns, lane, lambda column: as_real(io.map(self.integer, start + column * io.lanes)))
         wide[lane, y, plane] = stored * io.reals[io.scales + 2 * plane] + io.reals[io.scales + 2 * plane + 1]
         (label,) = domain(self.classes)
-        logit = blend(
-            io, io.rows, x, lambda row: wide[lane, hl.clamp(row - io.first_row, 0, SOURCE_ROWS - 1), label]
-        )
+        logit = blend(io, io.rows, x, lambda row: wide[lane, hl.clamp(row - io.first_row, 0, SOURCE_ROWS - 1), label])
         best = hl.Func("best")
         best[lane, x] = hl.Float(32).min(), 0
         better = logit > best[lane, x][0]
@@ -170,9 +155,9 @@ class Labels(Kernel):
         result = hl.Func("result")
         result[lane, x, y, plane] = hl.u8(best[lane, x][1])
 
-        result.split(lane, _tile, lane, self.pixels, hl.TailStrategy.ShiftInwards).reorder(
-            lane, x, _tile
-        ).vectorize(lane)
+        result.split(lane, _tile, lane, self.pixels, hl.TailStrategy.ShiftInwards).reorder(lane, x, _tile).vectorize(
+            lane
+        )
         wide.compute_at(result, _tile).store_in(hl.MemoryType.Stack).vectorize(lane)
         best.compute_at(result, x).vectorize(lane).update().vectorize(lane)
         return result

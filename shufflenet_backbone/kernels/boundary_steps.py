@@ -29,13 +29,9 @@ def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
     zero = zero + 0.5 * integer
     table[:channels] = np.stack([node.scale / scale, node.shift / scale + zero, zero], 1)
     pixel_step = channels if channels_last else 1
-    own = dict(
-        channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2])
-    )
+    own = dict(channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2]))
     zeros = dict(zeros=maker.constants.add(table[:, 2]))
-    copy = boundary_ops.Ingest(
-        lanes, pixel_step, channels, _vector(maker, width), node.dtype == torch.uint8, integer
-    )
+    copy = boundary_ops.Ingest(lanes, pixel_step, channels, _vector(maker, width), node.dtype == torch.uint8, integer)
     fill = boundary_ops.Fill(lanes, integer)
 
     def emit(band: Band) -> Iterator[Step]:
@@ -43,9 +39,7 @@ def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
             whole = maker.memory.region(node, band.result_shift + left * lanes, rows)
             return whole._replace(extents=(lanes, columns, *whole.extents[2:]))
 
-        top, bottom = (
-            min(max(edge, band.rows.start), band.rows.stop) for edge in (pad_rows, pad_rows + height)
-        )
+        top, bottom = (min(max(edge, band.rows.start), band.rows.stop) for edge in (pad_rows, pad_rows + height))
         inside, full_width = range(top, bottom), node.output.size[1]
         if inside:
             start = (top - pad_rows) * width * pixel_step

@@ -8,9 +8,7 @@ from ..deploy.graph import Conv, Graph, Input, MaxPool, Node, Window
 from .ops import STENCIL_ROWS
 from .processor import CACHE_BUDGET
 
-FEWEST_PIXELS = (
-    200  # in a band; with fewer, fetching the weights again and the ragged last tile start to show
-)
+FEWEST_PIXELS = 200  # in a band; with fewer, fetching the weights again and the ragged last tile start to show
 ROWS_WITH_OVERLAP = 8  # the least in a band when its first row is also the last of the band before
 
 
@@ -55,19 +53,12 @@ def window_of(node: object) -> Window:
     return getattr(node, "window", Window())
 
 
-def _bands(
-    graph: Graph, nodes: list[Node], row_bytes: Callable[[Node], int], threads: int
-) -> list[list[list[range]]]:
+def _bands(graph: Graph, nodes: list[Node], row_bytes: Callable[[Node], int], threads: int) -> list[list[list[range]]]:
     height, width = nodes[-1].output.size
-    touched = {
-        *nodes,
-        *(producer for node in nodes for view in node.inputs for producer in graph.producers(view)),
-    }
+    touched = {*nodes, *(producer for node in nodes for view in node.inputs for producer in graph.producers(view))}
     total_bytes = sum(row_bytes(node) * node.output.size[0] for node in touched)
     overlapping = any(window_of(node).kernel[0] > window_of(node).stride[0] for node in nodes[1:])
-    rows = max(
-        CACHE_BUDGET * height // total_bytes, ROWS_WITH_OVERLAP if overlapping else 1, FEWEST_PIXELS // width
-    )
+    rows = max(CACHE_BUDGET * height // total_bytes, ROWS_WITH_OVERLAP if overlapping else 1, FEWEST_PIXELS // width)
     unit = STENCIL_ROWS if min(rows, height // threads) >= STENCIL_ROWS else 1
 
     def with_sources(last: range) -> list[range]:
@@ -86,11 +77,7 @@ def _bands(
 def source_rows(node: Node, rows: range) -> range:
     """Those that exist of the rows under ``rows``; at least one, which the kernels read even if they ignore it."""
     kernel, stride, pad = (pair[0] for pair in vars(window_of(node)).values())
-    start, stop, limit = (
-        rows.start * stride - pad,
-        (rows.stop - 1) * stride - pad + kernel,
-        node.source.size[0],
-    )
+    start, stop, limit = (rows.start * stride - pad, (rows.stop - 1) * stride - pad + kernel, node.source.size[0])
     return range(min(max(start, 0), limit - 1), max(min(stop, limit), 1))
 
 

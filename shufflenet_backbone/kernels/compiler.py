@@ -23,8 +23,7 @@ _DIGEST_BYTES = 32
 @cache
 def _code_version() -> bytes:
     return (
-        b"".join(Path(__file__).with_name(name).read_bytes() for name in _DEFINING_FILES)
-        + version("halide").encode()
+        b"".join(Path(__file__).with_name(name).read_bytes() for name in _DEFINING_FILES) + version("halide").encode()
     )
 
 
@@ -46,9 +45,7 @@ def object_code(kernel: Kernel, processor: Processor) -> bytes:
     file = _cache_file(kernel, processor)
     with contextlib.suppress(OSError):
         content = file.read_bytes()
-        if (
-            hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]
-        ):  # never run damaged code
+        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:  # never run damaged code
             return content[_DIGEST_BYTES:]
     code = compile_kernel(kernel, processor, hl.OutputFileType.object)
     with contextlib.suppress(OSError):  # a read-only home only costs time

@@ -9,7 +9,8 @@ NAME = "shufflenet_run_steps"
 _SPINS = 4096  # between two offers to give up the core
 
 _LOAD_SCALARS = "\n".join(
-    f"  %scalar{i}.at = getelementptr %step, ptr %this, i32 0, i32 6, i32 {i}\n  %scalar{i} = load i32, ptr %scalar{i}.at"
+    f"  %scalar{i}.at = getelementptr %step, ptr %this, i32 0, i32 6, i32 {i}\n"
+    f"  %scalar{i} = load i32, ptr %scalar{i}.at"
     for i in range(SCALAR_COUNT)
 )
 _SCALARS = ", ".join(f"i32 %scalar{i}" for i in range(SCALAR_COUNT))

@@ -45,18 +45,12 @@ def lay_out(graph: Graph, statistics: Statistics | None, lanes: int) -> tuple["L
         count = len(view.channels)
         output = View(graph.channel_count + np.arange(count), view.size)
         copy = Repack(
-            output=output,
-            source=view,
-            filters=torch.eye(count)[..., None, None],
-            offsets=torch.zeros(count),
-            like=like,
+            output=output, source=view, filters=torch.eye(count)[..., None, None], offsets=torch.zeros(count), like=like
         )
         at = graph.nodes.index(node)
         changes: dict = {operand: output}
         graph = Graph(
-            [*graph.nodes[:at], copy, replace(node, **changes), *graph.nodes[at + 1 :]],
-            graph.outputs,
-            graph.structure,
+            [*graph.nodes[:at], copy, replace(node, **changes), *graph.nodes[at + 1 :]], graph.outputs, graph.structure
         )
         statistics = statistics and Statistics(*(np.append(row, row[view.channels]) for row in statistics))
 
@@ -108,10 +102,7 @@ class Layout:
             return self.lanes
         readers = self.graph.readers[node]
         only_convolved = all(
-            isinstance(r, Conv)
-            and is_dense(r)
-            and not r.residual
-            and self.graph.producers(r.source) == [node]
+            isinstance(r, Conv) and is_dense(r) and not r.residual and self.graph.producers(r.source) == [node]
             for r in readers
         )
         return self.word if only_convolved else self.lanes

@@ -30,9 +30,7 @@ def lower(
     chains = find_chains(graph, memory.row_bytes, threads)
 
     # Results are copied out as soon as they are whole, while they are still in cache.
-    turn: dict[Node | Output, int] = {
-        node: index for index, chain in enumerate(chains) for node in chain.nodes
-    }
+    turn: dict[Node | Output, int] = {node: index for index, chain in enumerate(chains) for node in chain.nodes}
     turn |= {output: max(turn[node] for node in graph.producers(output.view)) for output in graph.outputs}
     finished_by: list[set[Node]] = [set() for _ in chains]
     for node, readers in graph.readers.items():
@@ -44,9 +42,7 @@ def lower(
         if isinstance(last, Argmax):
             program.phases += [emit_labels(maker, last, block, threads) for block in outputs]
         else:
-            memory.allocate(
-                chain, finished - {node for out in outputs.values() for node in graph.producers(out.view)}
-            )
+            memory.allocate(chain, finished - {node for out in outputs.values() for node in graph.producers(out.view)})
             program.phases.append(_chain_steps(maker, chain, channels_last))
             program.phases += [emit_output(maker, out, block, threads) for block, out in outputs.items()]
         memory.release(finished)
@@ -56,9 +52,7 @@ def lower(
 
 def _chain_steps(maker: StepMaker, chain: Chain, channels_last: bool) -> list[list[Step]]:
     emitters = [
-        ingest(maker, node, channels_last)
-        if isinstance(node, Input)
-        else maker.emitter(node, chain.tallest(node))
+        ingest(maker, node, channels_last) if isinstance(node, Input) else maker.emitter(node, chain.tallest(node))
         for node in chain.nodes
     ]
     by_thread: list[list[Step]] = [[] for _ in chain.bands]

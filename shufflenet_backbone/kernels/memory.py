@@ -41,28 +41,19 @@ class Memory:
         """What to add to the offsets of a map of which a thread holds only the band from ``first_row``."""
         if node not in self._scratch_bytes:
             return 0
-        return thread * self._scratch_bytes[node] // self.item_bytes(
-            node.output
-        ) - first_row * self._row_items(node)
+        return thread * self._scratch_bytes[node] // self.item_bytes(node.output) - first_row * self._row_items(node)
 
-    def region(
-        self, node: Node, shift: int, rows: range, planes: range | None = None, flat: bool = False
-    ) -> Region:
+    def region(self, node: Node, shift: int, rows: range, planes: range | None = None, flat: bool = False) -> Region:
         """Some rows of some of a node's planes; with ``flat``, as one long row."""
         planes, item = planes or range(len(self.layout.planes[node])), self.item_bytes(node.output)
         lanes, width, row = self.layout.width(node), node.output.size[1], self._row_items(node)
-        offset = (
-            int(self._plane_offset[self.layout.planes[node][planes.start]])
-            + (shift + rows.start * row) * item
-        )
+        offset = int(self._plane_offset[self.layout.planes[node][planes.start]]) + (shift + rows.start * row) * item
         shape = (width * len(rows), 1) if flat else (width, len(rows))
         return Region(offset, (lanes, *shape, len(planes)), (lanes, row, self._plane_bytes[node] // item))
 
     def allocate(self, chain: Chain, finished: set[Node]) -> None:
         """Make room for a chain's maps. ``finished`` are those that nothing after the chain reads."""
-        read = [
-            source for node in chain.nodes for view in node.inputs for source in self.graph.producers(view)
-        ]
+        read = [source for node in chain.nodes for view in node.inputs for source in self.graph.producers(view)]
         for node in chain.nodes:
             residual = self.graph.whole_producer(node.residual) if node.residual and is_dense(node) else None
             spent = residual in finished and read.count(residual) == 1
@@ -70,13 +61,8 @@ class Memory:
                 self._place(node, chain.tallest(node), copies=self.threads)
             elif residual and spent and self.item_bytes(residual.output) == self.item_bytes(node.output):
                 # Writing over the residual as it is read halves the traffic of a unit's widest layer.
-                self._held[node], self._plane_bytes[node] = (
-                    self._held.pop(residual),
-                    self._plane_bytes[residual],
-                )
-                self._plane_offset[self.layout.planes[node]] = self._plane_offset[
-                    self.layout.planes[residual]
-                ]
+                self._held[node], self._plane_bytes[node] = (self._held.pop(residual), self._plane_bytes[residual])
+                self._plane_offset[self.layout.planes[node]] = self._plane_offset[self.layout.planes[residual]]
             else:
                 self._place(node, node.output.size[0])
 

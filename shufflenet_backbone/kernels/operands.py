@@ -35,9 +35,7 @@ class Operands:
         self.reals, self.offsets = Table(hl.Float(32), "reals"), Table(hl.Int(32), "offsets")
         self.bytes = Table(hl.Int(8), "bytes")
         scalars = [hl.Param(hl.Int(32), f"scalar{index}") for index in range(SCALAR_COUNT)]
-        self.arguments = [
-            t.buffer for t in (*self._maps.values(), self.reals, self.offsets, self.bytes)
-        ] + scalars
+        self.arguments = [t.buffer for t in (*self._maps.values(), self.reals, self.offsets, self.bytes)] + scalars
         self._scalars = dict(zip(scalar_names, scalars, strict=False))
 
     def __getattr__(self, name: str) -> Expr:

@@ -50,15 +50,11 @@ class Convolve(Kernel):
         within_word = strand * dot_width + part
         pixel = io.start + y * io.row_step + x * self.pixel_step
         source = io.map(self.integer, io.offsets[io.words + word] + pixel + within_word)
-        weight = (
-            io.weights + ((word * vectors + plane) * io.lanes + channel * spread) * dot_width + within_word
-        )
+        weight = io.weights + ((word * vectors + plane) * io.lanes + channel * spread) * dot_width + within_word
         sums, at = hl.Func("sums"), (strand, channel, x, y, plane)
         if self.integer:
             sums[at] = 0
-            sums[at] += hl.i32(hl.i8(source ^ 128) if io.processor.signed_dot else source) * hl.i32(
-                io.bytes[weight]
-            )
+            sums[at] += hl.i32(hl.i8(source ^ 128) if io.processor.signed_dot else source) * hl.i32(io.bytes[weight])
         else:
             sums[at] = hl.f32(0)
             sums[at] += source * io.reals[weight]
@@ -69,9 +65,7 @@ class Convolve(Kernel):
         # vectors x pixels sums stay in registers. Past the last pixel they are computed, but not stored.
         result.bound(plane, 0, self.planes).split(x, _tile, x, self.pixels, hl.TailStrategy.GuardWithIf)
         result.reorder(lane, plane, x, _tile, y).unroll(plane).unroll(x).never_partition_all()
-        sums.compute_at(result, _tile).bound_extent(x, self.pixels).reorder_storage(
-            strand, channel, plane, x, y
-        )
+        sums.compute_at(result, _tile).bound_extent(x, self.pixels).reorder_storage(strand, channel, plane, x, y)
         sums.bound(strand, 0, spread).bound(channel, 0, io.lanes // spread).bound(plane, 0, vectors)
         sums.update().reorder(part, strand, channel, plane, x, word)
         for stage in (sums, sums.update()):
@@ -116,9 +110,7 @@ class Stencil(Kernel):
         taps = []
         for down, across in product(*map(range, self.kernel)):
             column, row = x * self.stride[1] + io.left + across, y * self.stride[0] + io.top + down
-            nearest = hl.clamp(row, io.first_row, io.last_row) * io.width + hl.clamp(
-                hl.likely(column), 0, io.width - 1
-            )
+            nearest = hl.clamp(row, io.first_row, io.last_row) * io.width + hl.clamp(hl.likely(column), 0, io.width - 1)
             taps.append((column, row, io.pixel(self.integer, io.planes, io.start, nearest)))
         return taps
 
@@ -139,9 +131,7 @@ class Depthwise(Stencil):
     def define(self, io: Operands) -> Any:
         taps = self.taps(io)
         table = io.bytes if self.integer else io.reals
-        *weights, zero = (
-            as_real(io.by_channel(io.weights, len(taps) + 1, row, table)) for row in range(len(taps) + 1)
-        )
+        *weights, zero = (as_real(io.by_channel(io.weights, len(taps) + 1, row, table)) for row in range(len(taps) + 1))
         products = []
         for (column, row, pixel), weight in zip(taps, weights, strict=True):
             value = as_real(pixel) - (zero + 128 if self.zero_points else 0)
@@ -151,9 +141,7 @@ class Depthwise(Stencil):
         total[lane, x, y, plane] = reduce(add, products)
         result = _result(self.finish(io, total[lane, x, y, plane], y * io.result_width + x), io.lanes)
 
-        result.split(y, _tile, y, self.rows, hl.TailStrategy.ShiftInwards).reorder(lane, y, x, _tile).unroll(
-            y
-        )
+        result.split(y, _tile, y, self.rows, hl.TailStrategy.ShiftInwards).reorder(lane, y, x, _tile).unroll(y)
         result.never_partition([_tile]).always_partition([x])  # the edge columns get loops of their own
         total.compute_at(result, x).vectorize(lane).unroll(y)
         return result
@@ -179,9 +167,7 @@ class Total(Kernel):
         (column,), (row,) = domain(io.width), domain(io.height)
         row_total, total = hl.Func("row_total"), hl.Func("total")  # two levels keep the rounding error small
         row_total[lane, y, plane] = total[lane, plane] = hl.f32(0)
-        row_total[lane, y, plane] += as_real(
-            io.pixel(self.integer, io.planes, io.start, y * io.width + column)
-        )
+        row_total[lane, y, plane] += as_real(io.pixel(self.integer, io.planes, io.start, y * io.width + column))
         total[lane, plane] += row_total[lane, row, plane]
         result = _result(self.finish(io, total[lane, plane], 0), io.lanes)
 
@@ -206,8 +192,7 @@ class Pair(Kernel):
             io.pixel(self.integer[1], io.other_planes, io.other_start, x * io.other_step),
         )
         first, second = (
-            as_real(value) * io.by_channel(io.scales, 4, 2 * index)
-            + io.by_channel(io.scales, 4, 2 * index + 1)
+            as_real(value) * io.by_channel(io.scales, 4, 2 * index) + io.by_channel(io.scales, 4, 2 * index + 1)
             for index, value in enumerate(stored)
         )
         return _result(self.finish(io, first * second if self.multiply else first + second, x), io.lanes)

@@ -23,9 +23,7 @@ def processor_for(name: str) -> Processor:
     target = hl.Target(name)
     lanes, arm = target.natural_vector_size(hl.Float(32)), target.arch == hl.TargetArch.ARM
     vnni = any(feature in target.to_string() for feature in ("zen4", "zen5", "sapphirerapids", "avxvnni"))
-    return Processor(
-        target.to_string(), lanes, 32 if arm or lanes == 16 else 16, 4 if arm or vnni else 2, arm
-    )
+    return Processor(target.to_string(), lanes, 32 if arm or lanes == 16 else 16, 4 if arm or vnni else 2, arm)
 
 
 def host_processor() -> Processor:

@@ -48,9 +48,7 @@ class Constants:
     def add(self, values: np.ndarray, dtype: str = "f4") -> int:
         """Store ``values``, and return the index of the first."""
         packed = np.ascontiguousarray(values, dtype).tobytes()
-        if (
-            dtype == "i4" and packed in self._lists
-        ):  # the tiles of a layer, and often layers, read the same offsets
+        if dtype == "i4" and packed in self._lists:  # the tiles of a layer, and often layers, read the same offsets
             return self._lists[packed]
         self.content += bytes(-len(self.content) % (4 if dtype == "i4" else ALIGNMENT))
         start = len(self.content) // np.dtype(dtype).itemsize
@@ -65,9 +63,7 @@ class Program:
     threads: int
     constants: Constants = field(default_factory=Constants)
     arena_bytes: int = 0
-    phases: list[list[list[Step]]] = field(
-        default_factory=list
-    )  # by phase, then thread; all wait between phases
+    phases: list[list[list[Step]]] = field(default_factory=list)  # by phase, then thread; all wait between phases
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -67,11 +67,7 @@ class StepMaker:
         self, node: Node, scale: np.ndarray | float, bias: np.ndarray | float, scaled: bool = True
     ) -> tuple[Finish, Callable[[Band, int], dict[str, int]]]:
         """How to finish a sum worth ``scale * sum + bias``, and the arguments for a band from a given plane on."""
-        activation, integer, residual = (
-            node.activation,
-            self.quantisation.is_integer(node.output),
-            node.residual,
-        )
+        activation, integer, residual = (node.activation, self.quantisation.is_integer(node.output), node.residual)
         finish = Finish(
             integer, scaled, self.quantisation.is_integer(residual) if residual else None, activation.function
         )
@@ -106,9 +102,7 @@ class StepMaker:
             weight, scale, bias = self.quantisation.integer_weights(node)
             zero = self.quantisation.of(node.source)[1] - 128 * self.processor.signed_dot
             bias = bias - scale * (weight * by_weight(node, zero)).sum((1, 2, 3))
-        finish, finishing = self._finish(
-            node, scale, bias, integer or self.quantisation.is_integer(node.output)
-        )
+        finish, finishing = self._finish(node, scale, bias, integer or self.quantisation.is_integer(node.output))
 
         pixel = self.layout.width(self.layout.graph.producers(node.source)[0])
         row, (row_stride, column_stride) = node.source.size[1] * pixel, node.window.stride
@@ -118,15 +112,10 @@ class StepMaker:
         matrix = SparseMatrix(node, weight, offsets, self.layout.slots(node.output), self.processor, integer)
         tiles = []
         for tile in matrix.tiles(
-            width * usual_rows if flat else width,
-            may_spread=pixel == self.lanes >= ops.SPREAD * matrix.dot_width,
+            width * usual_rows if flat else width, may_spread=pixel == self.lanes >= ops.SPREAD * matrix.dot_width
         ):
-            kernel = ops.Convolve(
-                len(tile.planes), tile.pixels, pixel * column_stride, integer, finish, tile.quarters
-            )
-            arguments = dict(
-                words=self.constants.add(tile.words, "i4"), word_count=len(tile.words), width=width
-            )
+            kernel = ops.Convolve(len(tile.planes), tile.pixels, pixel * column_stride, integer, finish, tile.quarters)
+            arguments = dict(words=self.constants.add(tile.words, "i4"), word_count=len(tile.words), width=width)
             arguments.update(
                 weights=self.constants.add(tile.weights, "i1" if integer else "f4"), row_step=row * row_stride
             )
@@ -141,15 +130,10 @@ class StepMaker:
         return emit
 
     def _stencil(self, node: Conv | MaxPool) -> Callable[[Band], dict[str, int]]:
-        fixed = dict(
-            planes=self._planes(node.source), left=-node.window.padding[1], width=node.source.size[1]
-        )
+        fixed = dict(planes=self._planes(node.source), left=-node.window.padding[1], width=node.source.size[1])
 
         def arguments(band: Band) -> dict[str, int]:
-            top, rows = (
-                band.rows.start * node.window.stride[0] - node.window.padding[0],
-                source_rows(node, band.rows),
-            )
+            top, rows = (band.rows.start * node.window.stride[0] - node.window.padding[0], source_rows(node, band.rows))
             return dict(fixed, start=band.source_shift, top=top, first_row=rows.start, last_row=rows.stop - 1)
 
         return arguments
@@ -163,9 +147,7 @@ class StepMaker:
 
     def _depthwise(self, node: Conv) -> Emitter:
         integer, zero = self.quantisation.is_integer(node.source), self.quantisation.of(node.source)[1]
-        weight, scale, bias = (
-            self.quantisation.integer_weights(node) if integer else (node.weight, 1.0, node.bias)
-        )
+        weight, scale, bias = self.quantisation.integer_weights(node) if integer else (node.weight, 1.0, node.bias)
         finish, finishing = self._finish(node, scale, bias)
         table = self.by_plane(node.output, *weight.reshape(len(weight), -1).T, zero - 128)
         weights = self.constants.add(table, "i1" if integer else "f4")
@@ -177,17 +159,13 @@ class StepMaker:
             rows = together if len(band.rows) >= together else 1
             kernel = ops.Depthwise(window.kernel, window.stride, integer, rows, bool(zero.any()), finish)
             yield Step(
-                kernel,
-                self.memory.region(node, band.result_shift, band.rows),
-                own | stencil(band) | finishing(band, 0),
+                kernel, self.memory.region(node, band.result_shift, band.rows), own | stencil(band) | finishing(band, 0)
             )
 
         return emit
 
     def _max_pool(self, node: MaxPool) -> Emitter:
-        kernel = ops.Maximum(
-            node.window.kernel, node.window.stride, self.quantisation.is_integer(node.source)
-        )
+        kernel = ops.Maximum(node.window.kernel, node.window.stride, self.quantisation.is_integer(node.source))
         return self._single(node, kernel, self._stencil(node))
 
     def _mean(self, node: Mean) -> Emitter:
@@ -195,20 +173,14 @@ class StepMaker:
         finish, finishing = self._finish(node, scale / (height * width), offset)
         own = dict(planes=self._planes(node.source), start=0, height=height, width=width)
         return self._single(
-            node,
-            ops.Total(self.quantisation.is_integer(node.source), finish),
-            lambda band: own | finishing(band, 0),
+            node, ops.Total(self.quantisation.is_integer(node.source), finish), lambda band: own | finishing(band, 0)
         )
 
     def _combine(self, node: Combine) -> Emitter:
         finish, finishing = self._finish(node, 1.0, 0.0)
-        scales = self.by_plane(
-            node.output, *self.real_from_stored(node.source), *self.real_from_stored(node.other)
-        )
+        scales = self.by_plane(node.output, *self.real_from_stored(node.source), *self.real_from_stored(node.other))
         own = dict(
-            planes=self._planes(node.source),
-            other_planes=self._planes(node.other),
-            scales=self.constants.add(scales),
+            planes=self._planes(node.source), other_planes=self._planes(node.other), scales=self.constants.add(scales)
         )
         step, row = int(node.other.size == node.source.size), node.source.size[1] * self.lanes
         integer = self.quantisation.is_integer(node.source), self.quantisation.is_integer(node.other)
@@ -222,13 +194,8 @@ class StepMaker:
     def _resize(self, node: Resize) -> Emitter:
         finish, finishing = self._finish(node, *self.real_from_stored(node.source))
         own = dict(
-            planes=self._planes(node.source),
-            start=0,
-            width=node.source.size[1],
-            result_width=node.output.size[1],
+            planes=self._planes(node.source), start=0, width=node.source.size[1], result_width=node.output.size[1]
         )
         rows, own["columns"] = self.taps(node, 0), self.taps(node, 1)
         kernel = ops.Interpolate(self.quantisation.is_integer(node.source), finish)
-        return self._single(
-            node, kernel, lambda band: dict(own, rows=rows + 3 * band.rows.start, **finishing(band, 0))
-        )
+        return self._single(node, kernel, lambda band: dict(own, rows=rows + 3 * band.rows.start, **finishing(band, 0)))

@@ -42,11 +42,7 @@ class SparseMatrix:
         self.slots, self.groups = slots, output_groups(node)
         self.weight, self.offsets = weight.reshape(len(weight), -1), offsets.reshape(node.groups, -1)
         if isinstance(node, Repack):  # each channel is a group of its own
-            self.groups, self.weight, self.offsets = (
-                np.arange(len(weight)),
-                self.weight.diagonal()[:, None],
-                offsets,
-            )
+            self.groups, self.weight, self.offsets = (np.arange(len(weight)), self.weight.diagonal()[:, None], offsets)
 
     def tiles(self, pixels: int, may_spread: bool) -> Iterator[Tile]:
         lanes = self.processor.lanes
@@ -60,9 +56,7 @@ class SparseMatrix:
             cycles, shapes = choose_tiles(len(planes), pixels, self.processor)
             if may_spread and (tail := self._tail(planes, groups, pixels)):
                 fewer_cycles, fewer_shapes = choose_tiles(len(planes) - 1, pixels, self.processor)
-                tail_cycles = (
-                    _cycles(tail.quarters, tail.pixels, pixels) * len(tail.words) + GATHER_CYCLES * pixels
-                )
+                tail_cycles = _cycles(tail.quarters, tail.pixels, pixels) * len(tail.words) + GATHER_CYCLES * pixels
                 if tail_cycles < (cycles - fewer_cycles) * len(words):
                     shapes = fewer_shapes
                     yield tail
@@ -100,10 +94,7 @@ def choose_tiles(planes: int, pixels: int, processor: Processor) -> tuple[float,
         _, (first, *_) = choose_tiles(processor.registers, pixels, processor)
         firsts = [first]
     else:
-        firsts = [
-            (n, _best_height(n, pixels, processor))
-            for n in range(min(planes, processor.registers // 4), 0, -1)
-        ]
+        firsts = [(n, _best_height(n, pixels, processor)) for n in range(min(planes, processor.registers // 4), 0, -1)]
     options = []
     for tile in firsts:
         cost, rest = choose_tiles(planes - tile[0], pixels, processor)
@@ -115,8 +106,7 @@ def _best_height(planes: int, pixels: int, processor: Processor) -> int:
     # Besides the sums, each plane's weights take a register, and so does the source word.
     tallest = min((processor.registers - 1) // planes - 1, MOST_PIXELS)
     return min(
-        range(tallest, 0, -1),
-        key=lambda height: _cycles(planes, height, pixels) * (1 if height == tallest else 1.03),
+        range(tallest, 0, -1), key=lambda height: _cycles(planes, height, pixels) * (1 if height == tallest else 1.03)
     )
 
 

@@ -49,19 +49,12 @@ class MaskData(LabelledImages):
             pairs = self._read_cityscapes(image_root)
         else:
             pairs = self._read_folders()
-        self.paths, self.masks = (
-            pack_paths(image for image, _ in pairs),
-            pack_paths(mask for _, mask in pairs),
-        )
+        self.paths, self.masks = (pack_paths(image for image, _ in pairs), pack_paths(mask for _, mask in pairs))
         self.turns = np.zeros((len(pairs), 3), bool)  # each mask's Orientation
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            histograms = np.array(
-                list(self.checking(pool.map(self._check, range(len(pairs)), pairs), len(pairs)))
-            )
+            histograms = np.array(list(self.checking(pool.map(self._check, range(len(pairs)), pairs), len(pairs))))
         histograms = histograms.reshape(-1, 256)
-        if (
-            len(self.mask_classes) == 2 and not histograms[:, 1:255].any()
-        ):  # two classes saved as black and white
+        if len(self.mask_classes) == 2 and not histograms[:, 1:255].any():  # two classes saved as black and white
             self.tables[0, 255] = self.tables[0, 1]
 
         totals = np.zeros(256, np.int64)
@@ -86,13 +79,9 @@ class MaskData(LabelledImages):
     def _read_folders(self) -> Pairs:
         images, masks, unsplit = self._find_folders()
         source = next((self.root / name for name in CLASS_LISTS if (self.root / name).is_file()), None)
-        self.mask_classes = (
-            [line for _, line in read_lines(source)] if source else self.mask_classes or self.classes
-        )
+        self.mask_classes = [line for _, line in read_lines(source)] if source else self.mask_classes or self.classes
         if not self.mask_classes:
-            raise FileError(
-                self.root, "needs a classes.txt, with the name of each mask value on a line, from 0"
-            )
+            raise FileError(self.root, "needs a classes.txt, with the name of each mask value on a line, from 0")
         self.classes = [name for name in self.classes if name.lower() not in VOID_NAMES]
         self.tables = self._make_tables(source or masks, self.mask_classes)
 
@@ -113,9 +102,7 @@ class MaskData(LabelledImages):
             return choose_split([*named, (None, parent)], self.split)
 
         if subfolder(self.root, IMAGE_FOLDERS):
-            (images, unsplit), (masks, _) = (
-                pick(subfolder(self.root, n)) for n in (IMAGE_FOLDERS, MASK_FOLDERS)
-            )
+            (images, unsplit), (masks, _) = (pick(subfolder(self.root, n)) for n in (IMAGE_FOLDERS, MASK_FOLDERS))
         else:
             folder, unsplit = pick(self.root)
             images, masks = (folder and subfolder(folder, names) for names in (IMAGE_FOLDERS, MASK_FOLDERS))
@@ -128,9 +115,7 @@ class MaskData(LabelledImages):
         if len(numberings[0]) > IGNORE:
             raise FileError(source, f"has more than {IGNORE} classes")
         names = [name for name in numberings[0] if name.lower() not in VOID_NAMES]
-        label_of = {
-            n: label for n, label in zip(names, self.label_table(names, source), strict=True) if label >= 0
-        }
+        label_of = {n: label for n, label in zip(names, self.label_table(names, source), strict=True) if label >= 0}
         tables = np.full((len(numberings), 256), UNLISTED, np.int16)
         tables[:, IGNORE] = IGNORE
         for table, numbering in zip(tables, numberings, strict=True):
@@ -146,16 +131,10 @@ class MaskData(LabelledImages):
             (size, orientation), values = check_image(pair[0]), read_indices(pair[1])
             if values.shape != size[::-1]:
                 if not (orientation.transpose and values.shape == size):
-                    raise FileError(
-                        pair[1], "is {}x{}, but its image is {}x{}".format(*values.shape[::-1], *size)
-                    )
-                self.turns[index] = (
-                    orientation  # it was drawn on the stored pixels, without the EXIF rotation
-                )
+                    raise FileError(pair[1], "is {}x{}, but its image is {}x{}".format(*values.shape[::-1], *size))
+                self.turns[index] = orientation  # it was drawn on the stored pixels, without the EXIF rotation
             if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
-                raise FileError(
-                    pair[1], f"has values that no class has: from {values.min()} to {values.max()}"
-                )
+                raise FileError(pair[1], f"has values that no class has: from {values.min()} to {values.max()}")
             return np.bincount(values.ravel(), minlength=256)
         return np.zeros(256, np.int64)
 

@@ -36,9 +36,7 @@ class MaskMetric(BaseMetric):
             confusion = confusion.reshape(-1, count)[:count]
             self.results.append(np.stack([confusion.diagonal(), confusion.sum(1), confusion.sum(0)]))
             if self.label_ids_dir:
-                self._write_label_ids(
-                    found, Path(self.label_ids_dir, Path(sample["img_path"]).stem + "_labelIds.png")
-                )
+                self._write_label_ids(found, Path(self.label_ids_dir, Path(sample["img_path"]).stem + "_labelIds.png"))
 
     def _write_label_ids(self, labels: np.ndarray, path: Path) -> None:
         table = np.array([cityscapes.LABEL_IDS[name] for name in self.dataset_meta["classes"]], np.uint8)
@@ -51,9 +49,6 @@ class MaskMetric(BaseMetric):
             return {}
         unions = true + predicted - right
         names = self.dataset_meta["classes"]
-        ious = {
-            f"class/{names[label]}": float(100 * right[label] / unions[label])
-            for label in np.flatnonzero(unions)
-        }
+        ious = {f"class/{names[label]}": float(100 * right[label] / unions[label]) for label in np.flatnonzero(unions)}
         overall = dict(mIoU=float(np.mean(list(ious.values()))), aAcc=float(100 * right.sum() / true.sum()))
         return overall | ious if self.per_class else overall

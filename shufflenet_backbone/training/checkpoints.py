@@ -58,9 +58,7 @@ class Rotation:
         path = self.folder / name
         write_checkpoint(path, checkpoint)
         if self.keep > 0:
-            others = sorted(
-                set(_resumable(self.folder)) - {path}, key=lambda other: -other.stat().st_mtime_ns
-            )
+            others = sorted(set(_resumable(self.folder)) - {path}, key=lambda other: -other.stat().st_mtime_ns)
             for old in others[self.keep - 1 :]:
                 old.unlink()
         return path

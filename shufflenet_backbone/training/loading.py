@@ -68,14 +68,10 @@ class SeededBatches:
         return len(self.batches) - (samples > size and samples % size == 1 and not self.batches.drop_last)
 
     def __iter__(self) -> Iterator[list[Ticket]]:
-        for number, indices in islice(
-            enumerate(self.batches), self.skipped, None if self.endless else len(self)
-        ):
+        for number, indices in islice(enumerate(self.batches), self.skipped, None if self.endless else len(self)):
             if len(indices) == 1 and self.batches.batch_size > 1:
                 indices = indices * 2  # the whole of a tiny set: use two views of it
-            seeds = np.random.SeedSequence([self.seed, get_rank(), self.epoch, number]).generate_state(
-                len(indices)
-            )
+            seeds = np.random.SeedSequence([self.seed, get_rank(), self.epoch, number]).generate_state(len(indices))
             yield list(zip(indices, seeds.tolist(), strict=True))
 
 

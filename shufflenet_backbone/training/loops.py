@@ -58,9 +58,7 @@ class _Resumable:
     def _validate_and_save(self, count: int) -> None:
         """In that order, so that a run killed in between validates again."""
         runner, last = self.runner, self._iter == self._max_iters
-        if runner.val_loop is not None and (
-            last or (count >= self.val_begin and count % self.val_interval == 0)
-        ):
+        if runner.val_loop is not None and (last or (count >= self.val_begin and count % self.val_interval == 0)):
             runner.record_validation(runner.val_loop.run())
             runner.model.train()
         if last or self.stop_training or count % runner.save_interval == 0:
@@ -81,9 +79,7 @@ class _Resumable:
                 raise KeyboardInterrupt
             self._signal = number
 
-        numbers = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, note) for number in numbers}
         try:
             yield

@@ -26,9 +26,7 @@ class NoDecayOnNormsAndBiases(DefaultOptimWrapperConstructor):
             dict(params=[parameter for parameter in trained if parameter.ndim <= 1], weight_decay=0.0),
         ]
         optimizer = OPTIMIZERS.build(dict(self.optimizer_cfg, params=groups))
-        return OPTIM_WRAPPERS.build(
-            {"type": "OptimWrapper", **self.optim_wrapper_cfg, "optimizer": optimizer}
-        )
+        return OPTIM_WRAPPERS.build({"type": "OptimWrapper", **self.optim_wrapper_cfg, "optimizer": optimizer})
 
     paramwise_cfg: Mapping[str, Any]
 

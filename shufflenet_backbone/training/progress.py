@@ -11,9 +11,7 @@ from tqdm import tqdm
 class ProgressHook(Hook):
     def before_test_epoch(self, runner: Any) -> None:
         hidden = None if runner.rank == 0 else True
-        self.bar = tqdm(
-            desc="Testing", total=len(runner.test_dataloader), unit="batch", leave=False, disable=hidden
-        )
+        self.bar = tqdm(desc="Testing", total=len(runner.test_dataloader), unit="batch", leave=False, disable=hidden)
 
     def after_test_iter(self, runner: Any, **batch: Any) -> None:
         self.bar.update()

@@ -35,14 +35,10 @@ class QuantisationAwareHook(Hook):
         if not isinstance(model, PixelModel):
             raise InputError(f"--qat takes this package's own models, and {type(model).__name__} is not one")
         if self.statistics is None:
-            loaded = islice(
-                runner.train_dataloader, -(-CALIBRATION_IMAGES // runner.cfg.train_dataloader.batch_size)
-            )
+            loaded = islice(runner.train_dataloader, -(-CALIBRATION_IMAGES // runner.cfg.train_dataloader.batch_size))
             batches = (self.model.data_preprocessor(batch)["inputs"] for batch in loaded)
             self.model.eval()
-            shared = [
-                calibrate(lambda batch: trace(model.network, batch.shape[1:], batch.dtype), batches).stored()
-            ]
+            shared = [calibrate(lambda batch: trace(model.network, batch.shape[1:], batch.dtype), batches).stored()]
             broadcast_object_list(shared)
             self.statistics = Statistics.load(shared[0])
         self.model.loss = lambda pixels, samples: model.loss_of(self._simulate(model.scores, pixels), samples)

@@ -49,9 +49,7 @@ class Trainer(Runner):
             if (loader := getattr(trainer, f"_{name}")) is None:
                 continue
             loader.setdefault("num_workers", default_workers())
-            loader["persistent_workers"] = loader["num_workers"] > 0 and loader.get(
-                "persistent_workers", True
-            )
+            loader["persistent_workers"] = loader["num_workers"] > 0 and loader.get("persistent_workers", True)
             loader.setdefault("pin_memory", get_device() == "cuda")
             if name in datasets:
                 dataset_holder(loader)["dataset"] = datasets[name]
@@ -87,9 +85,7 @@ class Trainer(Runner):
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
-        if isinstance(
-            model, PixelModel
-        ):  # as its input is; DDP wants gradients laid out as their weights are
+        if isinstance(model, PixelModel):  # as its input is; DDP wants gradients laid out as their weights are
             model.to(memory_format=torch.channels_last)
         if self.distributed and get_device() == "cpu":
             return wrap_on_cpu(model, self.cfg.get("find_unused_parameters", False))
@@ -98,9 +94,7 @@ class Trainer(Runner):
     def build_logger(self, log_level: int | str = "INFO", **options: Any) -> Any:
         logger = super().build_logger(log_level, **options)
         # Pages of set-up go to the log file alone, so that the terminal shows progress.
-        logger.handlers[0].addFilter(
-            lambda record: not str(record.msg).lstrip("-\n").startswith(_LOG_FILE_ONLY)
-        )
+        logger.handlers[0].addFilter(lambda record: not str(record.msg).lstrip("-\n").startswith(_LOG_FILE_ONLY))
         return logger
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
@@ -140,9 +134,7 @@ class Trainer(Runner):
             fresh = {key.rpartition(".")[0] for key in load_what_fits(self.bare_model, self.initial_state)}
             if fresh:
                 self.logger.info(f"{len(fresh)} layers start fresh: {', '.join(sorted(fresh)[:12])}")
-            self.call_hook(
-                "after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={})
-            )
+            self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
         if self._train_loop is not None and is_main_process():
             if self.resumed is None and (archive := checkpoints.set_aside(Path(self.work_dir))):
                 self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
@@ -172,9 +164,7 @@ class Trainer(Runner):
         name = self.score_name if self.score_name in metrics else next(iter(metrics))
         if all(metrics[name] >= earlier for _, earlier in self.history.scores):
             checkpoint = self._checkpoint()
-            weights = dict(
-                meta=checkpoint["meta"] | dict(metrics=metrics), state_dict=checkpoint["state_dict"]
-            )
+            weights = dict(meta=checkpoint["meta"] | dict(metrics=metrics), state_dict=checkpoint["state_dict"])
             write_checkpoint(Path(self.work_dir, checkpoints.BEST), weights)
         self.history.scores.append((self.iter, metrics[name]))
         self.history.draw(Path(self.work_dir, "curves.png"), name)
@@ -187,9 +177,7 @@ class Trainer(Runner):
     def _checkpoint(self) -> Checkpoint:
         state = self.bare_model.state_dict()
         if not all(torch.stack([tensor.isfinite().all() for tensor in state.values()])):
-            raise InputError(
-                f"The weights are not finite at step {self.iter}; saved checkpoints are untouched."
-            )
+            raise InputError(f"The weights are not finite at step {self.iter}; saved checkpoints are untouched.")
         meta = dict(
             config=self.cfg.to_dict(),
             dataset_meta=self.train_dataloader.dataset.metainfo,

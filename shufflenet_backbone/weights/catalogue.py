@@ -47,9 +47,7 @@ def _torchvision(width: float, file: str, top1: float, top5: float, resize: int)
 def _mmpretrain(name: str, backbone: dict[str, Any], file: str, top1: float, top5: float) -> Entry:
     model = f"shufflenet_{backbone['arch']}"
     url = f"https://download.openmmlab.com/mmclassification/v0/{model}/{model}_batch1024_imagenet_{file}.pth"
-    return Entry(
-        f"mmpretrain_{name}", backbone, url, f"sha256:{file.partition('-')[2]}", "Apache-2.0", top1, top5
-    )
+    return Entry(f"mmpretrain_{name}", backbone, url, f"sha256:{file.partition('-')[2]}", "Apache-2.0", top1, top5)
 
 
 _ENTRIES = [

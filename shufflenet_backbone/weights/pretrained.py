@@ -50,9 +50,7 @@ def load_what_fits(model: nn.Module, state: State) -> list[str]:
     """Load, and return the names of the model's tensors that were left as they were."""
     current = model.state_dict()
     left_out = unfilled(current, state)
-    model.load_state_dict(
-        current | {key: state[key] for key in (current.keys() & state.keys()) - {*left_out}}
-    )
+    model.load_state_dict(current | {key: state[key] for key in (current.keys() & state.keys()) - {*left_out}})
     return left_out
 
 
@@ -66,9 +64,7 @@ def check_backbone(backbone: nn.Module, state: State, source: str | Path) -> Non
     built = {key.split(".")[2] for key in wanted}
     surplus = [k for k in state if k.startswith("backbone.") and k.split(".")[2] in built and k not in wanted]
     if missing := unfilled(wanted, state):
-        cause = (
-            f"{len(missing)} of the backbone's tensors are missing or of another shape, first {missing[0]}"
-        )
+        cause = f"{len(missing)} of the backbone's tensors are missing or of another shape, first {missing[0]}"
     elif surplus:
         cause = f"the backbone has no place for {surplus[0]}"
     elif _FIRST_SHUFFLE in wanted and (wanted[_FIRST_SHUFFLE] == 1) != (state[_FIRST_SHUFFLE] == 1):

@@ -35,11 +35,7 @@ def _ours(state: State) -> State:
 
 def _mmpretrain_v1(state: State) -> State:
     names = {"conv1.conv": f"{_STEM}.conv", "conv1.bn": f"{_STEM}.norm", "head.fc": "head.fc"}
-    layers = {
-        "g_conv_1x1_compress": "reduce",
-        "depthwise_conv3x3_bn": "depthwise",
-        "g_conv_1x1_expand": "expand",
-    }
+    layers = {"g_conv_1x1_compress": "reduce", "depthwise_conv3x3_bn": "depthwise", "g_conv_1x1_expand": "expand"}
     return _with_wiring(_rename(state, names | _in_each_unit("layers.{stage}.{unit}", _conv_modules(layers))))
 
 
@@ -60,9 +56,7 @@ def _torchvision(state: State) -> State:
 def _pytorchcv(state: State) -> State:
     names = _conv_modules({"features.init_block": _STEM}) | {"output": "head.fc"}
     layers: dict[str, str] = {}
-    for number, (theirs, ours) in enumerate(
-        dict(compress="reduce", dw="depthwise", expand="expand").items(), 1
-    ):
+    for number, (theirs, ours) in enumerate(dict(compress="reduce", dw="depthwise", expand="expand").items(), 1):
         layers |= {f"{theirs}_conv{number}": f"{ours}.conv", f"{theirs}_bn{number}": f"{ours}.norm"}
     state = _rename(state, names | _in_each_unit("features.stage{stage_from_1}.unit{unit_from_1}", layers))
     groups = group_count(state)

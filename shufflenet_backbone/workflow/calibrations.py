@@ -43,9 +43,7 @@ def saved_calibration(
             return saved
 
     files = calibration_images(trained, image_root)
-    statistics = calibrate(
-        lambda batch: trace(network, batch.shape[1:], batch.dtype), calibration_batches(model, trained, files)
-    )
+    statistics = calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), _batches(model, trained, files))
     try:
         meta = dict(fingerprint=fingerprint, source=source, **statistics.stored())
         write_checkpoint(file, dict(state_dict=dict(images=torch.tensor(len(files))), meta=meta))
@@ -64,20 +62,16 @@ def calibration_images(trained: Trained, image_root: str | None) -> list[str]:
             for key, value in trained.training_data.items()
             if key in ("data_root", "ann_file", "image_dir", "format")
         }
-        data = read_split(
-            trained.config, trained.task, "test_dataloader", trained.classes, split="train", **options
-        )
+        data = read_split(trained.config, trained.task, "test_dataloader", trained.classes, split="train", **options)
         files = [data.get_data_info(index)["img_path"] for index in range(len(data))] if data else []
     else:
         files = []
     if not files:
-        raise InputError(
-            "int8 needs calibrating once: give a folder of typical images with --calibration-root"
-        )
+        raise InputError("int8 needs calibrating once: give a folder of typical images with --calibration-root")
     return [files[index] for index in np.random.default_rng(0).permutation(len(files))[:CALIBRATION_IMAGES]]
 
 
-def calibration_batches(model: Any, trained: Trained, files: list[str]) -> Iterator[Tensor]:
+def _batches(model: Any, trained: Trained, files: list[str]) -> Iterator[Tensor]:
     prepare = trained.preparation()
     for file in tqdm(files, "Calibrating", leave=False, disable=None):
         yield model.data_preprocessor(pseudo_collate([prepare(sample_of(read_bgr(file)))]))["inputs"]

@@ -74,14 +74,10 @@ def stored_config(checkpoint: Checkpoint, path: str | Path) -> Config:
     """The model and evaluation parts of a checkpoint's config, once they are known to name only safe types."""
     stored = checkpoint["meta"].get("config")
     if not isinstance(stored, dict) or not {"model", "test_dataloader"} <= stored.keys():
-        raise InputError(
-            f"{path}: was not trained by this package, so it has no config; give one with --config"
-        )
+        raise InputError(f"{path}: was not trained by this package, so it has no config; give one with --config")
     parts = {key: stored[key] for key in ("model", "test_dataloader", "test_evaluator") if key in stored}
     parts["test_dataloader"] = {
-        key: value
-        for key, value in parts["test_dataloader"].items()
-        if key in ("batch_size", "sampler", "dataset")
+        key: value for key, value in parts["test_dataloader"].items() if key in ("batch_size", "sampler", "dataset")
     }
     drop_pretrained(parts["model"])
     advice = "If you trust it, give its config file with --config"
@@ -91,9 +87,7 @@ def stored_config(checkpoint: Checkpoint, path: str | Path) -> Config:
         for key in ("_scope_", "backend_args", "file_client_args", "label_ids_dir"):
             part.pop(key, None)
         if "type" in part and str(part["type"]) not in SAFE_TYPES:
-            raise InputError(
-                f"{path}: its config names {part['type']!r}, which a checkpoint may not build. {advice}"
-            )
+            raise InputError(f"{path}: its config names {part['type']!r}, which a checkpoint may not build. {advice}")
         if isinstance(part.get("class_weight"), str):  # MMSeg would unpickle that path
             raise InputError(f"{path}: its config names a file to load. {advice}")
     return Config(parts | dict(default_scope=stored["default_scope"]))

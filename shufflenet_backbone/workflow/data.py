@@ -21,9 +21,7 @@ def point_at_data(config: Config, task: Task, data_root: str | None) -> None:
         if dataset["type"] == task.dataset.__name__:
             dataset["data_root"] = str(Path(data_root or dataset["data_root"]).expanduser().absolute())
         elif data_root is not None:
-            raise InputError(
-                f"--data-root cannot stand in for {dataset['type']}; set its paths in the config"
-            )
+            raise InputError(f"--data-root cannot stand in for {dataset['type']}; set its paths in the config")
 
 
 def read_split(

@@ -49,9 +49,7 @@ class EngineChoice:
             from ..kernels import Accelerated
 
             statistics = (
-                saved_calibration(model, network, trained, self.calibration_root)
-                if self.precision == "int8"
-                else None
+                saved_calibration(model, network, trained, self.calibration_root) if self.precision == "int8" else None
             )
             engine = Accelerated(network, self.threads, statistics)
         if isinstance(model, PixelModel):
@@ -79,9 +77,7 @@ class _WhenItPays:
         with self._lock:
             seen = self._seen.total()
             # Until shown otherwise, all images are like the first. A shape met once may never come again.
-            expected = len(batch) + max(self.images - seen - len(batch), 0) * (
-                self._seen[shape] / seen if seen else 1
-            )
+            expected = len(batch) + max(self.images - seen - len(batch), 0) * (self._seen[shape] / seen if seen else 1)
             self._seen[shape] += len(batch)
             try:
                 if shape not in self._moved and self._pays(batch, expected):

@@ -29,11 +29,7 @@ def evaluate(
     data = read_split(config, trained.task, "test_dataloader", trained.classes, hold_out=hold_out, **chosen)
 
     with tempfile.TemporaryDirectory() as scratch:
-        parts = {
-            key: config[key]
-            for key in ("model", "test_dataloader", "test_evaluator", "env_cfg")
-            if key in config
-        }
+        parts = {key: config[key] for key in ("model", "test_dataloader", "test_evaluator", "env_cfg") if key in config}
         running = dict(work_dir=scratch, launcher=launcher, default_scope=config.get("default_scope"))
         quiet = dict(log_level="WARNING", default_hooks=dict(logger=dict(type="ProgressHook")))
         runner = Trainer.build(

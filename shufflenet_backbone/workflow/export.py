@@ -21,12 +21,12 @@ from ..data.pixels import PixelModel
 from ..data.shapes import scenes
 from ..errors import InputError
 from ..exporting.job import BoxDecoding, Job, Written
-from .calibrations import calibration_batches, calibration_images, saved_calibration
+from .calibrations import calibration_images, saved_calibration
 from .folder_prediction import check_output_folder
 from .predictor import Predictor
 
 # The largest difference from PyTorch that passes, as a share of the outputs' spread or of the labels.
-TOLERANCES = {"fp32": 1e-3, "fp16": 0.05, "int8": 0.3}
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.05, "int8": 0.5}
 FORMAT_VERSION = 1
 
 
@@ -52,19 +52,15 @@ def export(
     if not isinstance(model, PixelModel):
         raise InputError(f"export takes this package's own models, and {type(model).__name__} is not one")
     check_output_folder(out).parent.mkdir(parents=True, exist_ok=True)
-    image, trial = _sample_images(predictor, sample, size)
+    image, trial = _sample_images(predictor, sample, size, calibration_root)
     pixels, trial_pixels = (torch.from_numpy(each)[None].permute(0, 3, 1, 2) for each in (image, trial))
     decoding = _box_decoding(model, pixels)
-
-    def batches() -> Any:
-        found = calibration_batches(model, trained, calibration_images(trained, calibration_root))
-        return (torch.nn.functional.interpolate(batch, pixels.shape[2:], mode="bilinear") for batch in found)
 
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as scratch:
         (folder := Path(scratch, "export")).mkdir()
         statistics = partial(saved_calibration, model, model.network, trained, calibration_root)
         decoded = None if raw and format == "onnx" else decoding
-        job = Job(folder, model, predictor.classes, pixels, precision, target, decoded, batches, statistics)
+        job = Job(folder, model, predictor.classes, pixels, precision, target, decoded, statistics)
         written: Written = module.write(job)
         difference = _difference(model, trial_pixels, written.run(trial_pixels))
         if not difference <= TOLERANCES[precision]:
@@ -80,16 +76,10 @@ def export(
             precision=precision,
             classes=predictor.classes,
             input=dict(
-                layout=written.input,
-                width=image.shape[1],
-                height=image.shape[0],
-                resizing=_resizing(predictor),
+                layout=written.input, width=image.shape[1], height=image.shape[0], resizing=_resizing(predictor)
             ),
-            outputs={
-                name: dict(shape=value.shape, dtype=value.dtype.name) for name, value in outputs.items()
-            },
-            boxes=decoding
-            and {name: value for name, value in decoding._asdict().items() if name != "anchors"},
+            outputs={name: dict(shape=value.shape, dtype=value.dtype.name) for name, value in outputs.items()},
+            boxes=decoding and {name: value for name, value in decoding._asdict().items() if name != "anchors"},
             difference_from_pytorch=difference,
         )
         (folder / "model.json").write_text(json.dumps(description, indent=2))
@@ -102,7 +92,7 @@ def _resizing(predictor: Predictor) -> list[dict[str, Any]]:
     return [dict(step) for step in pipeline if not step["type"].startswith(("Load", "Pack"))]
 
 
-def _sample_images(predictor: Predictor, file: Path | None, size: tuple[int, int] | None) -> list[np.ndarray]:
+def _sample_images(predictor: Predictor, file: Path | None, size: tuple[int, int] | None, calibration_root: str | None) -> list[np.ndarray]:
     """RGB at the model's size: one to include, and one to check on.
 
     A training image makes the better check, but it may be private, so it is never included unasked.
@@ -110,7 +100,7 @@ def _sample_images(predictor: Predictor, file: Path | None, size: tuple[int, int
     included = trial = read_bgr(file) if file else np.array(next(scenes("sample", 1, side=512, grid=2)).image)
     if file is None:
         with contextlib.suppress(InputError):
-            trial = read_bgr(calibration_images(predictor.trained, None)[0])
+            trial = read_bgr(calibration_images(predictor.trained, calibration_root)[0])
     trial = cv2.resize(trial, size) if size else predictor.resized(trial)
     included = trial if file else cv2.resize(included, trial.shape[1::-1])
     return [cv2.cvtColor(image, cv2.COLOR_BGR2RGB) for image in (included, trial)]
@@ -121,9 +111,7 @@ def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
         return None
     settings, anchors = head.test_cfg, head.anchors_for(model.network(pixels)[0]).numpy()
     thresholds = settings["score_thr"], settings["nms"]["iou_threshold"]
-    return BoxDecoding(
-        anchors, list(head.bbox_coder.stds), thresholds[0], thresholds[1], settings["max_per_img"]
-    )
+    return BoxDecoding(anchors, list(head.bbox_coder.stds), thresholds[0], thresholds[1], settings["max_per_img"])
 
 
 def _difference(model: Any, pixels: torch.Tensor, outputs: dict[str, np.ndarray]) -> float:

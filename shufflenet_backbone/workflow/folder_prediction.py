@@ -71,9 +71,7 @@ def predict_files(predictor: Predictor, files: dict[Path, str], out: Path, pictu
     out.mkdir(parents=True, exist_ok=True)
     workers = min(usable_cores(), len(files), MOST_THREADS)
     torch_threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(
-        workers, initializer=torch.set_num_threads, initargs=(max(torch_threads // workers, 1),)
-    )
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(max(torch_threads // workers, 1),))
     try:
         outcomes = list(tqdm(pool.map(process, files), "Predicting", len(files), leave=False, disable=None))
     finally:

@@ -64,10 +64,7 @@ class Predictor:
         self._prepare = trained.preparation()
         # Our models can skip data samples and batching, which would cost as much as the network.
         resizing = self._prepare.transforms[:-1]
-        direct = (
-            isinstance(self.model, PixelModel)
-            and {type(step).__name__ for step in resizing} <= _GEOMETRY_ONLY
-        )
+        direct = isinstance(self.model, PixelModel) and {type(step).__name__ for step in resizing} <= _GEOMETRY_ONLY
         self._direct, self._resize = direct, Compose(resizing)
 
     def resized(self, image: np.ndarray) -> np.ndarray:
@@ -78,9 +75,7 @@ class Predictor:
         if not isinstance(image, np.ndarray):
             return self.on_bgr(read_bgr(image))
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise InputError(
-                f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}"
-            )
+            raise InputError(f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}")
         return self.on_bgr(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
 
     @torch.no_grad()

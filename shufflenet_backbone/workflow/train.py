@@ -30,16 +30,12 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
         drop_pretrained(config.model)
         if resuming:
             if not {"optimizer", "format_version"} <= start.keys():
-                raise InputError(
-                    f"{source}: holds no training state to resume; start from it with --load-from"
-                )
+                raise InputError(f"{source}: holds no training state to resume; start from it with --load-from")
             config.randomness = dict(config.get("randomness", {}), seed=start["meta"]["seed"])
     point_at_data(config, task, data_root)
     datasets = _read_data(config, task, start)
     if resuming and start and datasets and list(config.classes) != classes_of(start):
-        raise InputError(
-            f"Cannot resume {source}: it was trained on other classes; start from it with --load-from"
-        )
+        raise InputError(f"Cannot resume {source}: it was trained on other classes; start from it with --load-from")
 
     trainer = Trainer.build(config, datasets)
     trainer.score_name = task.score

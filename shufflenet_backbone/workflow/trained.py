@@ -55,9 +55,7 @@ class Trained:
         if not classes:
             raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
         set_class_count(settings.model, len(classes))
-        training_data: Mapping[str, Any] = next(
-            (part for part in dicts_in(stored) if part.get("split") == "train"), {}
-        )
+        training_data: Mapping[str, Any] = next((part for part in dicts_in(stored) if part.get("split") == "train"), {})
         return cls(
             path,
             settings,

@@ -20,8 +20,6 @@ def test_it_equals_pytorchs_in_double_precision(shape, dtype, tolerance):
     for layer, maps in ((ours, x.requires_grad_()), (theirs, x.double())):
         output = layer(maps)
         assert ("WideRow" in output.grad_fn.name()) == (layer is ours)
-        gradients = torch.autograd.grad(
-            output.relu_(), [maps, layer.weight, layer.bias], upstream.to(maps.dtype)
-        )
+        gradients = torch.autograd.grad(output.relu_(), [maps, layer.weight, layer.bias], upstream.to(maps.dtype))
         results.append([tensor.double() for tensor in (output, *gradients, *layer.buffers())])
     assert_near(*results, tolerance)

@@ -26,9 +26,7 @@ def million_multiply_adds(model):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_shuffle_deals_the_groups_out_in_turn(layout):
-    letters = (
-        torch.tensor(list(b"ABCDEF")).view(1, 6, 1, 1).expand(2, 6, 3, 3).contiguous(memory_format=layout)
-    )
+    letters = torch.tensor(list(b"ABCDEF")).view(1, 6, 1, 1).expand(2, 6, 3, 3).contiguous(memory_format=layout)
     shuffled = channel_shuffle(letters, 3)
     assert bytes(shuffled[1, :, 2, 1].tolist()) == b"ACEBDF"
     assert shuffled.is_contiguous(memory_format=layout)
@@ -65,8 +63,7 @@ def test_every_variant_reports_its_outputs_at_odd_sizes():
         height, columns = torch.randint(17, 70, (2,)).tolist()
         outputs = model(torch.randn(1, 3, height, columns))
         expected = [
-            (1, c, -(-height // s), -(-columns // s))
-            for c, s in zip(model.out_channels, (4, 8, 16, 32), strict=True)
+            (1, c, -(-height // s), -(-columns // s)) for c, s in zip(model.out_channels, (4, 8, 16, 32), strict=True)
         ]
         assert [output.shape for output in outputs] == expected
         assert model.out_strides == (4, 8, 16, 32)
@@ -87,9 +84,7 @@ def test_freezing_holds_weights_and_statistics_from_construction(arch, frozen):
     before = copy.deepcopy(model.state_dict())
     model(torch.randn(2, 3, 64, 64))
     model.eval().train()(torch.randn(2, 3, 64, 64))
-    moved = {
-        int(key.split(".")[1]) for key, value in model.state_dict().items() if not value.equal(before[key])
-    }
+    moved = {int(key.split(".")[1]) for key, value in model.state_dict().items() if not value.equal(before[key])}
     trained = {int(key.split(".")[1]) for key, value in model.named_parameters() if value.requires_grad}
     assert moved == trained == set(range(frozen + 1, 4))
 
@@ -104,23 +99,17 @@ def test_norm_eval_holds_statistics_alone():
 
 @pytest.mark.parametrize("options", [dict(frozen_stages=0), dict(arch="v2", with_se=True)])
 def test_with_cp_changes_neither_gradients_nor_statistics(options):
-    plain, recomputed = (
-        ShuffleNet(widen_factor=0.5, with_cp=with_cp, **options) for with_cp in (False, True)
-    )
+    plain, recomputed = (ShuffleNet(widen_factor=0.5, with_cp=with_cp, **options) for with_cp in (False, True))
     recomputed.load_state_dict(plain.state_dict())
     images, saved = torch.randn(2, 3, 64, 64), []
     for model in (plain, recomputed):
         sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t
-        ):
+        with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
             loss = sum(output.square().mean() for output in model(images))
         loss.backward()
         saved.append(sum(sizes))
     torch.testing.assert_close(recomputed.state_dict(), plain.state_dict(), rtol=0, atol=0)
-    torch.testing.assert_close(
-        [p.grad for p in recomputed.parameters()], [p.grad for p in plain.parameters()]
-    )
+    torch.testing.assert_close([p.grad for p in recomputed.parameters()], [p.grad for p in plain.parameters()])
     assert saved[1] < saved[0] / 2
 
 
@@ -165,9 +154,7 @@ def test_the_bare_name_builds_under_each_scope(scope):
     registry = pytest.importorskip(f"{scope}.registry").MODELS
     with DefaultScope.overwrite_default_scope(scope):
         assert (
-            type(registry.build(dict(type="ShuffleNet")))
-            is type(MODELS.build(dict(type="ShuffleNet")))
-            is ShuffleNet
+            type(registry.build(dict(type="ShuffleNet"))) is type(MODELS.build(dict(type="ShuffleNet"))) is ShuffleNet
         )
 
 
@@ -182,6 +169,4 @@ def test_torch_compile_takes_it_as_one_graph(options):
 
 def test_the_traced_count_of_multiply_adds_agrees_with_pytorchs():
     model = classifier(arch="v2")
-    assert trace(model.network, (3, 224, 224)).multiply_adds / 1e6 == pytest.approx(
-        million_multiply_adds(model)
-    )
+    assert trace(model.network, (3, 224, 224)).multiply_adds / 1e6 == pytest.approx(million_multiply_adds(model))

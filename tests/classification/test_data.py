@@ -19,19 +19,12 @@ def tree(root, *files):
 def labelled(root, split, **options):
     data = ClassFolders(data_root=root, split=split, **options)
     return {
-        path.decode().split("/")[-1]: data.classes[label]
-        for path, label in zip(data.paths, data.labels, strict=True)
+        path.decode().split("/")[-1]: data.classes[label] for path, label in zip(data.paths, data.labels, strict=True)
     }
 
 
 def test_a_class_missing_from_validation_shifts_nothing(tmp_path):
-    tree(
-        tmp_path,
-        "train/ant/1.jpg",
-        "train/bee/2.JPG",
-        "train/.ipynb_checkpoints/3.jpg",
-        "valid/bee/sub/4.png",
-    )
+    tree(tmp_path, "train/ant/1.jpg", "train/bee/2.JPG", "train/.ipynb_checkpoints/3.jpg", "valid/bee/sub/4.png")
     classes = ClassFolders(data_root=tmp_path).classes
     assert classes == ["ant", "bee"]
     assert ClassFolders(data_root=tmp_path, split="val", classes=classes).labels.tolist() == [1]
@@ -60,11 +53,7 @@ def test_a_flat_folder_without_a_list_is_an_error(tmp_path):
 def test_folders_without_splits_are_shared_out_by_class(tmp_path):
     tree(tmp_path, *(f"{name}/{name}{number}.jpg" for name in ("bus", "car", "train") for number in range(5)))
     train, val = labelled(tmp_path, "train"), labelled(tmp_path, "val")
-    assert (len(train), sorted(val.values()), train.keys() & val.keys()) == (
-        12,
-        ["bus", "car", "train"],
-        set(),
-    )
+    assert (len(train), sorted(val.values()), train.keys() & val.keys()) == (12, ["bus", "car", "train"], set())
 
 
 def test_imagenet_ids_have_their_names():
@@ -73,9 +62,9 @@ def test_imagenet_ids_have_their_names():
 
 
 def test_crops_agree_with_torchvision():
-    image = np.dstack(
-        [*np.meshgrid(np.linspace(0, 255, 500), np.linspace(0, 255, 375)), np.zeros((375, 500))]
-    ).astype(np.uint8)
+    image = np.dstack([*np.meshgrid(np.linspace(0, 255, 500), np.linspace(0, 255, 375)), np.zeros((375, 500))]).astype(
+        np.uint8
+    )
     expected = stock.CenterCrop(224)(stock.Resize(256)(Image.fromarray(image)))
     assert np.abs(CentreCrop((224, 224))(dict(img=image))["img"].astype(int) - expected).max() <= 2
     ours = [RandomCropFlip((8, 8))._crop(image).shape[:2] for _ in range(2000)]
@@ -83,6 +72,4 @@ def test_crops_agree_with_torchvision():
         stock.RandomResizedCrop.get_params(Image.new("1", (500, 375)), (0.08, 1), (3 / 4, 4 / 3))[2:]
         for _ in range(2000)
     ]
-    assert np.quantile(ours, [0.1, 0.5, 0.9], 0) == pytest.approx(
-        np.quantile(theirs, [0.1, 0.5, 0.9], 0), rel=0.06
-    )
+    assert np.quantile(ours, [0.1, 0.5, 0.9], 0) == pytest.approx(np.quantile(theirs, [0.1, 0.5, 0.9], 0), rel=0.06)

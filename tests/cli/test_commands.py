@@ -20,9 +20,7 @@ def test_every_shipped_config_builds(name):
     assert MODELS.build(config.model).backbone.arch == ("v2" if "_v2" in name else "v1")
 
 
-@pytest.mark.parametrize(
-    ("name", "least"), [("shufflenet_g2_imagenet", 80), ("lite_shufflenet_g2_cityscapes", 50)]
-)
+@pytest.mark.parametrize(("name", "least"), [("shufflenet_g2_imagenet", 80), ("lite_shufflenet_g2_cityscapes", 50)])
 def test_the_other_demos_learn(name, least, tmp_path):
     assert (
         run(
@@ -92,9 +90,7 @@ def test_test_maps_classes_by_name(trained, tiny_data, tmp_path):
 @pytest.mark.parametrize(
     ("task", "key"), [("detection", "detections"), ("classification", "top"), ("segmentation", "shares")]
 )
-def test_predict_finishes_the_good_files_and_overwrites_nothing(
-    task, key, trained, tiny_data, tmp_path, capsys
-):
+def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, trained, tiny_data, tmp_path, capsys):
     image = np.tile(read_image(next(tiny_data[task].rglob("val0.png"))), (1, 2, 1))
     inputs, out = tmp_path / "in", tmp_path / "out"
     for name, pixels, orientation in [
@@ -115,9 +111,7 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(
     ] * 3
     assert len(written["failed"]) == 1
     if task == "segmentation":
-        assert np.array_equal(
-            Image.open(out / first["mask"]), Predictor(trained[task] / "best.pth")(image).labels
-        )
+        assert np.array_equal(Image.open(out / first["mask"]), Predictor(trained[task] / "best.pth")(image).labels)
     for used in (out, inputs):
         assert run("predict", trained[task] / "best.pth", inputs, "--out", used) == 1
         assert "is in use" in capsys.readouterr().err
@@ -132,9 +126,7 @@ def test_auto_takes_the_kernels_only_when_they_pay(trained, monkeypatch):
         assert len(predictor.model.engine._moved) == moved
 
 
-@pytest.mark.parametrize(
-    ("task", "total"), [("detection", 22), ("classification", 22), ("segmentation", 22 * 64 * 64)]
-)
+@pytest.mark.parametrize(("task", "total"), [("detection", 22), ("classification", 22), ("segmentation", 22 * 64 * 64)])
 def test_inspect_data(task, total, tiny_data, tmp_path, capsys):
     data = shutil.copytree(tiny_data[task], tmp_path / "data")
     command = "inspect-data", TASKS[task], "--data-root", data, "--work-dir", tmp_path

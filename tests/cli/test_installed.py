@@ -21,11 +21,7 @@ def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
         python("-m", "build", "--no-isolation", "--outdir", tmp_path, clone)  # by way of the source archive
         requirement = next(tmp_path.glob("*.whl"))
     else:
-        for command in (
-            "init -q",
-            "add .",
-            "-c user.name=test -c user.email=test@example.com commit -qm copy",
-        ):
+        for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.com commit -qm copy"):
             subprocess.run(["git", *command.split()], cwd=clone, check=True)
         requirement = f"git+{clone.as_uri()}"
 
@@ -51,9 +47,7 @@ def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
     )
     shutil.rmtree(clone)
     assert (own_site / "shufflenet_backbone/py.typed").exists()
-    assert str(own_site) in python(
-        "-c", "import mmcv.ops, sys; print(sys.modules['shufflenet_backbone'])", **inside
-    )
+    assert str(own_site) in python("-c", "import mmcv.ops, sys; print(sys.modules['shufflenet_backbone'])", **inside)
 
     inside["executable"] = tmp_path / "env/bin/shufflenet"
     output = python("train", "ssdlite_shufflenet_g2_coco", "--demo", "--epochs", 3, **inside)

@@ -14,14 +14,8 @@ from tests.support import ROOT, python, run, scores, write_tiny_data
 
 MMDET_TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"
 STOCK_DETECTORS = {
-    "retinanet": (
-        "retinanet/retinanet_r50_fpn_1x_coco.py",
-        "bbox_head=dict(num_classes=3, feat_channels=16)",
-    ),
-    "faster_rcnn": (
-        "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
-        "roi_head=dict(bbox_head=dict(num_classes=3))",
-    ),
+    "retinanet": ("retinanet/retinanet_r50_fpn_1x_coco.py", "bbox_head=dict(num_classes=3, feat_channels=16)"),
+    "faster_rcnn": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", "roi_head=dict(bbox_head=dict(num_classes=3))"),
 }
 
 
@@ -67,15 +61,11 @@ def test_stock_detectors_through_mmdets_own_scripts(name, tiny_data, tmp_path):
 
 
 def test_a_stock_detector_through_our_commands(tiny_data, tmp_path):
-    config = stock_detector(
-        "retinanet", tiny_data["detection"], tmp_path, classes=("triangle", "disc", "square")
-    )
+    config = stock_detector("retinanet", tiny_data["detection"], tmp_path, classes=("triangle", "disc", "square"))
     assert run("train", config, "--work-dir", tmp_path, "--amp") == 0
     assert "coco/class/disc" in scores(tmp_path / "best.pth", tmp_path)
     image = tiny_data["detection"] / "images/val/val0.png"
-    eager, fused = (
-        Predictor(tmp_path / "best.pth", engine=e, score_threshold=0)(image) for e in ("torch", "kernels")
-    )
+    eager, fused = (Predictor(tmp_path / "best.pth", engine=e, score_threshold=0)(image) for e in ("torch", "kernels"))
     assert len(eager.scores)
     assert fused.scores == pytest.approx(eager.scores, rel=1e-3)
 

@@ -35,11 +35,7 @@ def test_exif_orientation_as_pillow_applies_it(tmp_path, orientation, suffix):
     ],
 )
 def test_every_mode_reads_as_rgb_whatever_the_files_name(tmp_path, mode, format):
-    picture = (
-        Image.fromarray(GREY.astype(np.uint16) * 257)
-        if mode == "I;16"
-        else Image.fromarray(GREY).convert(mode)
-    )
+    picture = Image.fromarray(GREY.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(GREY).convert(mode)
     path = save_image(tmp_path / "a.JPEG", picture, format=format)
     assert np.abs(read_image(path).astype(int) - GREY[..., None]).max() <= 2
     assert read_image(path).shape == (24, 32, 3)

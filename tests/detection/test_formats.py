@@ -22,8 +22,7 @@ def found(root, split="train", **options):
     samples = [data.get_data_info(index) for index in range(len(data))]
     return {
         unicodedata.normalize("NFC", sample["img_path"].split("/")[-1][:-4]): [
-            (data.classes[box["bbox_label"]], *np.round(box["bbox"], 2).tolist())
-            for box in sample["instances"]
+            (data.classes[box["bbox_label"]], *np.round(box["bbox"], 2).tolist()) for box in sample["instances"]
         ]
         for sample in samples
     }
@@ -41,9 +40,7 @@ def write(path, text, encoding="utf-8"):
 
 def coco(ids=(("cat", 1), ("no", 2)), prefix=""):
     return dict(
-        images=[
-            dict(id=i, file_name=f"{prefix}{name}.jpg", width=80, height=40) for i, name in enumerate(BOXES)
-        ],
+        images=[dict(id=i, file_name=f"{prefix}{name}.jpg", width=80, height=40) for i, name in enumerate(BOXES)],
         categories=[dict(id=number, name=name) for name, number in ids],
         annotations=[
             dict(id=1, image_id=i, category_id=dict(ids)[name], bbox=[x1, y1, x2 - x1, y2 - y1])
@@ -65,8 +62,7 @@ def write_voc(root, encoding="utf-8"):
     for name, boxes in BOXES.items():
         edges = "<xmin>{}</xmin><ymin>{}.0</ymin><xmax>{}</xmax><ymax>{}</ymax>"
         objects = "".join(
-            f"<object><name> {box[0]}</name><bndbox>{edges.format(*box[1:])}</bndbox></object>"
-            for box in boxes
+            f"<object><name> {box[0]}</name><bndbox>{edges.format(*box[1:])}</bndbox></object>" for box in boxes
         )
         write(root / "Annotations" / f"{name}.xml", f"<annotation>\r\n{objects}</annotation>", encoding)
     for split in ("train", "val"):
@@ -75,15 +71,12 @@ def write_voc(root, encoding="utf-8"):
 
 
 def write_yolo(root, encoding="utf-8"):
-    write(
-        root / "data.yaml", "train: ../train/images\nval: C:\\me\\valid\\images\nnames: [no, cat]\n", encoding
-    )
+    write(root / "data.yaml", "train: ../train/images\nval: C:\\me\\valid\\images\nnames: [no, cat]\n", encoding)
     for split in ("train", "valid"):
         images(root / split / "images")
         for name, boxes in list(BOXES.items())[:2]:
             rows = [
-                (int(n == "cat"), (a + c) / 160, (b + d) / 80, (c - a) / 80, (d - b) / 40)
-                for n, a, b, c, d in boxes
+                (int(n == "cat"), (a + c) / 160, (b + d) / 80, (c - a) / 80, (d - b) / 40) for n, a, b, c, d in boxes
             ]
             write(
                 root / split / "labels" / f"{name}.txt",

@@ -26,9 +26,7 @@ META = dict(img_shape=(320, 320), pad_shape=(320, 320), ori_shape=(480, 640), sc
 def head():
     init_default_scope("mmdet")
     options = {"model.bbox_head.num_classes": 5, "model.backbone.widen_factor": 0.25}
-    options["model.train_cfg"] = dict(
-        allowed_border=-1, pos_weight=-1, assigner=dict(gt_max_assign_all=False)
-    )
+    options["model.train_cfg"] = dict(allowed_border=-1, pos_weight=-1, assigner=dict(gt_max_assign_all=False))
     return MODELS.build(read_config("ssdlite_shufflenet_g2_coco", options).model).bbox_head
 
 
@@ -42,8 +40,7 @@ def head_outputs(images):
 def instances(count):
     corners = torch.rand(count, 2) * 200
     return InstanceData(
-        bboxes=torch.cat([corners, corners + 5 + torch.rand(count, 2) * 115], 1),
-        labels=torch.randint(0, 5, (count,)),
+        bboxes=torch.cat([corners, corners + 5 + torch.rand(count, 2) * 115], 1), labels=torch.randint(0, 5, (count,))
     )
 
 
@@ -53,14 +50,9 @@ def test_loss_and_gradients_equal_mmdets(head, seed):
     logits, deltas = head_outputs(3)
     arguments = logits, deltas, [instances(count) for count in (1, 30, 4)], [META] * 3
     ours = head.loss_by_feat(*arguments)
-    theirs = {
-        name: sum(part.sum() for part in parts)
-        for name, parts in SSDHead.loss_by_feat(head, *arguments).items()
-    }
+    theirs = {name: sum(part.sum() for part in parts) for name, parts in SSDHead.loss_by_feat(head, *arguments).items()}
     torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(sum(loss.values()), logits + deltas) for loss in (ours, theirs))
-    )
+    torch.testing.assert_close(*(torch.autograd.grad(sum(loss.values()), logits + deltas) for loss in (ours, theirs)))
 
 
 def test_the_loss_reads_nothing_back_from_the_device(head):
@@ -100,9 +92,7 @@ def test_decoding_equals_mmdets(head):
 def test_fitted_anchors_cover_small_and_large_boxes():
     sizes = np.concatenate([np.random.uniform(14, 20, (30, 2)), np.random.uniform(100, 160, (900, 2))])
     generator = TASK_UTILS.build(fit_anchors(sizes, 9))
-    anchors = torch.cat(
-        generator.grid_priors([(320 // s, 320 // s) for s, _ in generator.strides], device="cpu")
-    )
+    anchors = torch.cat(generator.grid_priors([(320 // s, 320 // s) for s, _ in generator.strides], device="cpu"))
     corners = np.random.uniform(0, 150, sizes.shape)
     best = bbox_overlaps(torch.tensor(np.hstack([corners, corners + sizes])).float(), anchors).amax(1)
     assert generator.strides[0] == (8, 8)
@@ -110,10 +100,7 @@ def test_fitted_anchors_cover_small_and_large_boxes():
 
 
 def scene():
-    image, boxes = (
-        np.zeros((90, 120, 3), np.uint8),
-        np.array([[20, 15, 70, 60], [80, 40, 110, 80]], np.float32),
-    )
+    image, boxes = (np.zeros((90, 120, 3), np.uint8), np.array([[20, 15, 70, 60], [80, 40, 110, 80]], np.float32))
     for channel, (x1, y1, x2, y2) in enumerate(boxes.astype(int)):
         image[y1:y2, x1:x2, channel] = 255
     return dict(
@@ -132,22 +119,17 @@ def test_boxes_stay_on_their_pixels():
         assert len(sample["gt_bboxes"])
         for box, label in zip(sample["gt_bboxes"], sample["gt_bboxes_labels"], strict=True):
             rows, columns = np.nonzero(sample["img"][..., label] > 140)
-            assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(
-                box, abs=1.2
-            )
+            assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(box, abs=1.2)
 
 
 def test_box_sizes_vary_as_in_mmdet():
     stock = Compose([Expand(), MinIoURandomCrop(), Resize(scale=(64, 64))])
     theirs = [
-        stock(scene() | dict(gt_bboxes=HorizontalBoxes(scene()["gt_bboxes"])))["gt_bboxes"].numpy()
-        for _ in range(400)
+        stock(scene() | dict(gt_bboxes=HorizontalBoxes(scene()["gt_bboxes"])))["gt_bboxes"].numpy() for _ in range(400)
     ]
     ours = [ZoomCropFlip((64, 64))(scene())["gt_bboxes"] for _ in range(2000)]
     sides = [np.log(boxes[:, 2:] - boxes[:, :2]) for boxes in map(np.concatenate, (ours, theirs))]
-    assert np.quantile(sides[0], [0.1, 0.5, 0.9]) == pytest.approx(
-        np.quantile(sides[1], [0.1, 0.5, 0.9]), abs=0.2
-    )
+    assert np.quantile(sides[0], [0.1, 0.5, 0.9]) == pytest.approx(np.quantile(sides[1], [0.1, 0.5, 0.9]), abs=0.2)
     assert np.mean(list(map(len, ours))) == pytest.approx(np.mean(list(map(len, theirs))), abs=0.1)
 
 
@@ -162,10 +144,7 @@ def test_the_metric_reproduces_the_coco_apis_example(real_data):
     for index, image in sorted(enumerate(content["images"]), key=lambda pair: pair[1]["id"]):
         own = [each for each in detections if each["image_id"] == image["id"]]
         boxes = np.reshape([each["bbox"] for each in own], (-1, 2, 2)).cumsum(1).reshape(-1, 4)
-        found = (
-            np.array([each["score"] for each in own]),
-            np.array([ids.index(each["category_id"]) for each in own]),
-        )
+        found = (np.array([each["score"] for each in own]), np.array([ids.index(each["category_id"]) for each in own]))
         results.append((truth.boxes[truth.boxes["image"] == index], boxes, *found))
     published = (folder / "val2014_fake_eval_res.txt").read_text().split("type=bbox")[1].splitlines()[3:15]
     expected = {name: float(line.split()[-1]) for name, line in zip(FIGURES, published, strict=True)}

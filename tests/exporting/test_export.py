@@ -22,8 +22,8 @@ from tests.support import ROOT, TASKS, assert_near, run, scores, train_arguments
 
 # Every op of the FP16 and INT8 files must be among these, which onnx-tensorrt's docs/operators.md lists.
 TENSORRT_OPS = set(
-    "Add ArgMax Cast Clip Concat Conv DequantizeLinear Exp Flatten Gather GatherND GlobalAveragePool Identity MaxPool Mul "  # noqa: SIM905
-    "NonMaxSuppression QuantizeLinear Relu Reshape Resize Shape Slice Softmax Sub Transpose".split()
+    "Add ArgMax Cast Clip Concat Conv DequantizeLinear Exp Flatten Gather GatherND GlobalAveragePool Identity "  # noqa: SIM905
+    "MaxPool Mul NonMaxSuppression QuantizeLinear Relu Reshape Resize Shape Slice Softmax Sub Transpose".split()
 )
 
 
@@ -44,32 +44,21 @@ def export(checkpoint, out, format, *flags):
 
 
 def output_of(*command, **options):
-    return subprocess.run(
-        list(map(str, command)), check=True, capture_output=True, text=True, **options
-    ).stdout
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **options).stdout
 
 
 @pytest.mark.parametrize(
     "options",
     [dict(groups=g, widen_factor=w) for g, w in ((1, 0.25), (2, 1), (3, 1), (4, 0.5), (8, 1))]
-    + [
-        dict(arch="v2"),
-        dict(groups=3, with_se=True, act_cfg=dict(type="HSwish")),
-        dict(arch="v2", shuffle=False),
-    ],
+    + [dict(arch="v2"), dict(groups=3, with_se=True, act_cfg=dict(type="HSwish")), dict(arch="v2", shuffle=False)],
 )
 @torch.no_grad()
 def test_the_onnx_rewrites_are_exact_at_other_shapes(options):
     pixels = torch.randint(0, 256, (3, 3, 77, 50), dtype=torch.uint8)
-    model, builder = (
-        with_statistics(ShuffleNet(**options), torch.rand(4, 3, 96, 96) * 255),
-        onnx_graph.Builder(),
-    )
+    model, builder = (with_statistics(ShuffleNet(**options), torch.rand(4, 3, 96, 96) * 255), onnx_graph.Builder())
     graph = trace(lambda x: model(x.float()), (3, 64, 64), torch.uint8)
     translation = onnx_graph.Translation(graph, builder)
-    outputs = {
-        translation.output(output.view): (onnx.TensorProto.FLOAT, [None] * 4) for output in graph.outputs
-    }
+    outputs = {translation.output(output.view): (onnx.TensorProto.FLOAT, [None] * 4) for output in graph.outputs}
     session = onnxruntime.InferenceSession(builder.model([None, None, None, 3], outputs).SerializeToString())
     found = session.run(None, dict(pixels=pixels.permute(0, 2, 3, 1).contiguous().numpy()))
     assert_near(list(map(torch.from_numpy, found)), model(pixels.float()))
@@ -100,10 +89,7 @@ def test_decoded_onnx_has_the_same_map(checkpoints, tiny_data, tmp_path):
     metric, by_image = BoxMetric(), [rows[rows[:, 0] == index] for index in range(len(data))]
     metric.dataset_meta = data.metainfo
     found = metric.compute_metrics(
-        [
-            (data.boxes_of(i), own[:, 3:] * 64, own[:, 2], own[:, 1].astype(int))
-            for i, own in enumerate(by_image)
-        ]
+        [(data.boxes_of(i), own[:, 3:] * 64, own[:, 2], own[:, 1].astype(int)) for i, own in enumerate(by_image)]
     )
     assert found["mAP"] == pytest.approx(scores(checkpoints["detection"], tmp_path)["coco/mAP"], abs=1e-3)
     assert found["mAP"] > 0
@@ -125,8 +111,7 @@ def test_smaller_onnx_files_keep_to_what_tensorrt_documents(name, precision, che
 
 
 @pytest.mark.parametrize(
-    ("name", "precision"),
-    [("detection", "fp32"), ("classification", "fp16"), ("segmentation", "fp32"), ("v2", "fp32")],
+    ("name", "precision"), [("detection", "fp32"), ("classification", "fp16"), ("segmentation", "fp32"), ("v2", "fp32")]
 )
 def test_ncnn_has_native_shuffles(name, precision, checkpoints, tmp_path):
     description, _ = export(checkpoints[name], tmp_path / "out", "ncnn", "--precision", precision)
@@ -148,32 +133,18 @@ def test_ncnn_has_native_shuffles(name, precision, checkpoints, tmp_path):
     ],
 )
 def test_native_libraries_link_and_run(name, target, precision, checkpoints, tmp_path):
-    tools, emulator = (
-        ("", []) if target == "x86-64" else ("aarch64-linux-gnu-", ["qemu-aarch64", "-cpu", "max"])
-    )
+    tools, emulator = ("", []) if target == "x86-64" else ("aarch64-linux-gnu-", ["qemu-aarch64", "-cpu", "max"])
     if not all(map(shutil.which, [f"{tools}gcc", *emulator[:1]])):
         pytest.skip(f"needs {tools}gcc, and qemu-user for Arm")
     out = tmp_path / "out"
     _, expected = export(checkpoints[name], out, "native", "--target", target, "--precision", precision)
     output_of(
-        f"{tools}gcc",
-        "-O2",
-        "-Wall",
-        "-Werror",
-        "-static",
-        "example.c",
-        "libmodel.a",
-        "-lm",
-        "-o",
-        "example",
-        cwd=out,
+        f"{tools}gcc", "-O2", "-Wall", "-Werror", "-static", "example.c", "libmodel.a", "-lm", "-o", "example", cwd=out
     )
     output_of(*emulator, "./example", "sample.ppm", "raw", cwd=out)
     expected = np.concatenate([value.ravel() for key, value in expected.items() if key != "anchors"])
     found = np.fromfile(out / "raw", expected.dtype).astype(float)
-    assert (
-        np.abs(found - expected) <= (1e-4 if precision == "fp32" else 0.03) * np.abs(expected).max()
-    ).mean() > 0.99
+    assert (np.abs(found - expected) <= (1e-4 if precision == "fp32" else 0.03) * np.abs(expected).max()).mean() > 0.99
     if emulator:
         assert ("sdot" in output_of(f"{tools}objdump", "-d", out / "libmodel.a")) == (precision == "int8")
 
@@ -184,9 +155,9 @@ def test_the_docs_go_from_a_checkpoint_to_a_c_program(tiny_data, tmp_path):
     script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     printed = output_of("bash", "-ec", f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', cwd=tmp_path)
     rows = [line.split() for line in printed.splitlines()[1:]]
-    expected = Predictor(tmp_path / "best.pth")(tmp_path / "photo.jpg").to_json(
-        ["disc", "square", "triangle"]
-    )["detections"]
+    expected = Predictor(tmp_path / "best.pth")(tmp_path / "photo.jpg").to_json(["disc", "square", "triangle"])[
+        "detections"
+    ]
     assert expected
     assert [row[5] for row in rows] == [box["class"] for box in expected]
     np.testing.assert_allclose(
@@ -213,16 +184,12 @@ def test_a_wrong_export_writes_nothing(checkpoints, tmp_path, monkeypatch, capsy
 def test_no_training_image_is_included_unasked(checkpoints, tiny_data, tmp_path):
     export(checkpoints["segmentation"], tmp_path / "out", "onnx")
     sample = Image.open(tmp_path / "out/sample.ppm")
-    assert not any(
-        np.array_equal(sample, Image.open(file)) for file in tiny_data["segmentation"].glob("images/*/*")
-    )
+    assert not any(np.array_equal(sample, Image.open(file)) for file in tiny_data["segmentation"].glob("images/*/*"))
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints, tiny_data, tmp_path, capsys):
-    assert (
-        run(*train_arguments(task, tiny_data[task], tmp_path, "--qat", "--load-from", checkpoints[task])) == 0
-    )
+    assert run(*train_arguments(task, tiny_data[task], tmp_path, "--qat", "--load-from", checkpoints[task])) == 0
     before, after = read_checkpoint(checkpoints[task])["state_dict"], read_checkpoint(tmp_path / "best.pth")
     stem = "backbone.stages.0.conv"
     unchanged = {
@@ -231,8 +198,6 @@ def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints,
     }
     assert unchanged == {"conv.weight": False, "norm.bias": False, "norm.running_var": True}
     name, simulated = next(iter(after["meta"]["metrics"].items()))
-    assert scores(tmp_path / "best.pth", tmp_path, "--precision", "int8")[name] == pytest.approx(
-        simulated, rel=0.03
-    )
+    assert scores(tmp_path / "best.pth", tmp_path, "--precision", "int8")[name] == pytest.approx(simulated, rel=0.03)
     export(tmp_path / "best.pth", tmp_path / "out", "native", "--precision", "int8")
     assert "Calibrated" not in capsys.readouterr().err

@@ -25,12 +25,7 @@ def random_layers(seed):
         wider = groups * (choose([1, 1, 2]) if groups == channels > 3 else choose(range(1, 40)))
         kernel = choose([(1, 1), (1, 1), (3, 3), (3, 3), (5, 2)])
         conv = nn.Conv2d(
-            channels,
-            wider,
-            kernel,
-            choose([1, 1, 2, (1, 3)]),
-            (kernel[0] // 2, kernel[1] // 2),
-            groups=groups,
+            channels, wider, kernel, choose([1, 1, 2, (1, 3)]), (kernel[0] // 2, kernel[1] // 2), groups=groups
         )
         layers += conv, nn.BatchNorm2d(wider), choose([nn.ReLU(), nn.ReLU6(), nn.Identity(), nn.Hardswish()])
         channels = wider

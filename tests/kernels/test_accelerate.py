@@ -87,9 +87,7 @@ def test_a_network_written_elsewhere():
         lambda x: x[:, :10] * x[:, 10:].sigmoid().mean((2, 3), keepdim=True) + x[:, 5:15],
         lambda x: functional.interpolate(x, scale_factor=1.7) + 2,
         lambda x: functional.interpolate(x, (5, 40), mode="bilinear", align_corners=True).relu(),
-        lambda x: functional.interpolate(
-            torch.cat([x, x * 3 - 2] * 2, 1)[:, :40], (50, 7), mode="bilinear"
-        ).argmax(1),
+        lambda x: functional.interpolate(torch.cat([x, x * 3 - 2] * 2, 1)[:, :40], (50, 7), mode="bilinear").argmax(1),
         lambda x: functional.max_pool2d(functional.hardsigmoid(x), (2, 3), padding=1).argmax(1),
     ],
 )
@@ -118,12 +116,7 @@ def test_other_inputs_are_handled_or_refused():
     model, images = with_statistics(ShuffleNet(widen_factor=0.25)), torch.randn(2, 3, 64, 64)
     fast = accelerate(model, images)
     transposed, broadcast = images.transpose(2, 3), images[:1].expand(5, -1, -1, -1)
-    for other in (
-        images[:, :, 3::2],
-        images.contiguous(memory_format=torch.channels_last),
-        transposed,
-        broadcast,
-    ):
+    for other in (images[:, :, 3::2], images.contiguous(memory_format=torch.channels_last), transposed, broadcast):
         assert_near(fast(other), model(other))
     assert fast(images[:0])[0].shape == (0, 48, 8, 8)
     huge = torch.zeros(1).expand(1, 3, 30_000, 30_000)
@@ -165,9 +158,6 @@ def test_memory_is_flat_over_ten_thousand_calls():
 def test_a_damaged_cache_file_is_compiled_again():
     images = torch.randn(1, 3, 8, 8)
     kernel = accelerate(nn.ReLU(), images)._plan(images).program.kernels[0]
-    code, file = (
-        compiler.object_code(kernel, host_processor()),
-        compiler._cache_file(kernel, host_processor()),
-    )
+    code, file = (compiler.object_code(kernel, host_processor()), compiler._cache_file(kernel, host_processor()))
     file.write_bytes(file.read_bytes()[:-50])
     assert len(compiler.object_code(kernel, host_processor())) == len(code)

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from shufflenet_backbone import ShuffleNet, accelerate
+from shufflenet_backbone.deploy.equalising import equalised
 from shufflenet_backbone.deploy.quantising import Quantisation
 from shufflenet_backbone.deploy.reference import run_graph
 from shufflenet_backbone.errors import InputError
@@ -14,8 +15,7 @@ from tests.support import assert_near, scores, with_statistics
 
 def errors(actual, expected):
     actual, expected = (
-        torch.cat([leaf.flatten() for leaf in torch.utils._pytree.tree_leaves(each)])
-        for each in (actual, expected)
+        torch.cat([leaf.flatten() for leaf in torch.utils._pytree.tree_leaves(each)]) for each in (actual, expected)
     )
     return (actual - expected).abs() / expected.square().mean().sqrt()
 
@@ -47,14 +47,15 @@ def test_a_stage_matches_the_simulation(instruction_set, options, loudness):
 
 
 @torch.no_grad()
-def test_the_unquantised_simulation_is_the_network():
+def test_the_unquantised_simulation_is_the_network_equalised_or_not():
     model, images = with_statistics(ShuffleNet(widen_factor=0.5, with_se=True)), torch.randn(2, 3, 50, 70)
-    assert_near(run_graph(accelerate(model, images).graph_for(images), images), model(images))
+    fast = accelerate(model, images, "int8", calibration=[images])
+    graph = fast.graph_for(images)
+    for each in (graph, equalised(graph, fast.statistics)[0]):
+        assert_near(run_graph(each, images), model(images))
 
 
-@pytest.mark.parametrize(
-    "calibration", [None, [], [torch.ones(3, 8, 8)], [torch.full((1, 3, 8, 8), torch.nan)]]
-)
+@pytest.mark.parametrize("calibration", [None, [], [torch.ones(3, 8, 8)], [torch.full((1, 3, 8, 8), torch.nan)]])
 def test_bad_calibration_is_refused(calibration):
     with pytest.raises(InputError, match="calibration"):
         accelerate(nn.Conv2d(3, 4, 1), torch.ones(1, 3, 8, 8), "int8", calibration=calibration)
@@ -62,15 +63,8 @@ def test_bad_calibration_is_refused(calibration):
 
 def test_real_weights_lose_under_one_and_a_half_points(real_data, tmp_path):
     weights = shutil.copy(next((real_data / "weights").glob("*.pth")), tmp_path)
-    flags = (
-        "--data-root",
-        real_data / "imagenet_val500",
-        "--calibration-root",
-        real_data / "imagenette96/train",
-    )
+    flags = ("--data-root", real_data / "imagenet_val500", "--calibration-root", real_data / "imagenette96/train")
     assert (
-        scores(["shufflenet_v2_x0.5_imagenet", weights], tmp_path, *flags, "--precision", "int8")[
-            "accuracy/top1"
-        ]
+        scores(["shufflenet_v2_x0.5_imagenet", weights], tmp_path, *flags, "--precision", "int8")["accuracy/top1"]
         >= 60.4 - 1.5
     )

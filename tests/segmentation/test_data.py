@@ -27,9 +27,7 @@ def first_mask(root, **options):
     return LoadMask()(MaskData(data_root=root, **options).get_data_info(0))["gt_seg_map"]
 
 
-@pytest.mark.parametrize(
-    "mask", [MASK, Mask(MASK).index_picture(), np.dstack([MASK] * 3), MASK.astype(np.uint16)]
-)
+@pytest.mark.parametrize("mask", [MASK, Mask(MASK).index_picture(), np.dstack([MASK] * 3), MASK.astype(np.uint16)])
 @pytest.mark.parametrize("layout", [{}, dict(images="{}/img", masks="{}/labels")])
 def test_masks_as_people_save_them(tmp_path, mask, layout):
     assert np.array_equal(first_mask(write(tmp_path, mask, **layout)), MASK)
@@ -42,17 +40,13 @@ def test_classes_map_by_name_and_void_is_ignored(tmp_path):
 
 
 def test_two_classes_in_black_and_white(tmp_path):
-    assert np.array_equal(
-        first_mask(write(tmp_path, (MASK == 1) * np.uint8(255), classes="rest\ncrack")), MASK == 1
-    )
+    assert np.array_equal(first_mask(write(tmp_path, (MASK == 1) * np.uint8(255), classes="rest\ncrack")), MASK == 1)
 
 
 @pytest.mark.parametrize("drawn_upright", [True, False])
 def test_masks_follow_a_phone_photo(tmp_path, drawn_upright):
     upright = np.rot90(MASK, -1)
-    assert np.array_equal(
-        first_mask(write(tmp_path, upright if drawn_upright else MASK, orientation=6)), upright
-    )
+    assert np.array_equal(first_mask(write(tmp_path, upright if drawn_upright else MASK, orientation=6)), upright)
     assert np.abs(read_image(tmp_path / "images/train/a.jpg")[..., 0].astype(int) - upright).max() < 3
 
 
@@ -74,9 +68,7 @@ def test_bad_masks_are_named(tmp_path, mask, message):
 def test_labels_stay_on_their_pixels(max_side):
     mask = np.kron(np.random.randint(0, 4, (4, 6), np.uint8), np.ones((32, 32), np.uint8))
     for _ in range(50):
-        sample = ScaleCropFlip((96, 64))(
-            LimitSize(max_side)(dict(img=np.dstack([mask * 80] * 3), gt_seg_map=mask))
-        )
+        sample = ScaleCropFlip((96, 64))(LimitSize(max_side)(dict(img=np.dstack([mask * 80] * 3), gt_seg_map=mask)))
         labels, values = sample["gt_seg_map"], sample["img"][..., 0]
         pure = (values % 80 == 0) & (labels != 255)
         assert (values[pure] == labels[pure] * 80).mean() > 0.98
@@ -88,13 +80,11 @@ def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeyp
     for split in ("train", "val", "test"):
         for number in range(4):
             ids = np.kron(
-                np.random.randint(0, 34 if split != "test" else 4, (4, 8), np.uint8),
-                np.ones((16, 16), np.uint8),
+                np.random.randint(0, 34 if split != "test" else 4, (4, 8), np.uint8), np.ones((16, 16), np.uint8)
             )
             stem = f"{split}/ulm/ulm_00000{number}_000019"
             save_image(
-                root / "leftImg8bit" / f"{stem}_leftImg8bit.png",
-                np.dstack([ids * 7, ids % 3 * 99, ids % 5 * 50]),
+                root / "leftImg8bit" / f"{stem}_leftImg8bit.png", np.dstack([ids * 7, ids % 3 * 99, ids % 5 * 50])
             )
             truth = save_image(root / "gtFine" / f"{stem}_gtFine_labelIds.png", ids)
             truths += [truth] * (split == "val")
@@ -122,15 +112,11 @@ def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeyp
     assert ours["seg/mIoU"] == pytest.approx(100 * theirs["averageScoreClasses"])
     assert ours["seg/mIoU"] > 0
 
-    assert (
-        scores(tmp_path / "best.pth", tmp_path, "--split", "test", "--label-ids", tmp_path / "submission")
-        == {}
-    )
+    assert scores(tmp_path / "best.pth", tmp_path, "--split", "test", "--label-ids", tmp_path / "submission") == {}
     assert len(list((tmp_path / "submission").iterdir())) == 4
     for truth in truths:
         save_image(
-            truth.with_name(truth.name.replace("labelIds", "labelTrainIds")),
-            TRAIN_ID[np.asarray(Image.open(truth))],
+            truth.with_name(truth.name.replace("labelIds", "labelTrainIds")), TRAIN_ID[np.asarray(Image.open(truth))]
         )
         truth.unlink()
     assert scores(tmp_path / "best.pth", tmp_path) == ours

@@ -21,9 +21,7 @@ def test_the_head_takes_any_backbone_and_size(size):
     init_default_scope("mmseg")
     features = MODELS.build(dict(type="ResNet", depth=18, base_channels=8, stem_channels=8))
     features.eval()
-    head = MODELS.build(
-        dict(type="LiteHead", in_channels=(8, 16, 64), in_index=(0, 1, 3), num_classes=5)
-    ).eval()
+    head = MODELS.build(dict(type="LiteHead", in_channels=(8, 16, 64), in_index=(0, 1, 3), num_classes=5)).eval()
     assert head(features(torch.randn(1, 3, *size))).shape == (1, 5, -(-size[0] // 4), -(-size[1] // 4))
 
 

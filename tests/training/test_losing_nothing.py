@@ -51,15 +51,9 @@ def assert_same_run(first, second):
 
 @pytest.mark.parametrize(
     ("task", "number", "step"),
-    [
-        ("detection", signal.SIGTERM, 8),
-        ("classification", signal.SIGINT, 5),
-        ("segmentation", signal.SIGTERM, 1),
-    ],
+    [("detection", signal.SIGTERM, 8), ("classification", signal.SIGINT, 5), ("segmentation", signal.SIGTERM, 1)],
 )
-def test_a_signal_saves_and_resuming_is_exact(
-    task, number, step, tiny_data, tmp_path, config_with_hooks, monkeypatch
-):
+def test_a_signal_saves_and_resuming_is_exact(task, number, step, tiny_data, tmp_path, config_with_hooks, monkeypatch):
     extra = "model = dict(head=dict(dropout=0.3))" * (task == "classification")
     whole, broken = (
         config_with_hooks(task, tiny_data[task], tmp_path / name, "--resume", epochs=3, extra=extra)
@@ -120,9 +114,7 @@ def test_twenty_kills_lose_nothing(tiny_data, tmp_path, config_with_hooks):
         process = processes.Process(target=run_slow_to_save, args=broken)
         process.start()
         while process.is_alive() and not (
-            set(folder.glob(".*.partial")) - before
-            if attempt % 2
-            else (folder / "trained_config.py").exists()
+            set(folder.glob(".*.partial")) - before if attempt % 2 else (folder / "trained_config.py").exists()
         ):
             time.sleep(0.002)
         time.sleep(moments.uniform(0, 0.01 if attempt % 2 else 0.4))
@@ -151,11 +143,7 @@ def test_starting_again_keeps_the_earlier_checkpoints(trained, tiny_data, tmp_pa
     folder = shutil.copytree(trained["classification"], tmp_path / "run")
     earlier = {path.name: path.read_bytes() for path in folder.glob("*.pth")}
     assert (
-        run(
-            *train_arguments(
-                "classification", tiny_data["classification"], folder, "--load-from", folder / "best.pth"
-            )
-        )
+        run(*train_arguments("classification", tiny_data["classification"], folder, "--load-from", folder / "best.pth"))
         == 0
     )
     assert {path.name: path.read_bytes() for path in folder.glob("earlier_*/*.pth")} == earlier
@@ -163,22 +151,14 @@ def test_starting_again_keeps_the_earlier_checkpoints(trained, tiny_data, tmp_pa
 
 def test_a_loss_that_is_not_finite_stops_the_run(tiny_data, tmp_path, config_with_hooks, monkeypatch, capsys):
     monkeypatch.setattr(Mishap, "step", 7)
-    assert (
-        run(*config_with_hooks("classification", tiny_data["classification"], tmp_path / "run", epochs=3))
-        == 1
-    )
+    assert run(*config_with_hooks("classification", tiny_data["classification"], tmp_path / "run", epochs=3)) == 1
     message = capsys.readouterr().err
     assert "nan at step 8" in message
     assert message.count(".png") == 4
-    assert all(
-        tensor.isfinite().all() for tensor in weights_in(checkpoints.newest(tmp_path / "run")).values()
-    )
+    assert all(tensor.isfinite().all() for tensor in weights_in(checkpoints.newest(tmp_path / "run")).values())
 
 
 def test_resuming_with_another_schedule_is_refused(trained, tiny_data, tmp_path, capsys):
     folder = shutil.copytree(trained["classification"], tmp_path / "run")
-    assert (
-        run(*train_arguments("classification", tiny_data["classification"], folder, "--resume", epochs=20))
-        == 1
-    )
+    assert run(*train_arguments("classification", tiny_data["classification"], folder, "--resume", epochs=20)) == 1
     assert "Cannot resume" in capsys.readouterr().err

@@ -13,17 +13,7 @@ from shufflenet_backbone.training.schedule import set_epochs
 from shufflenet_backbone.weights.files import read_checkpoint
 from shufflenet_backbone.workflow.configs import read_config
 from shufflenet_backbone.workflow.train import prepare_training
-from tests.support import (
-    ONE_THREAD,
-    ROOT,
-    TASKS,
-    python,
-    run,
-    scores,
-    train_arguments,
-    weights_in,
-    write_tiny_data,
-)
+from tests.support import ONE_THREAD, ROOT, TASKS, python, run, scores, train_arguments, weights_in, write_tiny_data
 
 
 def free_port():
@@ -51,9 +41,7 @@ def test_two_processes_agree_with_each_other_and_with_one(tiny_data, tmp_path):
         env=LOOPBACK,
     )
     for task in TASKS:
-        torch.testing.assert_close(
-            *(torch.load(tmp_path / f"{task}_{rank}.pth") for rank in (0, 1)), rtol=0, atol=0
-        )
+        torch.testing.assert_close(*(torch.load(tmp_path / f"{task}_{rank}.pth") for rank in (0, 1)), rtol=0, atol=0)
         shared = json.loads((tmp_path / task / "metrics.json").read_text())  # of seven images
         assert shared == pytest.approx(scores(tmp_path / task / "best.pth", tmp_path), abs=1e-3)
 
@@ -71,9 +59,7 @@ def test_mmdets_launch_script(tiny_data, tmp_path):
 
 
 def test_slurms_environment(tiny_data, tmp_path):
-    arguments = train_arguments(
-        "classification", tiny_data["classification"], tmp_path, "--launcher", "slurm"
-    )
+    arguments = train_arguments("classification", tiny_data["classification"], tmp_path, "--launcher", "slurm")
     job = LOOPBACK | dict(SLURM_NTASKS="2", MASTER_PORT=free_port())
     command = [sys.executable, "-m", "shufflenet_backbone", *map(str, arguments)]
     tasks = [subprocess.Popen(command, env=job | dict(SLURM_PROCID=rank)) for rank in "01"]
@@ -84,8 +70,7 @@ def test_slurms_environment(tiny_data, tmp_path):
 @pytest.mark.parametrize("epochs", [1, 10])
 def test_the_imagenet_recipe_keeps_its_shape_when_rescaled(tiny_data, tmp_path, epochs):
     config = read_config(
-        "shufflenet_g2_x0.25_imagenet",
-        {"image_size": 32, "work_dir": str(tmp_path), "train_dataloader.batch_size": 2},
+        "shufflenet_g2_x0.25_imagenet", {"image_size": 32, "work_dir": str(tmp_path), "train_dataloader.batch_size": 2}
     )
     set_epochs(config, epochs)
     trainer = prepare_training(config, str(tiny_data["classification"]))
@@ -132,12 +117,7 @@ def test_a_classifier_starts_the_other_tasks(task, trained, tiny_data, tmp_path)
     assert (
         run(
             *train_arguments(
-                task,
-                tiny_data[task],
-                tmp_path,
-                "--pretrained",
-                source,
-                options=["model.backbone.frozen_stages=3"],
+                task, tiny_data[task], tmp_path, "--pretrained", source, options=["model.backbone.frozen_stages=3"]
             )
         )
         == 0
@@ -153,16 +133,9 @@ def test_a_classifier_starts_the_other_tasks(task, trained, tiny_data, tmp_path)
     [("classification", ("head.fc.",)), ("detection", ("cls_convs",)), ("segmentation", ("conv_seg",))],
 )
 def test_other_classes_reset_only_the_last_layers(task, last_layers, trained, tmp_path, capfd):
-    data, source = (
-        write_tiny_data(task, tmp_path / "data", names=("ant", "bee", "cow")),
-        trained[task] / "best.pth",
-    )
+    data, source = (write_tiny_data(task, tmp_path / "data", names=("ant", "bee", "cow")), trained[task] / "best.pth")
     assert (
-        run(
-            *train_arguments(
-                task, data, tmp_path, "--load-from", source, options=["optim_wrapper.optimizer.lr=0"]
-            )
-        )
+        run(*train_arguments(task, data, tmp_path, "--load-from", source, options=["optim_wrapper.optimizer.lr=0"]))
         == 0
     )
     before, after = weights_in(source), weights_in(tmp_path / "best.pth")
@@ -178,11 +151,7 @@ def test_the_best_checkpoint_curves_and_tensorboard(tiny_data, tmp_path):
         'visualizer = dict(vis_backends=[dict(type="TensorboardVisBackend")])'
     )
     flags = train_arguments(
-        "classification",
-        tiny_data["classification"],
-        tmp_path,
-        epochs=4,
-        options=["train_cfg.val_interval=1"],
+        "classification", tiny_data["classification"], tmp_path, epochs=4, options=["train_cfg.val_interval=1"]
     )[2:]
     assert run("train", tmp_path / "config.py", *flags) == 0
     logged = EventAccumulator(os.fspath(next(tmp_path.rglob("events.*")))).Reload().Scalars("accuracy/top1")

@@ -20,11 +20,7 @@ for task in TASKS:
 
     Trainer.train = train_and_save
     assert (
-        run(
-            *train_arguments(
-                task, data[task], folder / task, epochs=4, options=["model.backbone.frozen_stages=1"]
-            )
-        )
+        run(*train_arguments(task, data[task], folder / task, epochs=4, options=["model.backbone.frozen_stages=1"]))
         == 0
     )
     torch.distributed.barrier()

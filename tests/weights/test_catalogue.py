@@ -35,9 +35,7 @@ def server(tmp_path, monkeypatch):
             hashlib.sha1((tmp_path / "w.pth").read_bytes()),
         )
         monkeypatch.setitem(
-            CATALOGUE,
-            NAME,
-            dataclasses.replace(CATALOGUE[NAME], url=url, digest=f"sha1:{digest.hexdigest()}"),
+            CATALOGUE, NAME, dataclasses.replace(CATALOGUE[NAME], url=url, digest=f"sha1:{digest.hexdigest()}")
         )
         monkeypatch.setenv("TORCH_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -82,9 +80,7 @@ def test_entries_agree_with_their_publishers():
             assert [entry.resize] == weights.transforms().resize_size
         elif entry.name.startswith("pytorchcv"):
             name, error, _ = entry.url.rpartition("/")[2].split("-")
-            assert {error, entry.digest.removeprefix("sha1:"), entry.url.split("/")[-2]} <= set(
-                published[name]
-            )
+            assert {error, entry.digest.removeprefix("sha1:"), entry.url.split("/")[-2]} <= set(published[name])
 
 
 def test_the_model_index_agrees_with_the_catalogue_and_the_configs():

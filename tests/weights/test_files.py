@@ -58,9 +58,7 @@ def test_damaged_foreign_and_newer_files_are_named(tmp_path):
     (tmp_path / "cut.pth").write_bytes((tmp_path / "whole.pth").read_bytes()[:-100])
     torch.save([1, 2], tmp_path / "list.pth")
     torch.save(dict(state_dict={}, format_version=2), tmp_path / "newer.pth")
-    for name, cause in dict(
-        cut="damaged", list="no model weights", newer="upgrade", absent="no such"
-    ).items():
+    for name, cause in dict(cut="damaged", list="no model weights", newer="upgrade", absent="no such").items():
         with pytest.raises(InputError, match=f"{name}.pth: .*{cause}"):
             read_checkpoint(tmp_path / f"{name}.pth")
 

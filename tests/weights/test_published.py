@@ -13,9 +13,7 @@ from shufflenet_backbone.data.pixels import Normalize
 from shufflenet_backbone.errors import InputError
 from tests.support import assert_near, scores, with_statistics
 
-PIXELS = torch.randint(
-    0, 256, (3, 3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8
-)
+PIXELS = torch.randint(0, 256, (3, 3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
 NORMALISED = Normalize()(PIXELS)
 
 
@@ -39,9 +37,9 @@ class MegviiStyle(nn.Module):
         super().__init__()
 
         def layer(wide, narrow, kernel=1, stride=1, groups=1):
-            return nn.Conv2d(
-                wide, narrow, kernel, stride, kernel // 2, groups=groups, bias=False
-            ), nn.BatchNorm2d(narrow)
+            return nn.Conv2d(wide, narrow, kernel, stride, kernel // 2, groups=groups, bias=False), nn.BatchNorm2d(
+                narrow
+            )
 
         self.groups, self.features = groups, nn.ModuleList()
         self.first_conv = nn.Sequential(*layer(3, channels[0], 3, 2))
@@ -59,9 +57,7 @@ class MegviiStyle(nn.Module):
         x = torch.max_pool2d(self.first_conv(x).relu(), 3, 2, 1)
         for unit in self.features:
             mid = unit.branch_main_1(x)
-            branch = unit.branch_main_2(
-                mid[:, sorted(range(mid.shape[1]), key=lambda channel: channel % self.groups)]
-            )
+            branch = unit.branch_main_2(mid[:, sorted(range(mid.shape[1]), key=lambda channel: channel % self.groups)])
             x = (
                 (x + branch).relu()
                 if x.shape == branch.shape
@@ -96,12 +92,9 @@ def test_mmpretrain(tmp_path, backbone):
 
 @pytest.mark.parametrize("width", [0.5, 2.0])
 def test_torchvision(tmp_path, width):
-    theirs = with_statistics(
-        torchvision.models.get_model(f"shufflenet_v2_x{width}".replace(".", "_")), NORMALISED
-    )
+    theirs = with_statistics(torchvision.models.get_model(f"shufflenet_v2_x{width}".replace(".", "_")), NORMALISED)
     assert_near(
-        loaded_classifier(theirs.state_dict(), tmp_path, arch="v2", widen_factor=width)(PIXELS),
-        theirs(NORMALISED),
+        loaded_classifier(theirs.state_dict(), tmp_path, arch="v2", widen_factor=width)(PIXELS), theirs(NORMALISED)
     )
 
 
@@ -112,9 +105,7 @@ def test_megvii_takes_raw_bgr_and_survives_saving(tmp_path, groups, channels):
     content = dict(state_dict={f"module.{key}": value for key, value in theirs.state_dict().items()})
     ours = loaded_classifier(content, tmp_path, groups=groups, channels=channels)
     assert_near(ours(PIXELS), theirs(raw))
-    reloaded = ShuffleClassifier(
-        dict(type="ShuffleNet", groups=groups, channels=channels), dict(num_classes=1000)
-    )
+    reloaded = ShuffleClassifier(dict(type="ShuffleNet", groups=groups, channels=channels), dict(num_classes=1000))
     reloaded.load_state_dict(ours.state_dict())
     assert_near(reloaded.eval()(PIXELS), theirs(raw))
 

@@ -26,9 +26,7 @@ Object = tuple[str, list[float], bool]
 
 
 def read(root: Path, split: str, problems: Problems) -> Annotations | None:
-    split_folders = [
-        (split_of(folder.name), folder) for folder in subfolders(root) if is_split_name(folder.name)
-    ]
+    split_folders = [(split_of(folder.name), folder) for folder in subfolders(root) if is_split_name(folder.name)]
     folder, unsplit = choose_split([*split_folders, (None, root)], split)
     if folder is None or not any(files_under(folder, [".xml"])):
         return None
@@ -36,9 +34,7 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     images = by_stem(image_folder)
     labels = by_stem(subfolder(folder, ["annotations", "labels"]) or folder, [".xml"])
     stems = sorted(images.keys() | labels.keys())
-    if (
-        lists := folder / "ImageSets" / "Main"
-    ).is_dir():  # it also holds lists such as train_val.txt, for trains
+    if (lists := folder / "ImageSets" / "Main").is_dir():  # it also holds lists such as train_val.txt, for trains
         named = [(split_of(file.stem), file) for file in files_in(lists, ".txt") if is_split_name(file.stem)]
         listing, unsplit = choose_split(named, split)
         if named and listing is None:

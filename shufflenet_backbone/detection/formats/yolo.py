@@ -45,9 +45,7 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
                 rows += [(index, *each, UNKNOWN_AREA, False) for each in _parse(label_file, list(names))]
     if images and not any(label_file.is_file() for label_file in label_files):
         raise FileError(label_files[0].parent, f"has no label file for any {split} image")
-    if all(
-        _resolve(entry, root / content.get("path", ""), root).is_dir() for entry in np.atleast_1d(entries)
-    ):
+    if all(_resolve(entry, root / content.get("path", ""), root).is_dir() for entry in np.atleast_1d(entries)):
         _report_orphans(label_files, problems)
     sizes = [(0, 0)] * len(images)
     return Annotations(file, list(names.values()), images, sizes, np.array(rows, BOX), unsplit, relative=True)
@@ -98,9 +96,7 @@ def _parse(file: Path, class_ids: list[int]) -> Iterator[tuple[int, np.ndarray]]
             outline = np.reshape(values, (-1, 2))
             box = np.concatenate([outline.min(0), outline.max(0)])
         else:
-            raise FileError(
-                file, f"line {number} should be 'class x y width height' or a polygon, not {line!r}"
-            )
+            raise FileError(file, f"line {number} should be 'class x y width height' or a polygon, not {line!r}")
         if class_id not in class_ids:
             raise FileError(file, f"line {number} has class {class_id:g}, which `names` does not list")
         if max(values) > 2:
