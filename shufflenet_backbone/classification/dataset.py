@@ -35,7 +35,11 @@ class ClassFolders(LabelledImages):
         super().__init__(**common)
 
     def read(self) -> None:
-        named = [(split_of(folder.name), folder) for folder in subfolders(self.root) if is_split_name(folder.name)]
+        named = [
+            (split, folder)
+            for folder in subfolders(self.root)
+            if (split := split_of(folder.name)) and (is_split_name(folder.name) or subfolders(folder))
+        ]
         if len(named) == 1 and len(subfolders(self.root)) > 2 and not subfolders(named[0][1]):
             named = []  # a class that happens to be called "train"
         folder, unsplit = choose_split([*named, (None, self.root)], self.split)
@@ -46,7 +50,7 @@ class ClassFolders(LabelledImages):
         names = sorted({name for _, name in found})
         label_of = dict(zip(names, self.label_table(names, folder), strict=True))
         if unsplit:
-            found = [found[row] for row in self.share_of_unsplit(len(found))]
+            found = [found[row] for row in self.share_of_unsplit([path for path, _ in found])]
         found = [(path, name) for path, name in found if label_of[name] >= 0]
         for path, _ in self.checking(found, len(found)):
             with self.problems.collected():
@@ -55,6 +59,12 @@ class ClassFolders(LabelledImages):
         self.labels = np.array([label_of[name] for _, name in found], np.int32)
 
     def _from_folders(self, folder: Path) -> Labelled:
+        first, *others = ([inner.name for inner in subfolders(each)] for each in subfolders(folder))
+        if first[1:] and all(other == first for other in others):
+            raise FileError(
+                folder,
+                f"its classes could be its folders or theirs ({', '.join(first[:3])}); name splits train and val",
+            )
         for stray in files_in(folder, *SUFFIXES):
             self.problems.note(stray, "is in no class folder, so it is left out")
         return [(path, each.name) for each in subfolders(folder) for path in files_under(each)]

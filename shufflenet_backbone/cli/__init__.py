@@ -26,6 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, MissingLibrary, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except TypeError as error:
+        if "__init__() got an unexpected keyword argument" not in str(error):
+            raise
+        print(f"error: the config has an unknown setting: {error}", file=sys.stderr)
+        return 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.signal_number

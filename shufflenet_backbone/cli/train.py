@@ -8,6 +8,12 @@ from typing import Any
 from . import arguments
 
 
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"must be from 0 to {2**32 - 1}; got {text!r}")
+    return int(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or a shipped config's name")
     data = parser.add_mutually_exclusive_group()
@@ -24,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--amp", action=argparse.BooleanOptionalAction, help="mixed precision")
     parser.add_argument("--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size")
     parser.add_argument("--qat", action="store_true", help="fine-tune --load-from for int8, at a tenth of the rate")
-    parser.add_argument("--seed", type=int, help="make the run repeatable")
+    parser.add_argument("--seed", type=_seed, help="make the run repeatable")
     arguments.add_config_options(parser)
     arguments.add_launcher(parser)
 

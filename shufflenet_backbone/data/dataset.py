@@ -1,6 +1,7 @@
 """The data set that each task's readers fill."""
 
 import difflib
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -32,7 +33,7 @@ class LabelledImages(BaseDataset):
         pipeline: MMEngine transforms.
         classes: The model's class names, in order. By default, those of the data.
         hold_out: In data that comes with no splits, keep every fifth image for validation. Otherwise each
-            split is the whole of it.
+            split is the whole of it. Given an ``unsplit_digest``, only the data that has it is shared out.
         strict: Raise on a problem that cannot be mended. Either way, ``problems`` lists them all.
     """
 
@@ -44,13 +45,13 @@ class LabelledImages(BaseDataset):
         split: str = "train",
         pipeline: Sequence[Any] = (),
         classes: Sequence[str] | None = None,
-        hold_out: bool = True,
+        hold_out: bool | str = True,
         strict: bool = True,
     ) -> None:
         super().__init__(pipeline=list(pipeline), lazy_init=True, serialize_data=False, test_mode=split != "train")
         self.root, self.split, self.hold_out = Path(data_root).expanduser(), split, hold_out
         self.classes = [clean_name(str(name)) for name in classes or ()]
-        self.problems = Problems()
+        self.problems, self.unsplit_digest = Problems(), ""
         self.paths = np.array([], np.bytes_)
         with self.problems.collected():
             if not self.root.is_dir():
@@ -60,6 +61,9 @@ class LabelledImages(BaseDataset):
             self.read()
             if not len(self) and not self.problems.errors:
                 raise FileError(self.root, f"the {split} split has no images")
+            if split == "train" and not self.problems.errors and (counts := self.counts()).min() == 0:
+                unseen = [name for name, count in zip(self.classes, counts, strict=True) if not count]
+                self.problems.note(self.root, f"these classes have no training labels: {_few(unseen)}")
         self._metainfo = {"classes": tuple(self.classes)}
         self._fully_initialized = True
         if strict:
@@ -93,12 +97,13 @@ class LabelledImages(BaseDataset):
     def expected_layouts(self) -> str:
         return f"Looked for {self.LAYOUTS}. Point --data-root at your data, or try --demo."
 
-    def share_of_unsplit(self, count: int) -> np.ndarray:
-        """Which of ``count`` images belong to this split, when the data has no splits of its own."""
-        if not self.hold_out:
+    def share_of_unsplit(self, images: Sequence[str]) -> np.ndarray:
+        """Which of the images belong to this split, when the data has no splits of its own."""
+        names, count = "\n".join(sorted(image.rpartition("/")[2] for image in images)), len(images)
+        self.unsplit_digest = hashlib.sha256(os.fsencode(names)).hexdigest()[:16]
+        if self.hold_out not in (True, self.unsplit_digest):
             return np.arange(count)
-        if self.split == "train":
-            self.problems.note(self.root, f"has no validation split; one image in {HOLD_OUT_EVERY} is held out")
+        self.problems.note(self.root, f"has no validation split, so one image in {HOLD_OUT_EVERY} serves as that")
         held_out = np.arange(count)[::-1] % HOLD_OUT_EVERY == 0
         return np.flatnonzero(held_out != (self.split == "train"))
 

@@ -16,6 +16,7 @@ _SPLIT_OF_WORD = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_FILLER = "(?:set|data|images|imgs)"
 
 
 def read_text(path: Path) -> str:
@@ -45,14 +46,20 @@ def match_key(name: str) -> str:
 
 
 def split_of(name: str) -> str | None:
-    """The split that a file or folder is named for: ``instances_val2017.json`` gives "val"."""
-    words = re.findall(r"[a-z]+", name.lower())
+    """The split that a file or folder is named for: ``instances_val2017.json`` and ``ValImages`` give "val"."""
+    words = [re.sub(f"{_FILLER}$", "", word) for word in re.findall(r"[a-z]+", name.lower())]
     return next((_SPLIT_OF_WORD[word] for word in reversed(words) if word in _SPLIT_OF_WORD), None)
 
 
 def is_split_name(name: str) -> bool:
     """Whether the name is a split's and nothing more, unlike the class "bullet train"."""
-    return name.lower().rstrip("0123456789_") in _SPLIT_OF_WORD
+    return re.sub(rf"[\d_ -]*{_FILLER}?[\d_ -]*$", "", name.lower(), count=1) in _SPLIT_OF_WORD
+
+
+def split_folder(parent: Path, split: str) -> tuple[Path | None, bool]:
+    """The subfolder for ``split``, or ``parent`` if it has none for any split; and whether that is all the data."""
+    named = [(split_of(folder.name), folder) for folder in subfolders(parent) if is_split_name(folder.name)]
+    return choose_split([*named, (None, parent)], split)
 
 
 def choose_split(candidates: Iterable[tuple[str | None, Path]], split: str) -> tuple[Path | None, bool]:

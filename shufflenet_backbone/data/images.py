@@ -15,7 +15,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from ..errors import FileError
 
 MAX_PIXELS = 150_000_000
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"})
+# The last three cannot be read. They are listed so that such photos are reported, and not passed over.
+SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .heic .heif .avif".split())  # noqa: SIM905
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 

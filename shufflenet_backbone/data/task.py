@@ -24,8 +24,8 @@ class Task:
         ``any_dataset`` is set when the user names a data root, and so does not mean the config's own data.
         """
 
-    def fit(self, config: Config, data: LabelledImages, start: Mapping[str, Any] | None) -> None:
-        """Adapt the model to the training data. ``start`` is the config of a checkpoint to go on from."""
+    def fit(self, config: Config, data: LabelledImages, anchors: Mapping[str, Any] | None) -> None:
+        """Adapt the model to the training data. ``anchors`` are those of a checkpoint to go on from."""
 
     def truth(self, sample: Any) -> Result:
         """The labels of a packed sample, in a form that can be drawn."""

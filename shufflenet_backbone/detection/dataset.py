@@ -40,7 +40,7 @@ class BoxData(LabelledImages):
 
     def read(self) -> None:
         found = self.read_annotations()
-        chosen = self.share_of_unsplit(len(found.images)) if found.unsplit else np.arange(len(found.images))
+        chosen = self.share_of_unsplit(found.images) if found.unsplit else np.arange(len(found.images))
         boxes = found.boxes[np.isin(found.boxes["image"], chosen)]
         boxes["image"] = np.searchsorted(chosen, boxes["image"])
         boxes["label"] = self.label_table(found.classes, found.source)[boxes["label"]]

@@ -32,7 +32,7 @@ class SSDLite(PixelModel, SingleStageDetector):
     ) -> None:
         strides = bbox_head["anchor_generator"]["strides"]
         indices = [index for index, stride in enumerate(BACKBONE_STRIDES) if stride in strides]
-        neck = dict(neck)
+        neck = {**neck}
         extra = tuple(neck.pop("extra_channels")[: len(strides) - len(indices)])
         super(SingleStageDetector, self).__init__(
             options.get("data_preprocessor") or dict(type="StackPixels"), options.get("init_cfg")

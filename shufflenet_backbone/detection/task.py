@@ -59,13 +59,11 @@ class Detection(Task):
                     if step.get("type") == "PackDetInputs":
                         step["meta_keys"] = (*step.get("meta_keys", META_KEYS), "truth")
 
-    def fit(self, config: Config, data: LabelledImages, start: Mapping[str, Any] | None) -> None:
+    def fit(self, config: Config, data: LabelledImages, anchors: Mapping[str, Any] | None) -> None:
         if config.model.type != "SSDLite" or not config.get("fitted_anchors"):
             return
         assert isinstance(data, BoxData)
-        if start and start["model"]["type"] == "SSDLite":  # its box layers were trained for its own anchors
-            anchors = start["model"]["bbox_head"]["anchor_generator"]
-        else:
+        if anchors is None:  # a checkpoint's box layers were trained for its own
             boxes = data.boxes[~data.boxes["crowd"]]
             sizes = (boxes["box"][:, 2:] - boxes["box"][:, :2]) / data.sizes[boxes["image"]]
             pipeline = datasets_in(config)["val_dataloader"]["pipeline"]

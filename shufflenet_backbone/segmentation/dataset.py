@@ -10,7 +10,12 @@ import numpy as np
 from mmengine.registry import DATASETS
 
 from ..data.dataset import LabelledImages, pack_paths
-from ..data.folders import by_stem, choose_split, is_split_name, read_lines, split_of, subfolder, subfolders
+from ..data.folders import (
+    by_stem,
+    read_lines,
+    split_folder,
+    subfolder,
+)
 from ..data.images import Orientation, check_image, read_indices
 from ..errors import FileError
 from . import cityscapes
@@ -32,6 +37,7 @@ class MaskData(LabelledImages):
     Args:
         mask_classes: The class of each mask value, from 0, for data with no classes.txt. 255 and any class
             named "void" are ignored in training and scoring.
+        white_is_a_class: 255 is the second of two classes. By default, so if the masks hold only 0 and 255.
     """
 
     LAYOUTS = (
@@ -39,8 +45,10 @@ class MaskData(LabelledImages):
         "train/masks, or images/ with masks/"
     )
 
-    def __init__(self, mask_classes: Sequence[str] | None = None, **common: Any) -> None:
-        self.mask_classes = list(mask_classes or ())
+    def __init__(
+        self, mask_classes: Sequence[str] | None = None, white_is_a_class: bool | None = None, **common: Any
+    ) -> None:
+        self.mask_classes, self.white_is_a_class = list(mask_classes or ()), white_is_a_class
         self.pixel_counts = np.zeros(0, np.int64)
         super().__init__(**common)
 
@@ -54,7 +62,9 @@ class MaskData(LabelledImages):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             histograms = np.array(list(self.checking(pool.map(self._check, range(len(pairs)), pairs), len(pairs))))
         histograms = histograms.reshape(-1, 256)
-        if len(self.mask_classes) == 2 and not histograms[:, 1:255].any():  # two classes saved as black and white
+        if self.white_is_a_class is None:
+            self.white_is_a_class = len(self.mask_classes) == 2 and not histograms[:, 1:255].any()
+        if self.white_is_a_class:
             self.tables[0, 255] = self.tables[0, 1]
 
         totals = np.zeros(256, np.int64)
@@ -80,6 +90,8 @@ class MaskData(LabelledImages):
         images, masks, unsplit = self._find_folders()
         source = next((self.root / name for name in CLASS_LISTS if (self.root / name).is_file()), None)
         self.mask_classes = [line for _, line in read_lines(source)] if source else self.mask_classes or self.classes
+        if self.mask_classes[:1] == ["__ignore__"]:  # labelme numbers it -1
+            self.mask_classes = self.mask_classes[1:]
         if not self.mask_classes:
             raise FileError(self.root, "needs a classes.txt, with the name of each mask value on a line, from 0")
         self.classes = [name for name in self.classes if name.lower() not in VOID_NAMES]
@@ -92,14 +104,11 @@ class MaskData(LabelledImages):
         for stem in sorted(mask_of.keys() - image_of.keys()):
             self.problems.error(mask_of[stem], f"has no image in {images}")
         pairs = [(image, mask_of.get(stem, f"{masks}/{stem}.png")) for stem, image in image_of.items()]
-        return [pairs[row] for row in self.share_of_unsplit(len(pairs))] if unsplit else pairs
+        return [pairs[row] for row in self.share_of_unsplit(list(image_of.values()))] if unsplit else pairs
 
     def _find_folders(self) -> tuple[Path, Path, bool]:
         def pick(parent: Path | None) -> tuple[Path | None, bool]:
-            if parent is None:
-                return None, False
-            named = [(split_of(each.name), each) for each in subfolders(parent) if is_split_name(each.name)]
-            return choose_split([*named, (None, parent)], self.split)
+            return split_folder(parent, self.split) if parent else (None, False)
 
         if subfolder(self.root, IMAGE_FOLDERS):
             (images, unsplit), (masks, _) = (pick(subfolder(self.root, n)) for n in (IMAGE_FOLDERS, MASK_FOLDERS))
@@ -144,7 +153,7 @@ class MaskData(LabelledImages):
         return dict(seg_map_path=mask, mask_table=table, mask_orientation=orientation, seg_fields=[])
 
     def class_settings(self) -> dict[str, Any]:
-        return super().class_settings() | dict(mask_classes=self.mask_classes)
+        return super().class_settings() | dict(mask_classes=self.mask_classes, white_is_a_class=self.white_is_a_class)
 
     def counts(self) -> np.ndarray:
         return self.pixel_counts if len(self.pixel_counts) else np.zeros(len(self.classes), np.int64)

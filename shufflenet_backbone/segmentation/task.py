@@ -42,7 +42,7 @@ class Segmentation(Task):
                     type="MaskMetric", per_class=loader == "test_dataloader"
                 )
 
-    def fit(self, config: Config, data: LabelledImages, start: Mapping[str, Any] | None) -> None:
+    def fit(self, config: Config, data: LabelledImages, anchors: Mapping[str, Any] | None) -> None:
         if config.get("balance_classes"):  # Paszke et al., ENet, arXiv 1606.02147
             weights = 1 / np.log(1.02 + data.counts() / data.counts().sum())
             for loss in dicts_in(config.model):

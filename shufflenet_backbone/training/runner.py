@@ -38,6 +38,7 @@ class Trainer(Runner):
     score_name: str | None = None  # higher is better; by default, the first metric
     initial_state: State | None = None  # weights to start from
     resumed: Checkpoint | None = None
+    resumed_from: Path | None = None
 
     @classmethod
     def build(cls, config: Config, datasets: Mapping[str, Any]) -> "Trainer":
@@ -136,7 +137,11 @@ class Trainer(Runner):
                 self.logger.info(f"{len(fresh)} layers start fresh: {', '.join(sorted(fresh)[:12])}")
             self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
         if self._train_loop is not None and is_main_process():
-            if self.resumed is None and (archive := checkpoints.set_aside(Path(self.work_dir))):
+            newest = self.resumed_from and checkpoints.newest(Path(self.work_dir))
+            same_run = newest and self.resumed_from and newest.samefile(self.resumed_from)
+            if not same_run:
+                self.history.scores.clear()  # their best checkpoint is not in this folder
+            if not same_run and (archive := checkpoints.set_aside(Path(self.work_dir))):
                 self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
             self.cfg.dump(self.saved_config)
             self._rotation = checkpoints.Rotation(Path(self.work_dir), self._keep)

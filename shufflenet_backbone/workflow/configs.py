@@ -51,6 +51,8 @@ def read_config(name: str, options: Mapping[str, Any] | None = None) -> Config:
     config.merge_from_dict(dict(options or {}))
     if "model" not in config:
         raise InputError(f"{path}: has no `model`")
+    if isinstance(config.get("classes"), str):
+        config.classes = [config.classes]
     return config
 
 
@@ -83,11 +85,33 @@ def stored_config(checkpoint: Checkpoint, path: str | Path) -> Config:
     advice = "If you trust it, give its config file with --config"
     if stored.get("default_scope") not in ("mmdet", "mmseg", "mmengine"):
         raise InputError(f"{path}: its config has the scope {stored.get('default_scope')!r}. {advice}")
+    if (fault := _unsafe_part(parts)) is not None:
+        raise InputError(f"{path}: its config has {fault}, which a checkpoint may not. {advice}")
     for part in dicts_in(parts):
         for key in ("_scope_", "backend_args", "file_client_args", "label_ids_dir"):
             part.pop(key, None)
-        if "type" in part and str(part["type"]) not in SAFE_TYPES:
-            raise InputError(f"{path}: its config names {part['type']!r}, which a checkpoint may not build. {advice}")
-        if isinstance(part.get("class_weight"), str):  # MMSeg would unpickle that path
-            raise InputError(f"{path}: its config names a file to load. {advice}")
     return Config(parts | dict(default_scope=stored["default_scope"]))
+
+
+def stored_anchors(checkpoint: Checkpoint | None) -> dict[str, Any] | None:
+    """The anchor generator of an SSDLite checkpoint, if it is safe to build."""
+    stored = checkpoint["meta"].get("config") if checkpoint else None
+    heads = [part for part in dicts_in(stored) if part.get("type") == "SSDLiteHead"]
+    anchors = heads[0].get("anchor_generator") if heads else None
+    if not isinstance(anchors, dict) or _unsafe_part(anchors):
+        return None
+    return {key: value for key, value in anchors.items() if key != "_scope_"}
+
+
+def _unsafe_part(value: Any) -> str | None:
+    if isinstance(value, dict):
+        if "type" in value and str(value["type"]) not in SAFE_TYPES:
+            return f"the type {value['type']!r}"
+        if isinstance(value.get("class_weight"), str):  # MMSeg would unpickle that path
+            return "a file to load"
+        value = list(value.values())
+    elif not isinstance(value, list | tuple):
+        return None if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+    elif len(value) == 2 and value[0] in ("type", "_scope_"):  # dict() would make a config of such pairs
+        return "a setting written as a pair"
+    return next(filter(None, map(_unsafe_part, value)), None)

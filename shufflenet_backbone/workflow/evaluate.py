@@ -24,7 +24,8 @@ def evaluate(
     point_at_data(config, trained.task, data_root)
     root = datasets_in(config)["test_dataloader"].get("data_root", ".")
     # Of data with no splits, score all, unless most of it is what the model was trained on.
-    hold_out = trained.data_root is not None and Path(root).resolve() == Path(trained.data_root).resolve()
+    same_folder = trained.data_root is not None and Path(root).resolve() == Path(trained.data_root).resolve()
+    hold_out = same_folder or trained.training_data.get("hold_out", False)
     chosen = dict(split=split) if split else {}
     data = read_split(config, trained.task, "test_dataloader", trained.classes, hold_out=hold_out, **chosen)
 

@@ -92,7 +92,9 @@ def _resizing(predictor: Predictor) -> list[dict[str, Any]]:
     return [dict(step) for step in pipeline if not step["type"].startswith(("Load", "Pack"))]
 
 
-def _sample_images(predictor: Predictor, file: Path | None, size: tuple[int, int] | None, calibration_root: str | None) -> list[np.ndarray]:
+def _sample_images(
+    predictor: Predictor, file: Path | None, size: tuple[int, int] | None, calibration_root: str | None
+) -> list[np.ndarray]:
     """RGB at the model's size: one to include, and one to check on.
 
     A training image makes the better check, but it may be private, so it is never included unasked.

@@ -16,7 +16,7 @@ from ..weights.catalogue import locate
 from ..weights.files import Checkpoint, State, read_checkpoint
 from ..weights.pretrained import check_backbone, unfilled
 from ..weights.published import convert
-from .configs import drop_pretrained
+from .configs import drop_pretrained, stored_anchors
 from .data import point_at_data, read_split
 from .tasks import task_of
 
@@ -44,7 +44,7 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
         counts = ", ".join(f"{amount:,} {unit}" for unit, amount in amounts.items())
         trainer.logger.info("\n".join([f"{data.split}: {counts}", summarise(data.problems)]).strip())
     if resuming:
-        trainer.resumed = start
+        trainer.resumed, trainer.resumed_from = start, source
     elif start and source:
         trainer.initial_state = _fine_tuning_state(trainer, start, source)
     return trainer
@@ -75,11 +75,15 @@ def _read_data(config: Config, task: Task, start: Checkpoint | None) -> dict:
     val = read_split(config, task, "val_dataloader", **train.class_settings())
 
     config.classes = train.classes
+    if train.unsplit_digest:
+        datasets_in(config)["train_dataloader"]["hold_out"] = train.unsplit_digest
     for dataset in datasets_in(config).values():
         dataset.update(train.class_settings())
     set_class_count(config.model, len(train.classes))
-    task.fit(config, train, start["meta"].get("config") if start else None)
-    loader = config.train_dataloader
+    task.fit(config, train, stored_anchors(start))
+    loader, smallest = config.train_dataloader, 2 if config.model.type in ("SSDLite", "ShuffleClassifier") else 1
+    if not isinstance(loader.batch_size, int) or loader.batch_size < smallest:  # BatchNorm fails on 1x1 maps
+        raise InputError(f"train_dataloader.batch_size must be at least {smallest}; got {loader.batch_size!r}")
     loader.batch_size = min(loader.batch_size, max(len(train), 2))  # the learning rate follows this
     return dict(train_dataloader=train) | (dict(val_dataloader=val) if val else {})
 

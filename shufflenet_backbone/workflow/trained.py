@@ -16,10 +16,10 @@ from ..deploy.quantising import Statistics
 from ..errors import InputError
 from ..weights import imagenet
 from ..weights.catalogue import locate
-from ..weights.files import State, read_checkpoint
+from ..weights.files import Checkpoint, State, read_checkpoint
 from ..weights.pretrained import check_backbone, load_what_fits
 from ..weights.published import convert
-from .configs import apply_image_size, drop_pretrained, read_config, stored_config
+from .configs import apply_image_size, drop_pretrained, read_config, stored_anchors, stored_config
 from .tasks import task_name, task_of
 from .train import classes_of
 
@@ -46,7 +46,7 @@ class Trained:
         else:
             settings = read_config(config)
             drop_pretrained(settings.model)
-            _take_fitted_parts(settings, stored)
+            _take_fitted_parts(settings, content)
         settings.merge_from_dict(dict(options or {}))
         apply_image_size(settings)
         if not classes and task_name(settings) == "classification":
@@ -87,12 +87,13 @@ class Trained:
             raise InputError(f"{self.path}: does not fit the config's model; it has nothing for {missing[0]}")
 
 
-def _take_fitted_parts(config: Config, stored: Any) -> None:
+def _take_fitted_parts(config: Config, checkpoint: Checkpoint) -> None:
     """What training derived from the data is in the checkpoint, and not in the config file."""
-    for part in dicts_in(stored):
-        if part.get("type") == "ListedAnchors" and config.model.type == "SSDLite":
-            config.model.bbox_head.anchor_generator = {key: part[key] for key in ("type", "strides", "sizes")}
+    if config.model.type == "SSDLite" and (anchors := stored_anchors(checkpoint)):
+        config.model.bbox_head.anchor_generator = anchors
+    for part in dicts_in(checkpoint["meta"].get("config")):
         if "mask_classes" in part:
             for dataset in datasets_in(config).values():
                 if dataset.get("type") == "MaskData":
-                    dataset.setdefault("mask_classes", part["mask_classes"])
+                    for key in ("mask_classes", "white_is_a_class"):
+                        dataset.setdefault(key, part.get(key))

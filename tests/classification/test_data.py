@@ -56,6 +56,16 @@ def test_folders_without_splits_are_shared_out_by_class(tmp_path):
     assert (len(train), sorted(val.values()), train.keys() & val.keys()) == (12, ["bus", "car", "train"], set())
 
 
+@pytest.mark.parametrize("splits", [("training_set", "test_set"), ("seg_train", "seg_test"), ("first", "second")])
+def test_split_folders_never_become_classes(tmp_path, splits):
+    tree(tmp_path, *(f"{split}/{name}/{name}.jpg" for split in splits for name in ("cat", "dog")))
+    if "first" in splits:
+        with pytest.raises(InputError, match="its classes could be"):
+            labelled(tmp_path, "train")
+    else:
+        assert labelled(tmp_path, "train") == labelled(tmp_path, "val") == {"cat.jpg": "cat", "dog.jpg": "dog"}
+
+
 def test_imagenet_ids_have_their_names():
     assert [readable_name(class_ids()[index]) for index in (0, 701)] == ["tench", "parachute"]
     assert (len(class_ids()), class_ids()[701], readable_name("ant")) == (1000, "n03888257", "ant")

@@ -7,10 +7,11 @@ from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 
 from shufflenet_backbone import Predictor
+from shufflenet_backbone.classification.metric import TopAccuracy
 from shufflenet_backbone.data.images import read_image
 from shufflenet_backbone.workflow import engines
 from shufflenet_backbone.workflow.configs import read_config, shipped_configs
-from tests.support import TASKS, run, save_image, scores
+from tests.support import TASKS, run, save_image, scores, train_arguments
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -115,6 +116,27 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, train
     for used in (out, inputs):
         assert run("predict", trained[task] / "best.pth", inputs, "--out", used) == 1
         assert "is in use" in capsys.readouterr().err
+
+
+def test_unsplit_training_data_is_known_after_a_move(tiny_data, tmp_path, monkeypatch):
+    data = shutil.copytree(tiny_data["classification"] / "train", tmp_path / "data")
+    assert run(*train_arguments("classification", data, tmp_path)) == 0
+    monkeypatch.setattr(TopAccuracy, "compute_metrics", lambda self, results: dict(images=len(results)))
+    for root, count in ((data.rename(tmp_path / "moved"), 5), (tiny_data["classification"] / "val", 7)):
+        assert scores(tmp_path / "best.pth", tmp_path, "--data-root", root) == {"accuracy/images": count}
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("model.backbone.group=3", "'group'"),
+        ("train_dataloader.batch_size=1", "at least 2"),
+        ("classes=disk", "nearest is 'disc'"),
+    ],
+)
+def test_a_bad_setting_gets_one_clear_line(option, message, tiny_data, tmp_path, capsys):
+    assert run(*train_arguments("detection", tiny_data["detection"], tmp_path, options=[option])) == 1
+    assert message in capsys.readouterr().err
 
 
 def test_auto_takes_the_kernels_only_when_they_pay(trained, monkeypatch):

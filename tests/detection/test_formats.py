@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import shutil
 import unicodedata
 
 import numpy as np
@@ -103,6 +104,7 @@ def test_every_format_and_encoding(tmp_path, writer, encoding):
         ("{}/_annotations.coco.json", "{}", ""),
         ("annotations/instances_{}.json", "images/{}", ""),
         ("{}/labels.json", "{}/data", "C:\\Users\\me\\"),
+        ("{}.json", "{}set", ""),
         ("{}.json", "pictures/{}", "pictures\\{}\\"),
     ],
 )
@@ -167,6 +169,34 @@ def test_boxes_follow_a_phone_photo(tmp_path, orientation, labelled_upright):
     )
     write(tmp_path / "labels.json", json.dumps(content))
     assert found(tmp_path, hold_out=False) == {"a": [("cat", *box_of(upright))]}
+
+
+def test_two_folders_that_fit_alike_are_an_error(tmp_path):
+    (write_coco(tmp_path) / "images").rename(tmp_path / "first")
+    images(tmp_path / "second")
+    with pytest.raises(InputError, match="could be those in"):
+        found(tmp_path)
+
+
+def test_yolo_with_keypoints_and_stray_json(tmp_path):
+    for file in write_yolo(tmp_path).rglob("*.txt"):
+        write(file, "\n".join(f"{line} 0.1 0.1 0.9 0.9" for line in file.read_text().splitlines() if line))
+    write(tmp_path / "data.yaml", (tmp_path / "data.yaml").read_text() + "kpt_shape: [2, 2]")
+    write(tmp_path / "train_stats.json", '{"images": 3}')
+    assert found(tmp_path) == BOXES
+
+
+@pytest.mark.parametrize("layout", ["trainval", "inner folders"])
+def test_other_voc_splits(tmp_path, layout):
+    shutil.rmtree(write_voc(tmp_path) / "ImageSets")
+    for split, names in dict(train=["a 1", "c"], val=["bé"]).items():
+        if layout == "trainval":
+            write(tmp_path / "ImageSets/Main" / ("trainval.txt" if split == "train" else "test.txt"), "\n".join(names))
+            continue
+        for file in [file for file in tmp_path.glob("*/*.*") if file.stem in names]:
+            (file.parent / split).mkdir(exist_ok=True)
+            file.rename(file.parent / split / file.name)
+    assert (list(found(tmp_path)), found(tmp_path, "val")) == (["a 1", "c"], {"bé": BOXES["bé"]})
 
 
 def test_data_without_splits_is_shared_out(tmp_path):

@@ -43,6 +43,16 @@ def test_two_classes_in_black_and_white(tmp_path):
     assert np.array_equal(first_mask(write(tmp_path, (MASK == 1) * np.uint8(255), classes="rest\ncrack")), MASK == 1)
 
 
+def test_white_means_in_validation_what_it_means_in_training(tmp_path):
+    write(tmp_path, np.where(MASK == 2, 0, MASK).astype(np.uint8), classes="rest\ncrack")
+    save_image(tmp_path / "masks/val/a.png", (MASK == 255) * np.uint8(255))
+    assert MaskData(data_root=tmp_path, split="val", **MaskData(data_root=tmp_path).class_settings()).counts()[1] == 0
+
+
+def test_labelmes_list_starts_at_minus_one(tmp_path):
+    assert np.array_equal(first_mask(write(tmp_path, classes="__ignore__\n_background_\ncat\ndog")), MASK)
+
+
 @pytest.mark.parametrize("drawn_upright", [True, False])
 def test_masks_follow_a_phone_photo(tmp_path, drawn_upright):
     upright = np.rot90(MASK, -1)

@@ -149,6 +149,15 @@ def test_starting_again_keeps_the_earlier_checkpoints(trained, tiny_data, tmp_pa
     assert {path.name: path.read_bytes() for path in folder.glob("earlier_*/*.pth")} == earlier
 
 
+def test_resuming_into_a_used_folder_keeps_its_checkpoints(trained, tiny_data, tmp_path):
+    folder = shutil.copytree(trained["detection"], tmp_path / "run")
+    earlier = {path.name: path.read_bytes() for path in folder.glob("*.pth")}
+    flags = "--resume", trained["classification"] / "epoch_7.pth"
+    assert run(*train_arguments("classification", tiny_data["classification"], folder, *flags, epochs=8)) == 0
+    assert {path.name: path.read_bytes() for path in folder.glob("earlier_*/*.pth")} == earlier
+    assert (folder / "best.pth").exists()
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(tiny_data, tmp_path, config_with_hooks, monkeypatch, capsys):
     monkeypatch.setattr(Mishap, "step", 7)
     assert run(*config_with_hooks("classification", tiny_data["classification"], tmp_path / "run", epochs=3)) == 1

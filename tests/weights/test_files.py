@@ -1,12 +1,19 @@
+import hashlib
+import json
 import os
 import pathlib
 
+import numpy as np
 import pytest
 import torch
+from mmengine import Config
+from mmengine.registry import MODELS, init_default_scope
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
+from shufflenet_backbone.workflow.tasks import task_of
+from tests.support import run, train_arguments
 
 
 class Calls:
@@ -31,6 +38,7 @@ def test_loading_runs_no_code(tmp_path):
     [
         lambda config: config["model"]["backbone"].update(type="subprocess.run"),
         lambda config: config["test_dataloader"]["dataset"]["pipeline"].insert(1, dict(type="os.system")),
+        lambda config: config["model"].update(neck=[("type", "numpy.savez"), ("extra_channels", [8])]),
         lambda config: config.update(default_scope="antigravity"),
     ],
 )
@@ -51,6 +59,31 @@ def test_a_stored_config_imports_and_loads_nothing(trained, tmp_path):
     )
     write_checkpoint(tmp_path / "odd.pth", checkpoint)
     assert Predictor(tmp_path / "odd.pth").classes == ["disc", "square", "triangle"]
+
+
+def test_fine_tuning_builds_nothing_unlisted_from_the_checkpoint(trained, tiny_data, tmp_path):
+    checkpoint = read_checkpoint(trained["detection"] / "best.pth")
+    anchors = checkpoint["meta"]["config"]["model"]["bbox_head"]["anchor_generator"]
+    anchors.update(type="numpy.savez", file=str(tmp_path / "ran.npz"), sizes=0)
+    write_checkpoint(tmp_path / "bad.pth", checkpoint)
+    assert (
+        run(*train_arguments("detection", tiny_data["detection"], tmp_path, "--load-from", tmp_path / "bad.pth")) == 0
+    )
+    assert not (tmp_path / "ran.npz").exists()
+
+
+def test_version_1_checkpoints_still_open(tmp_path):
+    """The file has the stored configs, and a digest of the tensors' names and shapes, as version 1 wrote them."""
+    for stored in json.loads(pathlib.Path(__file__).with_name("format_1.json").read_text()):
+        init_default_scope(stored["meta"]["config"]["default_scope"])
+        task_of(stored["meta"]["config"])
+        state = MODELS.build(Config(stored["meta"]["config"]).model).state_dict()
+        names = str([(key, list(value.shape)) for key, value in state.items()])
+        assert hashlib.sha256(names.encode()).hexdigest() == stored["tensors"]
+        torch.save(dict(format_version=1, meta=stored["meta"], state_dict=state), tmp_path / "old.pth")
+        predictor = Predictor(tmp_path / "old.pth", score_threshold=0)
+        assert len(predictor(np.zeros((40, 50, 3), np.uint8)).labels)
+        assert predictor.classes == stored["meta"]["dataset_meta"]["classes"]
 
 
 def test_damaged_foreign_and_newer_files_are_named(tmp_path):

@@ -1,5 +1,6 @@
 """COCO JSON: COCO's own tree, and the exports of labelling tools."""
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -51,10 +52,18 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
         files = [file for file in files_in(folder, ".json") if not file.name.startswith(_OTHER_TASKS)]
         if len(files) <= _MOST_FILES:
             candidates += [(_split_named(file, root), file) for file in files]
-    if not any(name for name, _ in candidates):
-        candidates = [(name, file) for name, file in candidates if '"images"' in read_text(file)]
+    candidates = [(name, file) for name, file in candidates if not _is_other_json(file)]
     file, unsplit = choose_split(candidates, split)
     return replace(read_file(file, root, problems), unsplit=unsplit) if file else None
+
+
+def _is_other_json(file: Path) -> bool:
+    """Settings or statistics. A broken file does not count as such: it must be reported."""
+    try:
+        content = json.loads(file.read_bytes()) if file.stat().st_size < 1 << 20 else dict(images=[])
+    except ValueError:
+        return False
+    return not (isinstance(content, dict) and isinstance(content.get("images"), list))
 
 
 def _split_named(path: Path, root: Path) -> str | None:
@@ -87,7 +96,7 @@ def read_file(file: Path, root: Path, problems: Problems, image_dir: Path | None
     return Annotations(
         source=file,
         classes=[str(category.name) for category in categories],
-        images=_locate_images(names, [image_dir] if image_dir else _image_folders(file, root)),
+        images=_locate_images(names, {image_dir: ()} if image_dir else _image_folders(file, root), file),
         sizes=[(round(image.width or 0), round(image.height or 0)) for image in content.images],
         boxes=boxes[(boxes["image"] >= 0) & (boxes["label"] >= 0)],
     )
@@ -106,27 +115,36 @@ def _positions(ids: list[Id], kind: str, file: Path) -> dict[str, int]:
     return positions
 
 
-def _image_folders(file: Path, root: Path) -> list[Path]:
-    """Likeliest first. Splits often reuse file names, so another split's folder is never one."""
+def _image_folders(file: Path, root: Path) -> dict[Path, tuple[bool, ...]]:
+    """Each with how likely its name makes it. Splits often reuse file names, so another split's is never one."""
     split = _split_named(file, root)
     folders = [root, *subfolders(root)]
     folders += [inner for folder in folders[1:17] for inner in subfolders(folder)[:16]]
-    splits = {folder: _split_named(folder, root) for folder in folders}
-    fitting = [folder for folder in folders if split is None or splits[folder] in (split, None)]
-    return sorted(fitting, key=lambda folder: (splits[folder] is None, folder.name not in file.stem))
+    return {
+        folder: (own is not None, folder.name in file.stem, folder == file.parent, "image" in folder.name.lower())
+        for folder in folders
+        if (own := _split_named(folder, root)) in (split, None) or split is None
+    }
 
 
-def _locate_images(names: list[str], folders: list[Path]) -> list[str]:
+def _locate_images(names: list[str], folders: dict[Path, tuple[bool, ...]], file: Path) -> list[str]:
     """Find the folder, and how many leading parts of the names belong to the labeller's machine."""
     sample, paths = names[:: len(names) // 8 + 1], LenientPaths()
 
     def shortened(name: str, parts: int) -> str:
         return name.split("/", parts)[-1]
 
-    def hits(choice: tuple[Path, int]) -> int:
-        return sum(paths.find(choice[0] / shortened(name, choice[1])).is_file() for name in sample)
+    def merit(folder: Path, parts: int) -> tuple[int, int, tuple[bool, ...]]:
+        return sum(paths.find(folder / shortened(name, parts)).is_file() for name in sample), -parts, folders[folder]
 
     depth = max((name.count("/") for name in sample), default=0)
-    folder, parts = max([(folder, parts) for parts in range(depth + 1) for folder in folders], key=hits)
+    merits = {(folder, parts): merit(folder, parts) for parts in range(depth + 1) for folder in folders}
+    best = max(merits.values())
+    (folder, parts), *tied = [choice for choice in merits if merits[choice] == best]
+    for other, _ in tied if best[0] else ():
+        if (other / shortened(sample[0], parts)).resolve() != (folder / shortened(sample[0], parts)).resolve():
+            raise FileError(
+                file, f"its images could be those in {folder} or in {other}; name each folder for its split"
+            )
     names = [shortened(name, parts) for name in names]
     return [name if name.startswith("/") else f"{folder}/{name}" for name in names]

@@ -13,9 +13,9 @@ from ...data.folders import (
     files_under,
     is_split_name,
     read_lines,
+    split_folder,
     split_of,
     subfolder,
-    subfolders,
 )
 from ...data.images import SUFFIXES
 from ...data.problems import Problems
@@ -26,16 +26,24 @@ Object = tuple[str, list[float], bool]
 
 
 def read(root: Path, split: str, problems: Problems) -> Annotations | None:
-    split_folders = [(split_of(folder.name), folder) for folder in subfolders(root) if is_split_name(folder.name)]
-    folder, unsplit = choose_split([*split_folders, (None, root)], split)
+    folder, unsplit = split_folder(root, split)
     if folder is None or not any(files_under(folder, [".xml"])):
         return None
     image_folder = subfolder(folder, ["jpegimages", "images"]) or folder
-    images = by_stem(image_folder)
-    labels = by_stem(subfolder(folder, ["annotations", "labels"]) or folder, [".xml"])
-    stems = sorted(images.keys() | labels.keys())
+    label_folder = subfolder(folder, ["annotations", "labels"]) or folder
+    if folder == root:  # the splits may be inside those two
+        inner_images, unsplit = split_folder(image_folder, split)
+        if inner_images is None:
+            return None
+        image_folder, label_folder = inner_images, split_folder(label_folder, split)[0] or label_folder
+    images, labels = by_stem(image_folder), by_stem(label_folder, [".xml"])
+    # One folder of labels may serve the image folders of all splits.
+    shared_labels = not unsplit and split_of(image_folder.name) and not split_of(label_folder.name)
+    stems = sorted(images.keys() if shared_labels else images.keys() | labels.keys())
     if (lists := folder / "ImageSets" / "Main").is_dir():  # it also holds lists such as train_val.txt, for trains
         named = [(split_of(file.stem), file) for file in files_in(lists, ".txt") if is_split_name(file.stem)]
+        if (lists / "trainval.txt").is_file() and all(name == "test" for name, _ in named):
+            named.append(("train", lists / "trainval.txt"))
         listing, unsplit = choose_split(named, split)
         if named and listing is None:
             return None

@@ -29,23 +29,28 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     if key is None:
         raise FileError(file, f"names no {split} images")
 
-    entries, paths = content[str(key)], LenientPaths()
+    entries, paths = np.atleast_1d(content[str(key)]).tolist(), LenientPaths()
+    sources = [_resolve(entry, root / content.get("path", ""), root) for entry in entries]
     images: list[str] = []
-    for entry in [entries] if isinstance(entries, str) else entries:
-        source = _resolve(entry, root / content.get("path", ""), root)
+    for source in sources:
         if source.is_dir():
             images += files_under(source)
         else:
             images += [str(_resolve(line, source.parent, root)) for _, line in read_lines(source)]
     label_files = [paths.find(_label_file(image)) for image in images]
-    rows = []
+    rows, unlabelled = [], []
     for index, label_file in enumerate(label_files):
+        if not label_file.is_file():
+            unlabelled.append(images[index])
+            continue
         with problems.collected():
-            if label_file.is_file():
-                rows += [(index, *each, UNKNOWN_AREA, False) for each in _parse(label_file, list(names))]
-    if images and not any(label_file.is_file() for label_file in label_files):
+            boxes = _parse(label_file, list(names), keypoints="kpt_shape" in content)
+            rows += [(index, *each, UNKNOWN_AREA, False) for each in boxes]
+    if images and len(unlabelled) == len(images):
         raise FileError(label_files[0].parent, f"has no label file for any {split} image")
-    if all(_resolve(entry, root / content.get("path", ""), root).is_dir() for entry in np.atleast_1d(entries)):
+    for image in unlabelled:
+        problems.note(image, "has no label file, so it teaches background")
+    if all(source.is_dir() for source in sources):
         _report_orphans(label_files, problems)
     sizes = [(0, 0)] * len(images)
     return Annotations(file, list(names.values()), images, sizes, np.array(rows, BOX), unsplit, relative=True)
@@ -65,6 +70,7 @@ def _resolve(entry: str, *bases: Path) -> Path:
     parts = Path(entry.replace("\\", "/")).parts
     # A path that climbs out of the data set is tried last: a neighbouring set may well have that folder.
     starts = sorted(range(len(parts)), key=lambda start: parts[start] in ("..", "/"))
+    starts = [start for start in starts if split_of("/".join(parts[start:])) or not split_of("/".join(parts[-2:]))]
     tries = [base.joinpath(*parts[start:]) for start in starts for base in bases[::-1]] or [bases[0]]
     return next((path for path in tries if path.exists()), bases[-1].joinpath(*parts))
 
@@ -83,12 +89,13 @@ def _report_orphans(label_files: list[Path], problems: Problems) -> None:
                 problems.error(file, "has labels, but its image is missing")
 
 
-def _parse(file: Path, class_ids: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+def _parse(file: Path, class_ids: list[int], keypoints: bool) -> Iterator[tuple[int, np.ndarray]]:
     for number, line in read_lines(file):
         try:
             class_id, *values = map(float, line.split())
         except ValueError:
             values = []
+        values = values[:4] if keypoints else values
         if len(values) == 4:
             centre, size = np.reshape(values, (2, 2))
             box = np.concatenate([centre - size / 2, centre + size / 2])
