@@ -11,7 +11,7 @@ __all__ = ["ShuffleNet", "compat", "weights"]
 compat.install()
 
 # These need the optional libraries, so they load on first use.
-_LAZY = {"accelerate": ".kernels", "Predictor": ".workflow.predictor"}
+_LAZY = {"accelerate": ".kernels", "prune": ".deploy.pruning", "Predictor": ".workflow.predictor"}
 
 
 def __getattr__(name: str) -> Any:

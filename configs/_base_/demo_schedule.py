@@ -1,4 +1,5 @@
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=0.002, weight_decay=0.05))
+custom_hooks = []
 auto_scale_lr = dict(enable=False, base_batch_size=8)
 train_cfg = dict(by_epoch=True, max_epochs=10, val_interval=2)
 param_scheduler = [

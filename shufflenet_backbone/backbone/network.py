@@ -40,6 +40,7 @@ class ShuffleNet(BaseModule):
         shuffle: ``False`` gives the paper's ablation.
         with_se: Add squeeze-excitation to each unit.
         channels: The stem's and the three stages' widths, in place of ``widen_factor``.
+        bottlenecks: Each unit's inner width, as pruning leaves it.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class ShuffleNet(BaseModule):
         shuffle: bool = True,
         with_se: bool = False,
         channels: Sequence[int] | None = None,
+        bottlenecks: Sequence[int] | None = None,
     ) -> None:
         super().__init__(init_cfg)
         check_choice("arch", arch, ("v1", "v2"))
@@ -69,8 +71,14 @@ class ShuffleNet(BaseModule):
         self.frozen_stages, self.norm_eval, self.with_cp = frozen_stages, norm_eval, with_cp
         self.channels = check_channels(channels or stage_channels(arch, groups, widen_factor), arch, groups)
 
+        built = UNITS_PER_STAGE[: indices[-1]]
+        step = groups if arch == "v1" else 1
+        if bottlenecks and (len(bottlenecks) < sum(built) or any(width < 1 or width % step for width in bottlenecks)):
+            raise InputError(f"bottlenecks must be {sum(built)} positive multiples of {step}; got {bottlenecks!r}")
+        inner_widths = iter(bottlenecks or ())
+
         def unit(stage: int, first: bool) -> nn.Module:
-            widths = self.channels[stage - first], self.channels[stage]
+            widths = self.channels[stage - first], self.channels[stage], next(inner_widths, None)
             common: dict[str, Any] = dict(shuffle=shuffle, with_se=with_se, norm_cfg=norm_cfg, act_cfg=act_cfg)
             if arch == "v2":
                 return UnitV2(*widths, **common)
@@ -82,7 +90,7 @@ class ShuffleNet(BaseModule):
             pool=nn.MaxPool2d(3, 2, 1),
         )
         self.stages = nn.ModuleList([nn.Sequential(stem)])
-        for stage, units in enumerate(UNITS_PER_STAGE[: indices[-1]], start=1):
+        for stage, units in enumerate(built, start=1):
             self.stages.append(nn.Sequential(*(unit(stage, position == 0) for position in range(units))))
         self.stages[: frozen_stages + 1].requires_grad_(False)
         self.train()
@@ -94,6 +102,14 @@ class ShuffleNet(BaseModule):
     @property
     def out_strides(self) -> tuple[int, ...]:
         return tuple(4 << index for index in self.out_indices)
+
+    @property
+    def units(self) -> list[Any]:
+        return [unit for stage in self.stages[1:] for unit in stage.children()]
+
+    @property
+    def bottlenecks(self) -> list[int]:
+        return [unit.reduce.conv.out_channels for unit in self.units]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         recompute = self.with_cp and torch.is_grad_enabled()

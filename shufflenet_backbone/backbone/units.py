@@ -16,6 +16,7 @@ class UnitV1(nn.Module):
         self,
         in_channels: int,
         out_channels: int,
+        narrow: int | None,
         *,
         groups: int,
         group_input: bool,
@@ -26,7 +27,7 @@ class UnitV1(nn.Module):
     ) -> None:
         super().__init__()
         self.downsample = out_channels != in_channels
-        narrow = out_channels // 4
+        narrow = narrow or out_channels // 4
         added = out_channels - in_channels if self.downsample else out_channels
         linear = partial(ConvNorm, norm_cfg=norm_cfg, act_cfg=None)
         self.reduce = linear(in_channels, narrow, groups=groups if group_input else 1, act_cfg=act_cfg)
@@ -52,6 +53,7 @@ class UnitV2(nn.Module):
         self,
         in_channels: int,
         out_channels: int,
+        narrow: int | None,
         *,
         shuffle: bool,
         with_se: bool,
@@ -61,15 +63,16 @@ class UnitV2(nn.Module):
         super().__init__()
         self.downsample = out_channels != in_channels
         half = out_channels // 2
+        narrow = narrow or half
         pointwise = partial(ConvNorm, out_channels=half, norm_cfg=norm_cfg, act_cfg=act_cfg)
         depthwise = partial(ConvNorm, kernel_size=3, norm_cfg=norm_cfg, act_cfg=None)
         if self.downsample:
             self.shortcut = nn.Sequential(
                 depthwise(in_channels, in_channels, stride=2, groups=in_channels), pointwise(in_channels)
             )
-        self.reduce = pointwise(in_channels if self.downsample else half)
-        self.depthwise = depthwise(half, half, stride=2 if self.downsample else 1, groups=half)
-        self.expand = pointwise(half)
+        self.reduce = pointwise(in_channels if self.downsample else half, out_channels=narrow)
+        self.depthwise = depthwise(narrow, narrow, stride=2 if self.downsample else 1, groups=narrow)
+        self.expand = pointwise(narrow)
         self.se = SqueezeExcite(half) if with_se else nn.Identity()
         self.shuffle = ChannelShuffle(2 if shuffle else 1)
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..backbone import ConvNorm
 from ..backbone.network import InitConfig, strict_init_cfg
 from ..data.pixels import Normalize, PixelModel
+from .distillation import Distillation
 from .result import Ranking
 
 TOP = 5
@@ -26,10 +27,12 @@ class Head(nn.Module):
         nn.init.normal_(self.fc.weight, std=0.01)
         nn.init.zeros_(self.fc.bias)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def pool(self, features: Tensor) -> Tensor:
         # Unlike mean(), pooling hands back a gradient in the layout of its input.
-        pooled = nn.functional.adaptive_avg_pool2d(self.widen(features), 1)
-        return self.fc(self.dropout(pooled.flatten(1)))
+        return nn.functional.adaptive_avg_pool2d(self.widen(features), 1).flatten(1)
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.fc(self.dropout(pooled))
 
 
 @MODELS.register_module()
@@ -38,6 +41,7 @@ class ShuffleClassifier(PixelModel, BaseModel):
 
     Args:
         head: ``num_classes``, and optionally ``dropout``.
+        distillation: The arguments of ``Distillation``, such as ``dict(teacher="resnet50")``.
         init_cfg: ``Pretrained`` here loads the head too, where it has the right size.
     """
 
@@ -46,6 +50,7 @@ class ShuffleClassifier(PixelModel, BaseModel):
         backbone: Mapping[str, Any],
         head: Mapping[str, Any],
         label_smoothing: float = 0.1,
+        distillation: Mapping[str, Any] | None = None,
         data_preprocessor: Mapping[str, Any] | None = None,
         init_cfg: InitConfig = None,
     ) -> None:
@@ -55,20 +60,28 @@ class ShuffleClassifier(PixelModel, BaseModel):
         (width,) = self.backbone.out_channels
         hidden = None if self.backbone.arch == "v1" else 2048 if width > 900 else 1024
         self.head = Head(width, hidden, **head)
+        self.distillation = Distillation(hidden or width, **distillation) if distillation else None
 
     def network(self, pixels: Tensor) -> Tensor:
-        return self.head(self.backbone(self.normalize(pixels))[0])
+        return self.head(self._pooled(pixels))
+
+    def _pooled(self, pixels: Tensor) -> Tensor:
+        return self.head.pool(self.backbone(self.normalize(pixels))[0])
 
     def decode(self, logits: Tensor, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Ranking]:
         scores, labels = logits.float().softmax(1).topk(min(TOP, logits.shape[1]))
         return list(map(Ranking, labels.tolist(), scores.tolist()))
 
     def loss(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
-        return self.loss_of(self.network(pixels), samples)
+        pooled = self._pooled(pixels)
+        taught = {} if self.distillation is None else dict(loss_teacher=self.distillation(pooled, pixels))
+        return self.loss_of(self.head(pooled), samples) | taught
 
     def loss_of(self, logits: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
         labels = torch.tensor([sample.label for sample in samples], device=logits.device)
-        return dict(loss=nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing))
+        return dict(
+            loss_label=nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing)
+        )
 
     def forward(self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor") -> Any:
         if mode == "loss":

@@ -7,9 +7,16 @@ from collections.abc import Sequence
 
 from ..compat import MissingLibrary, optional_libraries
 from ..errors import InputError, Interrupted
-from . import export, inspect_data, predict, test, train
+from . import export, inspect_data, predict, prune, test, train
 
-COMMANDS = {"train": train, "test": test, "predict": predict, "inspect-data": inspect_data, "export": export}
+COMMANDS = {
+    "train": train,
+    "test": test,
+    "predict": predict,
+    "inspect-data": inspect_data,
+    "export": export,
+    "prune": prune,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--amp", action=argparse.BooleanOptionalAction, help="mixed precision")
     parser.add_argument("--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size")
+    parser.add_argument("--teacher", metavar="NAME", help="classification: also learn from this timm model")
     parser.add_argument("--qat", action="store_true", help="fine-tune --load-from for int8, at a tenth of the rate")
     parser.add_argument("--seed", type=_seed, help="make the run repeatable")
     arguments.add_config_options(parser)
@@ -72,6 +73,10 @@ def _configure(options: argparse.Namespace) -> Any:
         config.auto_scale_lr.enable = True
     if options.seed is not None:
         config.randomness = dict(config.get("randomness", {}), seed=options.seed)
+    if options.teacher:
+        if config.model.type != "ShuffleClassifier":
+            raise InputError("--teacher is for classification")
+        config.merge_from_dict({"model.distillation.teacher": options.teacher})
     if options.qat:
         if not config.get("load_from"):
             raise InputError("--qat fine-tunes a trained model: give it with --load-from")

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 
 from . import config_paths, mmcv_finder, safe_globals
 
-INSTALL_HINT = 'in a clone of shufflenet-backbone, run: pip install ".[all]"'
 _OPTIONAL = {
     "faster_coco_eval", "ftfy", "halide", "llvmlite", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
-    "onnxruntime", "platformdirs", "pnnx", "regex", "tqdm",
+    "onnxruntime", "platformdirs", "pnnx", "regex", "timm", "tqdm",
 }  # fmt: skip
 
 
@@ -34,4 +33,6 @@ def optional_libraries() -> Iterator[None]:
         library = (cause.name or "").partition(".")[0] if cause else None
         if library not in _OPTIONAL:
             raise
-        raise MissingLibrary(f"{library} is not installed; {INSTALL_HINT}") from None
+        extra = "distill" if library == "timm" else "all"
+        advice = f'in a clone of shufflenet-backbone, run: pip install ".[{extra}]"'
+        raise MissingLibrary(f"{library} is not installed; {advice}") from None

@@ -1,6 +1,6 @@
-"""Object detection on MMDet. Importing it registers SSDLite, its data set, transform and metric."""
+"""Object detection on MMDet. Importing it registers the detectors, their data set, transforms and metric."""
 
-from . import anchors, augment, dataset, head, metric, model
+from . import anchor_free_head, anchors, augment, dataset, head, metric, model, neck
 from .task import Detection
 
-__all__ = ["Detection", "anchors", "augment", "dataset", "head", "metric", "model"]
+__all__ = ["Detection", "anchor_free_head", "anchors", "augment", "dataset", "head", "metric", "model", "neck"]

@@ -36,9 +36,14 @@ def match_anchors(
 
     negative = (overlap < negative_iou) & ~positive
     if any(len(crowd) for crowd in crowds):
-        covered = _intersections(_padded([get_box_tensor(crowd.bboxes) for crowd in crowds]), anchors).amax(1)
-        negative &= covered <= CROWD_COVER * anchor_areas
+        negative &= ~in_crowds(anchors, crowds)
     return Matches(positive, negative, labels.gather(1, matched), boxes.take_along_dim(matched[..., None], 1))
+
+
+def in_crowds(anchors: Tensor, crowds: list[InstanceData]) -> Tensor:
+    """Images x anchors."""
+    covered = _intersections(_padded([get_box_tensor(crowd.bboxes) for crowd in crowds]), anchors).amax(1)
+    return covered > CROWD_COVER * _areas(anchors)
 
 
 def mine_negatives(losses: Tensor, matches: Matches, ratio: int) -> Tensor:

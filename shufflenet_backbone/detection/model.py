@@ -1,10 +1,10 @@
-"""SSDLite, sized by its backbone and its anchors."""
+"""The two detectors, each sized by its backbone."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from mmdet.models import SingleStageDetector
+from mmdet.models import BaseDetector, SingleStageDetector
 from mmdet.models.utils import unpack_gt_instances
 from mmdet.structures import DetDataSample
 from mmengine.registry import MODELS
@@ -17,41 +17,17 @@ from .result import Boxes
 BACKBONE_STRIDES = (4, 8, 16, 32)
 
 
-@MODELS.register_module()
-class SSDLite(PixelModel, SingleStageDetector):
-    """The anchors' strides choose the levels: up to 32 from the backbone, and one extra layer for each above.
-
-    Args:
-        backbone: Any backbone that takes ShuffleNet's ``out_indices`` and reports ``out_channels``.
-        neck: MMDet's ``SSDNeck``, with ``extra_channels`` in place of its widths, strides and paddings.
-        bbox_head: ``SSDLiteHead``, without ``in_channels``.
-    """
+class PixelDetector(PixelModel, SingleStageDetector):
+    """A subclass builds ``backbone``, ``neck`` and a ``bbox_head`` that is a ``BoxDecoder``."""
 
     def __init__(
-        self, backbone: Mapping[str, Any], neck: Mapping[str, Any], bbox_head: Mapping[str, Any], **options: Any
+        self, train_cfg: Any = None, test_cfg: Any = None, data_preprocessor: Any = None, init_cfg: Any = None
     ) -> None:
-        strides = bbox_head["anchor_generator"]["strides"]
-        indices = [index for index, stride in enumerate(BACKBONE_STRIDES) if stride in strides]
-        neck = {**neck}
-        extra = tuple(neck.pop("extra_channels")[: len(strides) - len(indices)])
-        super(SingleStageDetector, self).__init__(
-            options.get("data_preprocessor") or dict(type="StackPixels"), options.get("init_cfg")
-        )
-        self.train_cfg, self.test_cfg = options.get("train_cfg"), options.get("test_cfg")
-        self.normalize, self.head_levels = Normalize(), [*range(len(indices)), *range(-len(extra), 0)]
-        self.backbone = MODELS.build({**backbone, "out_indices": sorted({*indices, 3} if extra else indices)})
-        widths = tuple(self.backbone.out_channels)
-        if extra:
-            geometry = dict(level_strides=[2] * len(extra), level_paddings=[1] * len(extra))
-            self.neck = MODELS.build(dict(neck, in_channels=widths, out_channels=widths + extra, **geometry))
-        in_channels = [(widths + extra)[level] for level in self.head_levels]
-        self.bbox_head = MODELS.build(
-            dict(bbox_head, in_channels=in_channels, train_cfg=self.train_cfg, test_cfg=self.test_cfg)
-        )
+        BaseDetector.__init__(self, data_preprocessor or dict(type="StackPixels"), init_cfg)
+        self.train_cfg, self.test_cfg, self.normalize = train_cfg, test_cfg, Normalize()
 
     def extract_feat(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        levels = super().extract_feat(self.normalize(pixels))
-        return tuple(levels[level] for level in self.head_levels)
+        return super().extract_feat(self.normalize(pixels))
 
     def network(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         return self.bbox_head(self.extract_feat(pixels))
@@ -69,3 +45,51 @@ class SSDLite(PixelModel, SingleStageDetector):
             boxes, scores, labels = map(torch.from_numpy, found)
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
         return samples
+
+
+@MODELS.register_module()
+class SSDLite(PixelDetector):
+    """The anchors' strides choose the levels: up to 32 from the backbone, and one extra layer for each above.
+
+    Args:
+        backbone: Any backbone that takes ShuffleNet's ``out_indices`` and reports ``out_channels``.
+        neck: MMDet's ``SSDNeck``, with ``extra_channels`` in place of its widths, strides and paddings.
+        bbox_head: ``SSDLiteHead``, without ``in_channels``.
+    """
+
+    def __init__(
+        self, backbone: Mapping[str, Any], neck: Mapping[str, Any], bbox_head: Mapping[str, Any], **options: Any
+    ) -> None:
+        strides = bbox_head["anchor_generator"]["strides"]
+        indices = [index for index, stride in enumerate(BACKBONE_STRIDES) if stride in strides]
+        neck = {**neck}
+        extra = tuple(neck.pop("extra_channels")[: len(strides) - len(indices)])
+        super().__init__(**options)
+        self.head_levels = [*range(len(indices)), *range(-len(extra), 0)]
+        self.backbone = MODELS.build({**backbone, "out_indices": sorted({*indices, 3} if extra else indices)})
+        widths = tuple(self.backbone.out_channels)
+        if extra:
+            geometry = dict(level_strides=[2] * len(extra), level_paddings=[1] * len(extra))
+            self.neck = MODELS.build(dict(neck, in_channels=widths, out_channels=widths + extra, **geometry))
+        in_channels = [(widths + extra)[level] for level in self.head_levels]
+        self.bbox_head = MODELS.build(
+            dict(bbox_head, in_channels=in_channels, train_cfg=self.train_cfg, test_cfg=self.test_cfg)
+        )
+
+    def extract_feat(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        levels = super().extract_feat(pixels)
+        return tuple(levels[level] for level in self.head_levels)
+
+
+@MODELS.register_module()
+class AnchorFreeDetector(PixelDetector):
+    """``LitePAN`` and ``PerCellHead`` on the backbone's strides 8, 16 and 32, given without their input widths."""
+
+    def __init__(
+        self, backbone: Mapping[str, Any], neck: Mapping[str, Any], bbox_head: Mapping[str, Any], **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.backbone = MODELS.build({**backbone, "out_indices": (1, 2, 3)})
+        self.neck = MODELS.build({**neck, "in_channels": self.backbone.out_channels})
+        sized = dict(channels=self.neck.channels, train_cfg=self.train_cfg, test_cfg=self.test_cfg)
+        self.bbox_head = MODELS.build({**bbox_head, **sized})

@@ -36,10 +36,11 @@ void model_run(const uint8_t *pixels, model_output outputs[MODEL_OUTPUTS], void 
 """
 _DETECTION_TABLES = """
 #define MODEL_LEVELS {levels}
+#define MODEL_SOFTMAX {softmax}
 #define MODEL_IOU_THRESHOLD {iou}
 
-/* A level's scores are [anchor][MODEL_CLASSES + 1][cell] logits, background last. Its boxes are
-   [anchor][4][cell]. The two offsets are into the outputs. */
+/* A level's scores are [anchor][MODEL_CLASSES + MODEL_SOFTMAX][cell] logits: for a softmax with background
+   last, or else for sigmoids. Its boxes are [anchor][4][cell]. The two offsets are into the outputs. */
 static const struct {{ int cells, anchors, scores, boxes; }} model_levels[MODEL_LEVELS] = {{{rows}}};
 static const float model_box_stds[4] = {stds};
 /* x1, y1, x2, y2 in pixels; by level, then cell, then anchor. */
@@ -82,6 +83,7 @@ def _detection_tables(job: Job, graph: Graph) -> str:
     ]
     return _DETECTION_TABLES.format(
         levels=levels,
+        softmax=int(job.decoding.softmax),
         iou=float(job.decoding.iou_threshold),
         rows=", ".join(map(_braced, rows)),
         stds=_braced(job.decoding.stds),

@@ -41,11 +41,12 @@ static void report(void) {
         int cells = model_levels[level].cells;
         for (int cell = 0; cell < cells; cell++) {
             for (int a = 0; a < model_levels[level].anchors; a++, anchor++) {
-                const float *logits = outputs + model_levels[level].scores + a * (MODEL_CLASSES + 1) * cells + cell;
-                float background = logits[MODEL_CLASSES * cells], total = 1;
-                for (int c = 0; c < MODEL_CLASSES; c++) total += expf(logits[c * cells] - background);
+                const float *logits = outputs + model_levels[level].scores + a * (MODEL_CLASSES + MODEL_SOFTMAX) * cells + cell;
+                float background = MODEL_SOFTMAX ? logits[MODEL_CLASSES * cells] : 0, total = 1;
+                for (int c = 0; MODEL_SOFTMAX && c < MODEL_CLASSES; c++) total += expf(logits[c * cells] - background);
                 for (int c = 0; c < MODEL_CLASSES; c++) {
-                    boxes[count] = (box){.score = expf(logits[c * cells] - background) / total, .label = c};
+                    float odds = expf(logits[c * cells] - background);
+                    boxes[count] = (box){.score = odds / (MODEL_SOFTMAX ? total : 1 + odds), .label = c};
                     const float *deltas = outputs + model_levels[level].boxes + a * 4 * cells + cell;
                     if (boxes[count].score > SCORE_THRESHOLD) place(&boxes[count++], model_anchors[anchor], deltas, cells);
                 }

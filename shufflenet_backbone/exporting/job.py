@@ -17,6 +17,7 @@ class BoxDecoding(NamedTuple):
     """How a detector's maps, the scores of each level and then the boxes of each, become detections."""
 
     anchors: np.ndarray  # x1, y1, x2, y2 in input pixels; by level, row, column, then anchor
+    softmax: bool  # over the classes and then background; otherwise each class has a sigmoid
     stds: Sequence[float]
     score_threshold: float
     iou_threshold: float

@@ -1,4 +1,4 @@
-"""SSD's box decoding and non-maximum suppression, in standard ONNX ops."""
+"""Box decoding and non-maximum suppression, in standard ONNX ops."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,8 @@ def add_detections(
     def columns(name: str, start: int, stop: int, axis: int) -> str:
         return op("Slice", name, [start], [stop], [axis])
 
-    scores = columns(op("Softmax", by_anchor(maps[:levels], classes + 1), axis=2), 0, classes, 2)
+    logits = by_anchor(maps[:levels], classes + decoding.softmax)
+    scores = columns(op("Softmax", logits, axis=2), 0, classes, 2) if decoding.softmax else op("Sigmoid", logits)
     scores = op("Transpose", scores, perm=[0, 2, 1])
     corners = decoding.anchors.reshape(-1, 2, 2).astype(np.float64) / list(size)[::-1]
     sizes, deltas = (

@@ -12,7 +12,7 @@ from ..backbone.widths import V2_FIRST_STAGE, stage_channels
 from ..errors import InputError
 from .catalogue import locate
 from .files import State, read_checkpoint
-from .published import convert, group_count, is_v2
+from .published import UNITS, convert, group_count, is_v2
 
 _FIRST_SHUFFLE = "backbone.stages.1.0.shuffle.saved_groups"
 
@@ -75,6 +75,14 @@ def check_backbone(backbone: nn.Module, state: State, source: str | Path) -> Non
     raise InputError(f"{source} holds ShuffleNet({arguments}), which is not the model's backbone: {cause}")
 
 
+def pruned_bottlenecks(state: State) -> list[int] | None:
+    """The units' inner widths, if pruning has changed them."""
+    units = [f"backbone.{unit}" for unit in UNITS if f"backbone.{unit}.reduce.conv.weight" in state]
+    inner = [len(state[f"{unit}.reduce.conv.weight"]) for unit in units]
+    outer = [len(state[f"{unit.rpartition('.')[0]}.1.expand.conv.weight"]) for unit in units]
+    return None if inner == [width // (1 if is_v2(state) else 4) for width in outer] else inner
+
+
 def describe_variant(state: State) -> dict[str, Any]:
     """The arguments that build the backbone in ``state``."""
     channels = [len(state["backbone.stages.0.conv.conv.weight"])]
@@ -88,6 +96,8 @@ def describe_variant(state: State) -> dict[str, Any]:
     widths = list(V2_FIRST_STAGE) if arch == "v2" else [quarters / 4 for quarters in range(1, 9)]
     fitting = [w for w in widths if list(stage_channels(arch, groups, w)[: len(channels)]) == channels]
     variant |= dict(widen_factor=fitting[0]) if fitting else dict(channels=tuple(channels))
+    if bottlenecks := pruned_bottlenecks(state):
+        variant["bottlenecks"] = bottlenecks
     if len(channels) < 4:
         variant["out_indices"] = tuple(range(len(channels)))
     if "backbone.stages.1.0.se.squeeze.weight" in state:

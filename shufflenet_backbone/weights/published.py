@@ -7,7 +7,7 @@ from ..backbone.network import UNITS_PER_STAGE
 from .files import State
 from .imagenet import MEAN, STD
 
-_UNITS = [f"stages.{stage}.{unit}" for stage, n in enumerate(UNITS_PER_STAGE, 1) for unit in range(n)]
+UNITS = [f"stages.{stage}.{unit}" for stage, n in enumerate(UNITS_PER_STAGE, 1) for unit in range(n)]
 _STEM = "stages.0.conv"
 
 
@@ -107,7 +107,7 @@ def is_v2(state: State) -> bool:
 
 def group_count(state: State) -> int:
     """V1's group count, or the two halves that V2 shuffles."""
-    unit = f"backbone.{_UNITS[0]}"
+    unit = f"backbone.{UNITS[0]}"
     narrow, per_group = len(state[f"{unit}.reduce.conv.weight"]), state[f"{unit}.expand.conv.weight"].shape[1]
     return 2 if is_v2(state) else narrow // per_group
 
@@ -116,7 +116,7 @@ def _with_wiring(state: State, inverse: bool = False) -> State:
     """Add what our files store and others leave to their code."""
     groups = group_count(state)
     state["backbone.stages.0.input.offset"] = torch.zeros(3, 1, 1)
-    for unit in _UNITS:
+    for unit in UNITS:
         if (filters := state.get(f"backbone.{unit}.depthwise.conv.weight")) is not None:
             rows = len(filters) // groups if inverse and groups > 1 else groups
             state[f"backbone.{unit}.shuffle.saved_groups"] = torch.tensor(rows)
@@ -145,7 +145,7 @@ def _pairs(sequence: str, names: dict[int, str]) -> dict[str, str]:
 
 def _in_each_unit(pattern: str, layers: dict[str, str]) -> dict[str, str]:
     names: dict[str, str] = {}
-    for overall, ours in enumerate(_UNITS):
+    for overall, ours in enumerate(UNITS):
         stage, unit = map(int, ours.split(".")[1:])
         theirs = pattern.format(
             overall=overall, stage=stage - 1, stage_from_1=stage, stage_from_2=stage + 1, unit=unit,

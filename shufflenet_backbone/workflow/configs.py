@@ -11,11 +11,13 @@ from ..compat.config_paths import SHIPPED_CONFIGS
 from ..data.configs import datasets_in, dicts_in
 from ..errors import InputError
 from ..weights.files import Checkpoint
+from ..weights.pretrained import pruned_bottlenecks
 
 # What a checkpoint's config may build. None of these evaluates text, imports by name, or opens a file.
 SAFE_TYPES = frozenset(
     """
     ShuffleNet ShuffleClassifier SSDLite SSDLiteHead ListedAnchors LiteSegmentor LiteHead HardPixelLoss StackPixels
+    AnchorFreeDetector PerCellHead LitePAN DynamicSoftLabelAssigner
     BoxData ClassFolders MaskData BoxMetric TopAccuracy MaskMetric DefaultSampler
     LoadUprightImage LoadMask Stretch CentreCrop LimitSize PackLabel
     BN BN2d SyncBN GN ReLU ReLU6 LeakyReLU PReLU ELU GELU HSwish SiLU Swish
@@ -70,6 +72,13 @@ def drop_pretrained(model: Any) -> None:
         part.pop("pretrained", None)
         if any(step.get("type") == "Pretrained" for step in dicts_in(part.get("init_cfg"))):
             del part["init_cfg"]
+
+
+def fit_to_checkpoint(model: Any, checkpoint: Checkpoint) -> None:
+    """Prepare a trusted config's model for loading all of a checkpoint, which may have been pruned."""
+    drop_pretrained(model)
+    if bottlenecks := pruned_bottlenecks(checkpoint["state_dict"]):
+        model["backbone"]["bottlenecks"] = bottlenecks
 
 
 def stored_config(checkpoint: Checkpoint, path: str | Path) -> Config:

@@ -113,7 +113,14 @@ def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
         return None
     settings, anchors = head.test_cfg, head.anchors_for(model.network(pixels)[0]).numpy()
     thresholds = settings["score_thr"], settings["nms"]["iou_threshold"]
-    return BoxDecoding(anchors, list(head.bbox_coder.stds), thresholds[0], thresholds[1], settings["max_per_img"])
+    return BoxDecoding(
+        anchors,
+        head.cls_out_channels > head.num_classes,
+        list(head.bbox_coder.stds),
+        thresholds[0],
+        thresholds[1],
+        settings["max_per_img"],
+    )
 
 
 def _difference(model: Any, pixels: torch.Tensor, outputs: dict[str, np.ndarray]) -> float:

@@ -71,6 +71,10 @@ class Predictor:
         """As the network takes it."""
         return self._resize(sample_of(image))["img"]
 
+    def batch_of(self, image: np.ndarray) -> dict[str, Any]:
+        """A BGR image as the test loader would give it."""
+        return pseudo_collate([self._prepare(sample_of(image))])
+
     def __call__(self, image: str | Path | np.ndarray) -> Result:
         if not isinstance(image, np.ndarray):
             return self.on_bgr(read_bgr(image))
@@ -82,7 +86,6 @@ class Predictor:
     def on_bgr(self, image: np.ndarray) -> Result:
         """For a frame from OpenCV."""
         if not self._direct:
-            batch = pseudo_collate([self._prepare(sample_of(image))])
-            return self.trained.task.prediction(self.model.test_step(batch)[0])
+            return self.trained.task.prediction(self.model.test_step(self.batch_of(image))[0])
         pixels = torch.from_numpy(cv2.cvtColor(self.resized(image), cv2.COLOR_BGR2RGB))
         return self.model.infer(pixels[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]])[0]

@@ -16,7 +16,7 @@ from ..weights.catalogue import locate
 from ..weights.files import Checkpoint, State, read_checkpoint
 from ..weights.pretrained import check_backbone, unfilled
 from ..weights.published import convert
-from .configs import drop_pretrained, stored_anchors
+from .configs import fit_to_checkpoint, stored_anchors
 from .data import point_at_data, read_split
 from .tasks import task_of
 
@@ -27,7 +27,7 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
     start = read_checkpoint(source) if source else None
     resuming = start is not None and bool(config.get("resume"))
     if start is not None:
-        drop_pretrained(config.model)
+        fit_to_checkpoint(config.model, start)
         if resuming:
             if not {"optimizer", "format_version"} <= start.keys():
                 raise InputError(f"{source}: holds no training state to resume; start from it with --load-from")

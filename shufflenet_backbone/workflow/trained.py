@@ -19,7 +19,7 @@ from ..weights.catalogue import locate
 from ..weights.files import Checkpoint, State, read_checkpoint
 from ..weights.pretrained import check_backbone, load_what_fits
 from ..weights.published import convert
-from .configs import apply_image_size, drop_pretrained, read_config, stored_anchors, stored_config
+from .configs import apply_image_size, fit_to_checkpoint, read_config, stored_anchors, stored_config
 from .tasks import task_name, task_of
 from .train import classes_of
 
@@ -45,7 +45,7 @@ class Trained:
             settings = stored_config(content, path)
         else:
             settings = read_config(config)
-            drop_pretrained(settings.model)
+            fit_to_checkpoint(settings.model, content)
             _take_fitted_parts(settings, content)
         settings.merge_from_dict(dict(options or {}))
         apply_image_size(settings)

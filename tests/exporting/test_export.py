@@ -23,7 +23,7 @@ from tests.support import ROOT, TASKS, assert_near, run, scores, train_arguments
 # Every op of the FP16 and INT8 files must be among these, which onnx-tensorrt's docs/operators.md lists.
 TENSORRT_OPS = set(
     "Add ArgMax Cast Clip Concat Conv DequantizeLinear Exp Flatten Gather GatherND GlobalAveragePool Identity "  # noqa: SIM905
-    "MaxPool Mul NonMaxSuppression QuantizeLinear Relu Reshape Resize Shape Slice Softmax Sub Transpose".split()
+    "MaxPool Mul NonMaxSuppression QuantizeLinear Relu Reshape Resize Shape Sigmoid Slice Softmax Sub Transpose".split()
 )
 
 

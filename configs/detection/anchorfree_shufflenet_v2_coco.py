@@ -1,0 +1,3 @@
+_base_ = "anchorfree_shufflenet_g2_coco.py"
+
+model = dict(backbone=dict(arch="v2"))

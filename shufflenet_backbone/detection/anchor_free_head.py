@@ -1,0 +1,99 @@
+"""A head that predicts one box a cell, and learns which cells should answer for each object."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmdet.models.losses import GIoULoss, QualityFocalLoss
+from mmdet.models.task_modules import DeltaXYWHBBoxCoder
+from mmdet.structures.bbox import get_box_tensor
+from mmengine.dist import all_reduce
+from mmengine.registry import MODELS, TASK_UTILS
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from .anchors import CELLS_PER_SIDE, ListedAnchors
+from .decoding import BoxDecoder, by_anchor
+from .loss import in_crowds
+from .neck import separable
+
+STRIDES = (8, 16, 32)
+FIRST_SCORE = 0.01  # of every class at the start, so that the background does not swamp the first steps
+
+
+@MODELS.register_module()
+class PerCellHead(BoxDecoder, BaseDenseHead):
+    """A box is a centre and a log size from a square around its cell. That is SSD's coding, so the two decode
+    alike; but the squares play no part in assignment. A class's score is trained to be its box's IoU.
+    """
+
+    def __init__(self, num_classes: int, channels: int, train_cfg: Any, test_cfg: Any, depth: int = 2) -> None:
+        super().__init__()
+        self.num_classes = self.cls_out_channels = num_classes
+        self.test_cfg, self.assigner = test_cfg, TASK_UTILS.build(train_cfg["assigner"])
+        self.prior_generator = ListedAnchors(STRIDES, [[(CELLS_PER_SIDE * stride,) * 2] for stride in STRIDES])
+        self.bbox_coder = DeltaXYWHBBoxCoder(target_stds=(0.25, 0.25, 0.25, 0.25))
+        self.loss_cls, self.loss_bbox = QualityFocalLoss(), GIoULoss(loss_weight=2.0)
+        self.towers = nn.ModuleList(nn.Sequential(*(separable(channels) for _ in range(depth))) for _ in STRIDES)
+        self.cls_convs = nn.ModuleList(
+            _last_layer(channels, num_classes, -math.log(1 / FIRST_SCORE - 1)) for _ in STRIDES
+        )
+        self.reg_convs = nn.ModuleList(_last_layer(channels, 4, 0) for _ in STRIDES)
+
+    def forward(self, levels: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        features = [tower(level) for tower, level in zip(self.towers, levels, strict=True)]
+        scores, boxes = (
+            [conv(level) for conv, level in zip(convs, features, strict=True)]
+            for convs in (self.cls_convs, self.reg_convs)
+        )
+        return scores, boxes
+
+    def loss_by_feat(
+        self,
+        cls_scores: list[Tensor],
+        bbox_preds: list[Tensor],
+        batch_gt_instances: list[InstanceData],
+        batch_img_metas: list[dict[str, Any]],
+        batch_gt_instances_ignore: list[InstanceData | None] | None = None,
+    ) -> dict[str, Tensor]:
+        logits, squares = by_anchor(cls_scores, self.num_classes), self.anchors_for(cls_scores)
+        boxes = torch.stack([self.bbox_coder.decode(squares, deltas) for deltas in by_anchor(bbox_preds, 4)])
+        cells = torch.cat(
+            [(squares[:, :2] + squares[:, 2:]) / 2, (squares[:, 2:] - squares[:, :2]) / CELLS_PER_SIDE], 1
+        )
+        assigned = (
+            self._assign(*each, cells) for each in zip(logits.detach(), boxes.detach(), batch_gt_instances, strict=True)
+        )
+        labels, overlaps, targets = map(torch.cat, zip(*assigned, strict=True))
+
+        positive = labels < self.num_classes
+        counted = torch.ones_like(positive)
+        if crowds := [crowd for crowd in batch_gt_instances_ignore or [] if crowd is not None]:
+            counted = positive | ~in_crowds(squares, crowds).flatten()
+        quality = overlaps.sum()
+        all_reduce(quality, "mean")
+        share = dict(avg_factor=quality.clamp(1))
+        return dict(
+            loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), counted.float(), **share),
+            loss_bbox=self.loss_bbox(
+                boxes.flatten(0, 1)[positive], targets[positive], overlaps[positive, None].expand(-1, 4), **share
+            ),
+        )
+
+    def _assign(
+        self, logits: Tensor, boxes: Tensor, truth: InstanceData, cells: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each cell's label, its box's overlap with the object, and the object's box."""
+        truth = InstanceData(bboxes=get_box_tensor(truth.bboxes), labels=truth.labels)
+        result = self.assigner.assign(InstanceData(scores=logits, bboxes=boxes, priors=cells), truth)
+        targets = torch.cat([boxes[:1], truth.bboxes])[result.gt_inds]  # 0 stands for no object
+        return torch.where(result.gt_inds > 0, result.labels, self.num_classes), result.max_overlaps.clamp(0), targets
+
+
+def _last_layer(channels: int, outputs: int, bias: float) -> nn.Conv2d:
+    layer = nn.Conv2d(channels, outputs, 1)
+    nn.init.normal_(layer.weight, std=0.01)
+    layer.bias = nn.Parameter(torch.full((outputs,), float(bias)))
+    return layer

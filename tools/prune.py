@@ -1,0 +1,8 @@
+"""``shufflenet prune``, from a clone."""
+
+import sys
+
+from shufflenet_backbone.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["prune", *sys.argv[1:]]))
