@@ -1,18 +1,11 @@
 # For a few hundred to a few thousand images of your own. Give them with --data-root.
-_base_ = "ssdlite_shufflenet_g2_coco.py"
+_base_ = ["ssdlite_shufflenet_g2_coco.py", "../_base_/mild_box_augmentation.py"]
 
 image_size = 320
 fitted_anchors = 9  # their sizes, and the levels that they sit on, come from your boxes
 model = dict(train_cfg=dict(smoothl1_beta=0.1))
 
-train_pipeline = [
-    dict(type="LoadUprightImage"),
-    dict(type="LoadAnnotations", with_bbox=True, box_type=None),
-    dict(type="ZoomCropFlip", size=(320, 320), max_zoom_out=1.3, min_crop=0.7, min_ious=()),
-    dict(type="JitterColours", brightness=16, contrast=(0.8, 1.2), saturation=(0.8, 1.2), hue=6),
-    dict(type="PackDetInputs", meta_keys=("img_path", "img_shape")),
-]
-train_dataloader = dict(batch_size=4, dataset=dict(pipeline=train_pipeline))
+train_dataloader = dict(batch_size=4, dataset=dict(pipeline=_base_.mild_pipeline))
 
 optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=0.002, weight_decay=0.05, fused=True))
 auto_scale_lr = dict(base_batch_size=4)

@@ -34,12 +34,13 @@ def run(options: argparse.Namespace) -> int:
     from ..workflow.export import export
     from ..workflow.predictor import Predictor
 
+    overrides = (options.cfg_options or {}) | (dict(image_size=options.size) if options.size else {})
     predictor = Predictor(
         options.checkpoint,
         options.config,
         engine="torch",
         score_threshold=options.score_threshold,
-        cfg_options=options.cfg_options,
+        cfg_options=overrides,
     )
     settings = {
         name: getattr(options, name) for name in ("precision", "size", "target", "raw", "sample", "calibration_root")

@@ -51,6 +51,10 @@ class PixelModel:
 
     engine: Callable[[Tensor], Any] | None = None  # runs in place of ``network``, when set
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may get other weights, so it must not share the engine."""
+        return {name: value for name, value in vars(self).items() if name != "engine"}
+
     def network(self, pixels: Tensor) -> Any:
         raise NotImplementedError
 

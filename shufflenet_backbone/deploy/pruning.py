@@ -82,7 +82,7 @@ def choose_channels(unit: Any, share: float) -> Tensor:
     old, strength = _routes(unit, width), _strength(unit)
     # Groups of whole quarter-vectors waste no lanes, where there is room to choose.
     step = groups * (4 if width >= 16 * groups else 1)
-    for narrow in [*range(max(round(width * share / step), 1) * step, width, groups), width]:
+    for narrow in [*range(max(round(width * share / step), 1) * step if share < 1 else width, width, groups), width]:
         new = _routes(unit, narrow)
         if all((new == route).sum() <= (old == route).sum() for route in new.unique()):
             break

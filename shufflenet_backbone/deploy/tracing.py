@@ -45,8 +45,11 @@ def trace(
     nodes: list[Node] = [
         Input(output=view, source=view, dtype=dtype, scale=np.ones(channels), shift=np.zeros(channels))
     ]
-    with torch.set_grad_enabled(gradients):
-        results, structure = tree_flatten(network(Traced(nodes, view.channels, view.size, dtype)))
+    try:
+        with torch.set_grad_enabled(gradients):
+            results, structure = tree_flatten(network(Traced(nodes, view.channels, view.size, dtype)))
+    except TypeError as error:
+        raise UnsupportedOp(f"an op as it is called here: {error}") from error
     if not results or not all(isinstance(result, Traced) for result in results):
         raise UnsupportedOp("outputs that are not tensors computed from the input")
     outputs = [Output(View(r.ids.ravel(), r.map_size), tuple(r.shape[1:]), r.dtype) for r in results]
@@ -87,7 +90,7 @@ class Traced:
         name = function.__name__
         if name in ("cat", "concat"):
             return cls._cat(*args, **kwargs or {})
-        if args and name in ("add", "mul") and not isinstance(args[0], Traced):
+        if args and name in ("add", "mul") and not isinstance(args[0], Traced) and not kwargs:
             args = args[1], args[0], *args[2:]
         _require(args and isinstance(args[0], Traced), name)
         return getattr(args[0], name)(*args[1:], **kwargs or {})
@@ -148,8 +151,8 @@ class Traced:
 
     view = reshape
 
-    def flatten(self, start_dim: int = 0) -> "Traced":
-        return self.reshape(*self.shape[:start_dim], -1)
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> "Traced":
+        return self.reshape(torch.empty(self.shape, device="meta").flatten(start_dim, end_dim).shape)
 
     def transpose(self, first: int, second: int) -> "Traced":
         return self._aliased(self.ids.swapaxes(*(self._channel_axis(dim, "transpose") for dim in (first, second))))

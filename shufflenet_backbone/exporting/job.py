@@ -43,6 +43,8 @@ class Written(NamedTuple):
     input: str  # the convention, in words
     run: Callable[[Tensor], dict[str, np.ndarray]]  # the export's outputs by name, for pixels like the job's
     check: str  # what ``run`` really runs
+    # For an export that decodes boxes: ``run`` with no score threshold, giving the raw maps too.
+    probe: Callable[[Tensor], dict[str, np.ndarray]] | None = None
 
 
 def output_names(graph: Graph) -> list[str]:

@@ -44,7 +44,7 @@ def write(job: Job) -> Written:
         warnings.simplefilter("ignore")  # the tracer's, about sizes becoming constants
         torch.jit.trace(_ForNcnn(job.model).eval(), pixels, check_trace=False).save(f"{scratch}/model.pt")
         shape, half = ",".join(map(str, pixels.shape)), int(job.precision == "fp16")
-        command = [Path(converter.origin).with_name("pnnx"), "model.pt", f"inputshape=[{shape}]", f"fp16={half}"]
+        command = [str(Path(converter.origin).with_name("pnnx")), "model.pt", f"inputshape=[{shape}]", f"fp16={half}"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
         if done.returncode:
             raise InputError(f"pnnx could not convert the model: {done.stderr[-300:]}")

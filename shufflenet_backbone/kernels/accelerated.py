@@ -1,6 +1,7 @@
 """``accelerate``: a module's forward pass on the fused kernels."""
 
 import copy
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -129,6 +130,8 @@ class Accelerated:
 
     def _run(self, program: Linked, images: list[list[int]], sharing: int | None = None) -> None:
         with self._lock:
+            if self._idle and self._idle[0].process != os.getpid():
+                self._idle.clear()
             workspace = self._idle.pop() if self._idle else Workspace(self.threads - 1)
         sharing = sharing or (min(self.threads, len(images)) if program.threads == 1 else 1) or 1
         helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]

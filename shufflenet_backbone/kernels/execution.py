@@ -1,5 +1,6 @@
 """Running a program in this process."""
 
+import os
 from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -36,6 +37,7 @@ class Workspace:
     """What one caller needs for itself while it runs a program: an arena, and helper threads."""
 
     def __init__(self, helpers: int) -> None:
+        self.process = os.getpid()  # its threads do not survive a fork
         self.pool = ThreadPoolExecutor(max(helpers, 1), "shufflenet")
         self._arena = aligned_bytes(0)
         self._done = aligned_bytes(64).view(np.int32)  # a cache line to itself

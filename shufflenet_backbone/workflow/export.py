@@ -1,6 +1,7 @@
 """Exporting a checkpoint: the files appear only once they have run and agreed with PyTorch."""
 
 import contextlib
+import copy
 import json
 import tempfile
 from functools import partial
@@ -62,7 +63,7 @@ def export(
         decoded = None if raw and format == "onnx" else decoding
         job = Job(folder, model, predictor.classes, pixels, precision, target, decoded, statistics)
         written: Written = module.write(job)
-        difference = _difference(model, trial_pixels, written.run(trial_pixels))
+        difference = _difference(model, trial_pixels, (written.probe or written.run)(trial_pixels))
         if not difference <= TOLERANCES[precision]:
             raise InputError(f"the export differs from PyTorch by {difference:.2g}, so nothing was written")
 
@@ -83,13 +84,21 @@ def export(
             difference_from_pytorch=difference,
         )
         (folder / "model.json").write_text(json.dumps(description, indent=2))
-        folder.replace(out)
+        if out.is_dir():  # empty, and perhaps where the user's shell is
+            for file in folder.iterdir():
+                file.rename(out / file.name)
+        else:
+            folder.rename(out)
     return f"{written.check}; it differs from PyTorch by {difference:.2g}"
 
 
 def _resizing(predictor: Predictor) -> list[dict[str, Any]]:
     pipeline = datasets_in(predictor.trained.config)["test_dataloader"]["pipeline"]
-    return [dict(step) for step in pipeline if not step["type"].startswith(("Load", "Pack"))]
+    return [
+        {key: value for key, value in step.items() if key != "size"}
+        for step in pipeline
+        if not step["type"].startswith(("Load", "Pack"))
+    ]
 
 
 def _sample_images(
@@ -103,7 +112,8 @@ def _sample_images(
     if file is None:
         with contextlib.suppress(InputError):
             trial = read_bgr(calibration_images(predictor.trained, calibration_root)[0])
-    trial = cv2.resize(trial, size) if size else predictor.resized(trial)
+    trial = predictor.resized(trial)
+    trial = cv2.resize(trial, size) if size else trial
     included = trial if file else cv2.resize(included, trial.shape[1::-1])
     return [cv2.cvtColor(image, cv2.COLOR_BGR2RGB) for image in (included, trial)]
 
@@ -111,6 +121,8 @@ def _sample_images(
 def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
     if (head := getattr(model, "bbox_head", None)) is None:
         return None
+    if any(head.bbox_coder.means):
+        raise InputError("export needs a box coder with target_means of 0")
     settings, anchors = head.test_cfg, head.anchors_for(model.network(pixels)[0]).numpy()
     thresholds = settings["score_thr"], settings["nms"]["iou_threshold"]
     return BoxDecoding(
@@ -124,8 +136,9 @@ def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
 
 
 def _difference(model: Any, pixels: torch.Tensor, outputs: dict[str, np.ndarray]) -> float:
-    if "detections" in outputs:
-        return _missed_boxes(model.infer(pixels, [(1, 1)])[0], outputs["detections"])
+    rows = outputs.pop("detections", None)
+    if rows is not None and not _decoding_error(model, pixels, list(outputs.values()), rows) <= TOLERANCES["fp32"]:
+        raise InputError("the export's box decoding differs from PyTorch's, so nothing was written")
     if "labels" in outputs:
         return float((outputs["labels"] != model.network(pixels).numpy()).mean())
     pairs = zip(outputs.values(), tree_leaves(model.scores(pixels)), strict=True)
@@ -133,9 +146,11 @@ def _difference(model: Any, pixels: torch.Tensor, outputs: dict[str, np.ndarray]
     return float(np.sqrt(np.mean((found - wanted) ** 2) / np.mean(wanted**2)))
 
 
-def _missed_boxes(wanted: Any, rows: np.ndarray) -> float:
-    """How far, on average, PyTorch's ten best boxes and scores are from the nearest exported row of their class."""
-    best = np.column_stack([wanted.labels, wanted.scores, wanted.boxes])[:10]
-    if not len(best) or not len(rows):  # then any box on the other side should be a faint one
-        return float(np.concatenate([[0], best[:, 1], rows[:, 2]]).max())
-    return float(np.abs(best[:, None] - rows[:, 1:]).max(2).min(1).mean())
+def _decoding_error(model: Any, pixels: torch.Tensor, maps: list[np.ndarray], rows: np.ndarray) -> float:
+    """How far the best boxes that PyTorch decodes from the export's own maps are from the export's rows."""
+    head, tensors = copy.copy(model.bbox_head), list(map(torch.from_numpy, maps))
+    head.test_cfg = dict(head.test_cfg, score_thr=0)
+    (wanted,) = head.decode(tensors[: len(maps) // 2], tensors[len(maps) // 2 :], pixels.shape[2:], [(1, 1)])
+    best = np.column_stack([wanted.labels, wanted.scores, wanted.boxes])[:9]
+    # The median, since NMS may keep either of two boxes that score alike.
+    return float(np.median(np.abs(best[:, None] - rows[:, 1:]).max(2).min(1, initial=np.inf)))

@@ -1,5 +1,6 @@
 """A trained model, from image to result."""
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ class Predictor:
         precision: ``"fp32"``, or ``"int8"`` on the kernels.
         score_threshold: Leave out boxes that score less.
         threads: For the kernels. By default, as many as PyTorch uses.
-        calibration_root: Data to calibrate INT8 on, if that has not been done. By default, the training data.
+        calibration_root: Images to calibrate INT8 on, in place of the training data or of ranges from ``--qat``.
     """
 
     def __init__(
@@ -52,12 +53,13 @@ class Predictor:
         choice = EngineChoice(engine, precision, threads, calibration_root)
         trained = Trained.read(checkpoint, config, cfg_options)
         self.classes, self.trained = trained.classes, trained
-        for settings in dicts_in(trained.config.model.get("test_cfg")):
+        model = copy.deepcopy(trained.config.model)
+        for settings in dicts_in(model.get("test_cfg")):
             if "score_thr" in settings:
                 settings["score_thr"] = score_threshold
         init_default_scope(trained.config.get("default_scope") or "mmengine")
         self._device = get_device() if choice.allows_gpu else "cpu"
-        self.model: Any = revert_sync_batchnorm(MODELS.build(trained.config.model)).to(self._device).eval()
+        self.model: Any = revert_sync_batchnorm(MODELS.build(model)).to(self._device).eval()
         trained.load_into(self.model)
         choice.attach(self.model, trained, expected_images)
 
@@ -76,16 +78,22 @@ class Predictor:
         return pseudo_collate([self._prepare(sample_of(image))])
 
     def __call__(self, image: str | Path | np.ndarray) -> Result:
-        if not isinstance(image, np.ndarray):
+        if isinstance(image, str | Path):
             return self.on_bgr(read_bgr(image))
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise InputError(f"an image must be height x width x 3 of uint8; got {image.shape} of {image.dtype}")
-        return self.on_bgr(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+        return self.on_bgr(cv2.cvtColor(_checked(image), cv2.COLOR_RGB2BGR))
 
     @torch.no_grad()
     def on_bgr(self, image: np.ndarray) -> Result:
         """For a frame from OpenCV."""
+        _checked(image)
         if not self._direct:
             return self.trained.task.prediction(self.model.test_step(self.batch_of(image))[0])
         pixels = torch.from_numpy(cv2.cvtColor(self.resized(image), cv2.COLOR_BGR2RGB))
         return self.model.infer(pixels[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]])[0]
+
+
+def _checked(image: Any) -> np.ndarray:
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
+        found = f"{image.shape} of {image.dtype}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise InputError(f"an image must be an array of height x width x 3, of uint8; got {found}")
+    return image

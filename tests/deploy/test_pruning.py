@@ -50,6 +50,12 @@ def test_an_impossible_share_is_refused(macs, message):
 def test_a_pruned_checkpoint_is_like_any_other(task, trained, tiny_data, tmp_path):
     checkpoint, pruned = shutil.copy(trained[task] / "best.pth", tmp_path), tmp_path / "pruned.pth"
     assert [run("prune", checkpoint, "--macs", 0.85) for _ in range(2)] == [0, 1]
+    stored = [torch.load(file)["meta"]["config"]["model"].get("test_cfg") for file in (checkpoint, pruned)]
+    assert stored[0] == stored[1]
+    assert (
+        prune(model := Predictor(checkpoint).model, torch.zeros(1, 3, 64, 64), 1).backbone.bottlenecks
+        == model.backbone.bottlenecks
+    )
     widths = Predictor(pruned).model.backbone.bottlenecks
     assert sum(widths) < sum(Predictor(checkpoint).model.backbone.bottlenecks)
     assert scores(pruned, tmp_path, "--precision", "int8")

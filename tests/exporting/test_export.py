@@ -16,7 +16,7 @@ from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone.deploy.tracing import trace
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
-from shufflenet_backbone.exporting import c_header, onnx_graph
+from shufflenet_backbone.exporting import c_header, onnx_boxes, onnx_graph
 from shufflenet_backbone.weights.files import read_checkpoint
 from tests.support import ROOT, TASKS, assert_near, run, scores, train_arguments, with_statistics
 
@@ -179,6 +179,21 @@ def test_a_wrong_export_writes_nothing(checkpoints, tmp_path, monkeypatch, capsy
     assert run("export", checkpoints["classification"], "--format", "onnx", "--out", tmp_path / "out") == 1
     assert "differs from PyTorch" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_wrong_box_decoding_is_caught_with_no_box_in_view(checkpoints, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(onnx_boxes, "LARGEST_LOG_SCALE", 0.001)
+    assert run("export", checkpoints["detection"], "--format", "onnx", "--out", tmp_path, "--score-threshold", 1) == 1
+    assert "box decoding differs" in capsys.readouterr().err
+
+
+def test_a_size_of_ones_own_into_an_empty_folder(checkpoints, tmp_path):
+    description, _ = export(checkpoints["detection"], tmp_path, "native", "--size", "96x48")
+    assert (
+        Image.open(tmp_path / "sample.ppm").size
+        == (description["input"]["width"], description["input"]["height"])
+        == (96, 48)
+    )
 
 
 def test_no_training_image_is_included_unasked(checkpoints, tiny_data, tmp_path):

@@ -1,3 +1,4 @@
+import multiprocessing
 import random
 import resource
 from concurrent.futures import ThreadPoolExecutor
@@ -82,6 +83,7 @@ def test_a_network_written_elsewhere():
 @pytest.mark.parametrize(
     "function",
     [
+        lambda x: nn.Flatten()(x.mean((2, 3), keepdim=True)),
         lambda x: dict(a=[x, x], b=torch.cat([x, x], 1)),
         lambda x: functional.avg_pool2d(torch.cat([x, 1 - x, x], 1), 3, 1, 1),
         lambda x: x[:, :10] * x[:, 10:].sigmoid().mean((2, 3), keepdim=True) + x[:, 5:15],
@@ -140,6 +142,15 @@ def test_threads_share_a_model_and_results_stay_as_they_were():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(fast, batches))
     assert_near(results, list(map(model, batches)))
+
+
+def test_a_forked_process_gets_threads_of_its_own():
+    images = torch.randn(1, 3, 32, 32)
+    fast = accelerate(nn.Conv2d(3, 8, 3), images, threads=2)
+    child = multiprocessing.get_context("fork").Process(target=fast, args=[images], daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_memory_is_flat_over_ten_thousand_calls():
