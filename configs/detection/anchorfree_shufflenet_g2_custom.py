@@ -2,9 +2,10 @@
 _base_ = ["anchorfree_shufflenet_g2_coco.py", "../_base_/mild_box_augmentation.py"]
 
 image_size = 320
+model = dict(bbox_head=dict(balance=0.7), test_cfg=dict(nms=dict(iou_threshold=0.5)))
 train_dataloader = dict(batch_size=4, dataset=dict(pipeline=_base_.mild_pipeline))
 
-optim_wrapper = dict(optimizer=dict(fused=True))
+optim_wrapper = dict(optimizer=dict(lr=0.005, fused=True))
 auto_scale_lr = dict(base_batch_size=4)
 custom_hooks = [dict(type="EMAHook", ema_type="ExpMomentumEMA", momentum=0.005, gamma=100, update_buffers=True)]
 train_cfg = dict(by_epoch=True, max_epochs=30, val_interval=5)

@@ -27,10 +27,16 @@ FIRST_SCORE = 0.01  # of every class at the start, so that the background does n
 class PerCellHead(BoxDecoder, BaseDenseHead):
     """A box is a centre and a log size from a square around its cell. That is SSD's coding, so the two decode
     alike; but the squares play no part in assignment. A class's score is trained to be its box's IoU.
+
+    Args:
+        balance: From 0, where every assigned cell weighs the same, to 1, where every class in a batch does.
     """
 
-    def __init__(self, num_classes: int, channels: int, train_cfg: Any, test_cfg: Any, depth: int = 2) -> None:
+    def __init__(
+        self, num_classes: int, channels: int, train_cfg: Any, test_cfg: Any, depth: int = 2, balance: float = 0.0
+    ) -> None:
         super().__init__()
+        self.balance = balance
         self.num_classes = self.cls_out_channels = num_classes
         self.test_cfg, self.assigner = test_cfg, TASK_UTILS.build(train_cfg["assigner"])
         self.prior_generator = ListedAnchors(STRIDES, [[(CELLS_PER_SIDE * stride,) * 2] for stride in STRIDES])
@@ -69,17 +75,19 @@ class PerCellHead(BoxDecoder, BaseDenseHead):
         labels, overlaps, targets = map(torch.cat, zip(*assigned, strict=True))
 
         positive = labels < self.num_classes
-        counted = torch.ones_like(positive)
+        weights = torch.ones_like(overlaps)
         if crowds := [crowd for crowd in batch_gt_instances_ignore or [] if crowd is not None]:
-            counted = positive | ~in_crowds(squares, crowds).flatten()
-        quality = overlaps.sum()
+            weights = (positive | ~in_crowds(squares, crowds).flatten()).float()
+        # A rare class, or one so small that few cells answer for it, would otherwise be learnt last.
+        rarity = torch.bincount(labels)[labels[positive]].float() ** -self.balance
+        weights[positive] = rarity / rarity.mean()
+        quality = (weights * overlaps).sum()
         all_reduce(quality, "mean")
+        box_weights = (weights * overlaps)[positive, None].expand(-1, 4)
         share = dict(avg_factor=quality.clamp(1))
         return dict(
-            loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), counted.float(), **share),
-            loss_bbox=self.loss_bbox(
-                boxes.flatten(0, 1)[positive], targets[positive], overlaps[positive, None].expand(-1, 4), **share
-            ),
+            loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), weights, **share),
+            loss_bbox=self.loss_bbox(boxes.flatten(0, 1)[positive], targets[positive], box_weights, **share),
         )
 
     def _assign(
