@@ -35,6 +35,7 @@ class LabelledImages(BaseDataset):
         hold_out: In data that comes with no splits, keep every fifth image for validation. Otherwise each
             split is the whole of it. Given an ``unsplit_digest``, only the data that has it is shared out.
         strict: Raise on a problem that cannot be mended. Either way, ``problems`` lists them all.
+        lazy_init: Read nothing. MMDet's inferencer builds a data set so, only for its ``metainfo``.
     """
 
     LAYOUTS: str  # those that the reader knows, for error messages
@@ -47,12 +48,16 @@ class LabelledImages(BaseDataset):
         classes: Sequence[str] | None = None,
         hold_out: bool | str = True,
         strict: bool = True,
+        lazy_init: bool = False,
     ) -> None:
         super().__init__(pipeline=list(pipeline), lazy_init=True, serialize_data=False, test_mode=split != "train")
         self.root, self.split, self.hold_out = Path(data_root).expanduser(), split, hold_out
         self.classes = [clean_name(str(name)) for name in classes or ()]
         self.problems, self.unsplit_digest = Problems(), ""
         self.paths = np.array([], np.bytes_)
+        self._metainfo = {"classes": tuple(self.classes)}
+        if lazy_init:
+            return
         with self.problems.collected():
             if not self.root.is_dir():
                 raise FileError(self.root.absolute(), f"no such folder. {self.expected_layouts()}")
@@ -64,7 +69,7 @@ class LabelledImages(BaseDataset):
             if split == "train" and not self.problems.errors and (counts := self.counts()).min() == 0:
                 unseen = [name for name, count in zip(self.classes, counts, strict=True) if not count]
                 self.problems.note(self.root, f"these classes have no training labels: {_few(unseen)}")
-        self._metainfo = {"classes": tuple(self.classes)}
+        self._metainfo["classes"] = tuple(self.classes)
         self._fully_initialized = True
         if strict:
             self.problems.raise_errors()

@@ -75,7 +75,7 @@ def test_our_ssdlite_in_det_inferencer(trained, tiny_data):
     config = read_config(str(folder / "trained_config.py"))
     config.test_dataloader.dataset.pipeline[0].type = "LoadImageFromFile"  # it looks for this name
     config.visualizer = dict(type="DetLocalVisualizer")
-    inferencer = DetInferencer(config, str(folder / "best.pth"), palette="random", show_progress=False)
+    inferencer = DetInferencer(config, str(folder / "best.pth"), show_progress=False)
     ours = Predictor(folder / "best.pth", score_threshold=0.02)(image)
     assert inferencer(str(image))["predictions"][0]["scores"] == pytest.approx(ours.scores, abs=1e-4)
 
