@@ -106,7 +106,7 @@ def stock_config(checkpoint: Path, folder: Path) -> Path:
     config.visualizer = dict(type="DetLocalVisualizer" if task_name(config) == "detection" else "SegLocalVisualizer")
     config.dump(folder / "stock.py")
     content = torch.load(checkpoint)
-    content["meta"]["dataset_meta"]["palette"] = [[label * 47 % 256] * 3 for label in range(len(config.classes))]
+    content["meta"]["dataset_meta"]["palette"] = [(label * 47 % 256,) * 3 for label in range(len(config.classes))]
     torch.save(content, folder / "stock.pth")
     return folder / "stock.py"
 

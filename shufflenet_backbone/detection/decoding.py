@@ -1,12 +1,13 @@
 """From a head's maps to boxes, for both detectors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import nms
 
 from .result import Boxes
 
@@ -36,25 +37,49 @@ class BoxDecoder:
         input_shape: Sequence[int],
         shapes: Sequence[tuple[int, int]],
     ) -> list[Boxes]:
-        """Boxes for each image, scaled from the network's ``input_shape`` to the image's own."""
-        settings, anchors = self.test_cfg, self.anchors_for(cls_scores).cpu().numpy()
-        # With classes as rows, the softmax runs along whole vectors of anchors.
-        logits = _by_value(cls_scores, self.cls_out_channels)
-        probabilities = logits.softmax(1)[:, :-1] if self.cls_out_channels > self.num_classes else logits.sigmoid()
-        all_scores, all_deltas = (probabilities.cpu().numpy(), _by_value(bbox_preds, 4).cpu().numpy())
+        """Boxes for each image, scaled from the network's ``input_shape`` to the image's own.
+
+        It is in NumPy because PyTorch's threads would go on spinning on the cores that the kernels need next.
+        """
+        settings, anchors = self.test_cfg, self.anchors_for(cls_scores).numpy(force=True)
+        levels = [[level.float().numpy(force=True) for level in maps] for maps in (cls_scores, bbox_preds)]
         results = []
-        for scores, deltas, shape in zip(all_scores, all_deltas, shapes, strict=True):
-            scores = scores.ravel()
+        for image, shape in enumerate(shapes):
+            places, logits, deltas = self._promising(*([level[image] for level in maps] for maps in levels))
+            if self.cls_out_channels > self.num_classes:
+                odds = np.exp(logits - logits.max(1, keepdims=True))
+                scores = (odds[:, :-1] / odds.sum(1, keepdims=True)).ravel()
+            else:
+                scores = np.exp(-np.logaddexp(0, -logits)).ravel()
             found = np.flatnonzero(scores > settings["score_thr"])
             if len(found) > settings["nms_pre"]:
                 found = found[np.argpartition(-scores[found], settings["nms_pre"])[: settings["nms_pre"]]]
-            labels, places = np.divmod(found, len(anchors))
-            scores, corners = scores[found], self._shifted(deltas[:, places].T, anchors[places])
-            boxes = (corners / input_shape[::-1]).clip(0, 1).reshape(-1, 4) * (shape[::-1] * 2)
-            candidates = Boxes(boxes.astype(np.float32), scores, labels).take((boxes[:, 2:] > boxes[:, :2]).all(1))
-            kept = batched_nms(*map(torch.from_numpy, candidates), settings["nms"]["iou_threshold"])
-            results.append(candidates.take(kept[: settings["max_per_img"]].numpy()))
+            rows, labels = np.divmod(found, self.num_classes)
+            boxes = (self._shifted(deltas[rows], anchors[places[rows]]) / input_shape[::-1]).clip(0, 1).reshape(-1, 4)
+            candidates = Boxes(boxes, scores[found], labels).take((boxes[:, 2:] > boxes[:, :2]).all(1))
+            apart = candidates.boxes + 2 * candidates.labels[:, None]  # so that no two classes overlap
+            kept = nms(
+                *map(torch.from_numpy, (apart, candidates.scores.astype(float))), settings["nms"]["iou_threshold"]
+            )
+            best = candidates.take(kept.numpy()[: settings["max_per_img"]])
+            results.append(best._replace(boxes=(best.boxes * (shape[::-1] * 2)).astype(np.float32)))
         return results
+
+    def _promising(self, scores: list[np.ndarray], offsets: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """The numbers, logits and offsets of the few anchors that could pass the threshold.
+
+        A class's probability is at most the sigmoid of its lead over background.
+        """
+        threshold = min(max(self.test_cfg["score_thr"], 1e-30), 1 - 1e-6)
+        least_lead, parts, first = math.log(threshold / (1 - threshold)) - 1e-3, [], 0
+        for logits, deltas in zip(scores, offsets, strict=True):
+            each = len(deltas) // 4
+            logits, deltas = logits.reshape(each, self.cls_out_channels, -1), deltas.reshape(each, 4, -1)
+            background = logits[:, -1] if self.cls_out_channels > self.num_classes else 0
+            cells, own = np.nonzero((logits[:, : self.num_classes].max(1) - background > least_lead).T)
+            parts.append((first + cells * each + own, logits[own, :, cells], deltas[own, :, cells]))
+            first += each * logits.shape[2]
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     def _shifted(self, deltas: np.ndarray, anchors: np.ndarray) -> np.ndarray:
         """The box coder's decoding in NumPy, where a handful of boxes costs a tenth as much."""
@@ -68,7 +93,3 @@ class BoxDecoder:
 def by_anchor(maps: Sequence[Tensor], values: int) -> Tensor:
     """Images x anchors x values, in FP32."""
     return torch.cat([level.permute(0, 2, 3, 1).reshape(len(level), -1, values) for level in maps], 1).float()
-
-
-def _by_value(maps: Sequence[Tensor], values: int) -> Tensor:
-    return by_anchor(maps, values).transpose(1, 2).contiguous()
