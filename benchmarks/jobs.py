@@ -180,10 +180,15 @@ def time_commands(checkpoint: Path, files: list[str], folder: Path, count: int) 
 
 def added_memory(checkpoint: Path, engine: str, size: tuple[int, int]) -> float:
     model = Predictor(checkpoint, engine=engine).model
+
+    @torch.no_grad()
+    def segment(size: tuple[int, int]) -> None:
+        model.infer(torch.zeros(1, *size, 3, dtype=torch.uint8).permute(0, 3, 1, 2), [size])
+
+    segment((64, 64))  # loads each side's libraries
     before = megabytes("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    with torch.no_grad():
-        model.infer(torch.zeros(1, *size, 3, dtype=torch.uint8).permute(0, 3, 1, 2), [size])
+    segment(size)
     return megabytes("VmHWM") - before
 
 
@@ -202,6 +207,7 @@ def main() -> None:
     parser.add_argument(
         "--parts", nargs="+", default=["jobs", "commands", "large"], choices=["jobs", "commands", "large"]
     )
+    parser.add_argument("--many", type=int, default=1000, help="images for the longer command")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     jobs = [(checkpoint, list(files_under(images))) for checkpoint, images in options.job]
@@ -226,7 +232,7 @@ def main() -> None:
         if "commands" in options.parts:
             print_header("Seconds", "Images", "Stock inferencer", "predict", "predict --precision int8")
             for job in jobs:
-                for count in (1, 1000):
+                for count in (1, options.many):
                     time_commands(*job, folder, count)
         for checkpoint, _ in jobs:
             if "large" in options.parts and task_name(torch.load(checkpoint)["meta"]["config"]) == "segmentation":

@@ -10,6 +10,7 @@ from .layout import Layout, is_dense
 from .program import ALIGNMENT, Region
 from .tiling import MOST_PIXELS
 
+CACHED = 2 << 20  # bytes
 MOST_BYTES = (1 << 31) - 1  # offsets are 32-bit
 
 
@@ -82,9 +83,9 @@ class Memory:
             self._scratch_bytes[node], size = size, size * copies
         start = 0
         # Taking a cache line from another core is slow. Maps of one shape are shared among the threads
-        # alike, so with several threads they reuse only each other's memory.
+        # alike, so with several threads they reuse only each other's memory, unless too large to be in a core's cache.
         shape = size if copies else self._plane_bytes[node], copies
-        foreign = [span for span, other in self._history if other != shape and self.threads > 1]
+        foreign = [span for span, other in self._history if other != shape and self.threads > 1 and size < CACHED]
         for held in sorted([*self._held.values(), *foreign], key=lambda span: span.start):
             if held.start - start >= size:
                 break
