@@ -21,23 +21,11 @@ def test_every_shipped_config_builds(name):
     assert MODELS.build(config.model).backbone.arch == ("v2" if "_v2" in name else "v1")
 
 
-@pytest.mark.parametrize(("name", "least"), [("shufflenet_g2_imagenet", 80), ("lite_shufflenet_g2_cityscapes", 50)])
-def test_the_other_demos_learn(name, least, tmp_path):
-    assert (
-        run(
-            "train",
-            name,
-            "--demo",
-            "--work-dir",
-            tmp_path,
-            "--epochs",
-            4,
-            "--cfg-options",
-            "model.backbone.widen_factor=0.5",
-        )
-        == 0
-    )
-    assert next(iter(scores(tmp_path / "best.pth", tmp_path).values())) > least
+@pytest.mark.parametrize("name", ["shufflenet_g2_imagenet", "lite_shufflenet_g2_cityscapes"])
+def test_the_other_demos_learn(name, tmp_path):
+    narrow = "--cfg-options", "model.backbone.widen_factor=0.5"
+    assert run("train", name, "--demo", "--seed", 0, "--work-dir", tmp_path, *narrow) == 0
+    assert next(iter(scores(tmp_path / "best.pth", tmp_path).values())) > 80
 
 
 @pytest.mark.parametrize(

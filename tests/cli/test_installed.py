@@ -50,7 +50,7 @@ def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
     assert str(own_site) in python("-c", "import mmcv.ops, sys; print(sys.modules['shufflenet_backbone'])", **inside)
 
     inside["executable"] = tmp_path / "env/bin/shufflenet"
-    output = python("train", "ssdlite_shufflenet_g2_coco", "--demo", "--epochs", 3, **inside)
+    output = python("train", "ssdlite_shufflenet_g2_coco", "--demo", "--seed", 0, "--epochs", 3, **inside)
     folder = tmp_path / "work_dirs/ssdlite_shufflenet_g2_coco_demo"
     assert all(
         str(folder / name) in output and (folder / name).exists()

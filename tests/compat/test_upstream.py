@@ -42,6 +42,7 @@ data = dict(
 train_dataloader = val_dataloader = test_dataloader = dict(dataset=data, num_workers=0, persistent_workers=False)
 val_evaluator = test_evaluator = dict(ann_file="{data}/val.json")
 train_cfg = dict(max_epochs=1)
+randomness = dict(seed=0)
 """)
     return folder / "config.py"
 
@@ -62,7 +63,7 @@ def test_stock_detectors_through_mmdets_own_scripts(name, tiny_data, tmp_path):
 
 def test_a_stock_detector_through_our_commands(tiny_data, tmp_path):
     config = stock_detector("retinanet", tiny_data["detection"], tmp_path, classes=("triangle", "disc", "square"))
-    assert run("train", config, "--work-dir", tmp_path, "--amp") == 0
+    assert run("train", config, "--work-dir", tmp_path, "--amp", "--seed", 0) == 0
     assert "coco/class/disc" in scores(tmp_path / "best.pth", tmp_path)
     image = tiny_data["detection"] / "images/val/val0.png"
     eager, fused = (Predictor(tmp_path / "best.pth", engine=e, score_threshold=0)(image) for e in ("torch", "kernels"))
@@ -102,7 +103,7 @@ train_dataloader = val_dataloader = test_dataloader = dict(dataset=data, num_wor
 train_cfg = dict(max_iters=3)
 """)
     data = write_tiny_data("segmentation", tmp_path / "data")
-    assert run("train", tmp_path / "config.py", "--data-root", data, "--work-dir", tmp_path) == 0
+    assert run("train", tmp_path / "config.py", "--data-root", data, "--seed", 0, "--work-dir", tmp_path) == 0
     assert scores(tmp_path / "best.pth", tmp_path)["seg/aAcc"] > 0
 
 

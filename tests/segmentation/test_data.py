@@ -98,7 +98,7 @@ def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeyp
             )
             truth = save_image(root / "gtFine" / f"{stem}_gtFine_labelIds.png", ids)
             truths += [truth] * (split == "val")
-    common = "--data-root", root, "--work-dir", tmp_path, "--epochs", 10, "--cfg-options", *SMALL
+    common = "--data-root", root, "--work-dir", tmp_path, "--epochs", 10, "--seed", 0, "--cfg-options", *SMALL
     assert (
         run(
             "train",
