@@ -19,8 +19,13 @@ class BoxDecoder:
     bbox_coder: Any
     test_cfg: Any
     num_classes: int
-    cls_out_channels: int  # with one for background, scores are a softmax; without, each is a sigmoid
+    cls_out_channels: int
     _anchors: tuple[object, Tensor] = None, torch.empty(0)
+
+    @property
+    def has_background(self) -> bool:
+        """Then scores are a softmax with background last; otherwise each is a sigmoid."""
+        return self.cls_out_channels > self.num_classes
 
     def anchors_for(self, maps: Sequence[Tensor]) -> Tensor:
         sizes, device = [tuple(level.shape[2:]) for level in maps], maps[0].device
@@ -46,7 +51,7 @@ class BoxDecoder:
         results = []
         for image, shape in enumerate(shapes):
             places, logits, deltas = self._promising(*([level[image] for level in maps] for maps in levels))
-            if self.cls_out_channels > self.num_classes:
+            if self.has_background:
                 odds = np.exp(logits - logits.max(1, keepdims=True))
                 scores = (odds[:, :-1] / odds.sum(1, keepdims=True)).ravel()
             else:
@@ -75,7 +80,7 @@ class BoxDecoder:
         for logits, deltas in zip(scores, offsets, strict=True):
             each = len(deltas) // 4
             logits, deltas = logits.reshape(each, self.cls_out_channels, -1), deltas.reshape(each, 4, -1)
-            background = logits[:, -1] if self.cls_out_channels > self.num_classes else 0
+            background = logits[:, -1] if self.has_background else 0
             cells, own = np.nonzero((logits[:, : self.num_classes].max(1) - background > least_lead).T)
             parts.append((first + cells * each + own, logits[own, :, cells], deltas[own, :, cells]))
             first += each * logits.shape[2]

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_unflatten
 
+from ..backbone.layers import check_choice
 from ..deploy.calibration import calibrate
 from ..deploy.graph import Graph
 from ..deploy.quantising import Statistics
@@ -44,8 +45,7 @@ def accelerate(
         threads: By default, as many as PyTorch uses.
         calibration: Batches of typical images, a few hundred in all. INT8 needs them.
     """
-    if precision not in ("fp32", "int8"):
-        raise InputError(f"precision must be 'fp32' or 'int8'; got {precision!r}")
+    check_choice("precision", precision, ("fp32", "int8"))
     if precision == "int8" and calibration is None:
         raise InputError("precision='int8' needs calibration: batches of typical images")
     accelerated = Accelerated(copy.deepcopy(module).cpu().eval(), threads)

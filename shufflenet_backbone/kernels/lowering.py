@@ -2,11 +2,10 @@
 
 from ..deploy.graph import Argmax, Graph, Input, Node, Output
 from ..deploy.quantising import Quantisation, Statistics
-from ..errors import InputError
 from .boundary_steps import emit_labels, emit_output, ingest
 from .chains import Chain, find_chains
 from .layout import lay_out
-from .memory import MOST_BYTES, Memory
+from .memory import Memory, check_addressable
 from .processor import Processor
 from .program import FIRST_OUTPUT, Program, Step
 from .steps import Band, StepMaker
@@ -21,8 +20,7 @@ def lower(
 ) -> Program:
     """With ``statistics``, the program is INT8. ``channels_last`` is the layout of its input."""
     for view in [graph.input.source, *(output.view for output in graph.outputs)]:
-        if 4 * len(view.channels) * view.size[0] * view.size[1] > MOST_BYTES:
-            raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")
+        check_addressable(4 * len(view.channels) * view.size[0] * view.size[1])
     layout, statistics = lay_out(graph, statistics, processor.lanes)
     graph, program = layout.graph, Program(threads)
     memory = Memory(layout, Quantisation(graph, statistics), threads)

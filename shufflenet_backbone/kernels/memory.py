@@ -14,6 +14,11 @@ CACHED = 2 << 20  # bytes
 MOST_BYTES = (1 << 31) - 1  # offsets are 32-bit
 
 
+def check_addressable(size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")
+
+
 class Memory:
     def __init__(self, layout: Layout, quantisation: Quantisation, threads: int) -> None:
         self.layout, self.graph, self.quantisation = layout, layout.graph, quantisation
@@ -96,5 +101,4 @@ class Memory:
         # A convolution's last tile reads past the last pixel, and drops the results.
         stride = max(window_of(reader).stride[1] for reader in [node, *self.graph.readers[node]])
         self.arena_bytes = max(self.arena_bytes, start + size + MOST_PIXELS * stride * ALIGNMENT)
-        if self.arena_bytes > MOST_BYTES:
-            raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")
+        check_addressable(self.arena_bytes)

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from mmengine.dist import all_reduce, get_rank
-from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
 from ..errors import InputError, Interrupted
@@ -88,7 +87,6 @@ class _Resumable:
                 signal.signal(number, handler)
 
 
-@LOOPS.register_module()
 class ResumableEpochLoop(_Resumable, EpochBasedTrainLoop):
     unit = "epoch"
 
@@ -111,7 +109,6 @@ class ResumableEpochLoop(_Resumable, EpochBasedTrainLoop):
         self._validate_and_save(self._epoch)
 
 
-@LOOPS.register_module()
 class ResumableIterLoop(_Resumable, IterBasedTrainLoop):
     unit = "iter"
 

@@ -69,6 +69,7 @@ class _WhenItPays:
         self.network, self.images, self.threads = network, images, threads
         self._seen: Counter[Any] = Counter()
         self._moved: dict[Any, bool] = {}  # False for a shape that the kernels cannot take
+        self._multiply_adds: dict[Any, int] = {}
         self._kernels: Any = None
         self._lock = threading.Lock()
 
@@ -87,10 +88,9 @@ class _WhenItPays:
         return self._kernels(batch) if self._moved.get(shape) else self.network(batch)
 
     def _pays(self, batch: Tensor, expected: float) -> bool:
-        saving = expected * (
-            SAVED_PER_CALL / len(batch)
-            + SAVED_PER_MULTIPLY_ADD * trace(self.network, batch.shape[1:], batch.dtype).multiply_adds
-        )
+        if (shape := batch.shape[1:]) not in self._multiply_adds:
+            self._multiply_adds[shape] = trace(self.network, shape, batch.dtype).multiply_adds
+        saving = expected * (SAVED_PER_CALL / len(batch) + SAVED_PER_MULTIPLY_ADD * self._multiply_adds[shape])
         if saving < LOWERING:
             return False
         from ..kernels import Accelerated

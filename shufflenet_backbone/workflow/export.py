@@ -4,7 +4,7 @@ import contextlib
 import copy
 import json
 import tempfile
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ def export(
 
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as scratch:
         (folder := Path(scratch, "export")).mkdir()
-        statistics = partial(saved_calibration, model, model.network, trained, calibration_root)
+        statistics = cache(partial(saved_calibration, model, model.network, trained, calibration_root))
         decoded = None if raw and format == "onnx" else decoding
         job = Job(folder, model, predictor.classes, pixels, precision, target, decoded, statistics)
         written: Written = module.write(job)
@@ -124,13 +124,12 @@ def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
     if any(head.bbox_coder.means):
         raise InputError("export needs a box coder with target_means of 0")
     settings, anchors = head.test_cfg, head.anchors_for(model.network(pixels)[0]).numpy()
-    thresholds = settings["score_thr"], settings["nms"]["iou_threshold"]
     return BoxDecoding(
         anchors,
-        head.cls_out_channels > head.num_classes,
+        head.has_background,
         list(head.bbox_coder.stds),
-        thresholds[0],
-        thresholds[1],
+        settings["score_thr"],
+        settings["nms"]["iou_threshold"],
         settings["max_per_img"],
     )
 
