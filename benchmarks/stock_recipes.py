@@ -16,9 +16,10 @@ OUR_CONFIGS = dict(
     segmentation="lite_shufflenet_g2_cityscapes",
 )
 BACKBONE = dict(type="mmpretrain.ShuffleNetV1", groups=2)
+IMAGE_FILE, MASK_FILE = "leftImg8bit/train/city/{}_leftImg8bit.png", "gtFine/train/city/{}_gtFine_labelTrainIds.png"
 
 
-def write_data(coco: Path, folder: Path, count: int = 480) -> None:
+def write_data(coco: Path, folder: Path, count: int) -> None:
     """COCO's photographs, repeated: with their boxes, in class folders, and enlarged to Cityscapes' size."""
     content = json.loads((coco / "annotations/instances_train2017.json").read_text())
     photos, random = content["images"][:count], np.random.default_rng(0)
@@ -44,8 +45,10 @@ def write_data(coco: Path, folder: Path, count: int = 480) -> None:
     for number, photo in enumerate(photos[:48]):
         image = cv2.resize(cv2.imread(str(coco / "train2017" / photo["file_name"])), (2048, 1024))
         mask = cv2.resize(random.integers(0, 19, (8, 16), np.uint8), (2048, 1024), interpolation=cv2.INTER_NEAREST)
-        cv2.imwrite(str(folder / f"segmentation/leftImg8bit/train/city/{number}_leftImg8bit.png"), image)
-        cv2.imwrite(str(folder / f"segmentation/gtFine/train/city/{number}_gtFine_labelTrainIds.png"), mask)
+        for name, pixels in {IMAGE_FILE: image, MASK_FILE: mask}.items():
+            cv2.imwrite(str(file := folder / "segmentation" / name.format(number)), pixels)
+            for repeat in range(number + 48, count // 10, 48):
+                (folder / "segmentation" / name.format(repeat)).symlink_to(file)
 
 
 def stock_config(task: str, data: Path) -> Config:

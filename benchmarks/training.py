@@ -24,9 +24,9 @@ from shufflenet_backbone.workflow.train import prepare_training
 from .stock_recipes import OUR_CONFIGS, stock_config, write_data
 from .timing import in_new_process, interleaved, megabytes, print_header, print_row, processor_name
 
-BATCHES = dict(detection=24, classification=48, segmentation=4)
-WARM_UP = 4
 GPU = torch.cuda.is_available()
+BATCHES = dict(detection=24, classification=128 if GPU else 48, segmentation=8 if GPU else 4)
+WARM_UP = 36 if GPU else 4  # steps; enough to use up what the workers loaded during the slow first one
 
 
 class Finished(Exception):
@@ -50,7 +50,7 @@ def train(task: str, data: Path, steps: int, amp: bool, stock_workers: int | Non
     warnings.simplefilter("ignore")
     config = read_config(OUR_CONFIGS[task]) if stock_workers is None else stock_config(task, data / task)
     config.update(work_dir=tempfile.mkdtemp(dir=data), log_level="ERROR", amp=amp)
-    config.train_dataloader.batch_size = BATCHES[task] * (4 if GPU else 1)
+    config.train_dataloader.batch_size = BATCHES[task]
     if stock_workers is None:
         config.update(val_cfg=None, val_dataloader=None, val_evaluator=None)
         runner = prepare_training(config, str(data / task))
@@ -88,14 +88,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path, help="COCO, or any part of it in its layout")
     parser.add_argument("--tasks", nargs="+", choices=OUR_CONFIGS, default=list(OUR_CONFIGS))
-    parser.add_argument("--steps", type=int, default=100 if GPU else 8)
+    parser.add_argument("--steps", type=int, default=64 if GPU else 8)
     parser.add_argument("--loaders-only", action="store_true")
     options = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
     print(f"{torch.cuda.get_device_name() if GPU else processor_name()}, {cores} cores\n")
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder)
-        write_data(options.coco, data)
+        write_data(options.coco, data, max(BATCHES.values()) * (WARM_UP + options.steps + 1))  # one epoch is enough
         print_header("Loader, ms an image", "Stock", "Ours", "Gain", "Decoding alone")
         for task in options.tasks:
             ms = in_new_process(time_loaders, task, data)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import TASKS, run, train_arguments, write_tiny_data
+from tests.support import TASKS, succeed, train_arguments, write_tiny_data
 
 
 @pytest.fixture(autouse=True)
@@ -38,5 +38,5 @@ def trained(tmp_path_factory, tiny_data):
     """A work folder for each task, after a few epochs."""
     folders = {task: tmp_path_factory.mktemp(f"{task}_run") for task in TASKS}
     for task, folder in folders.items():
-        assert run(*train_arguments(task, tiny_data[task], folder, epochs=8)) == 0
+        succeed(*train_arguments(task, tiny_data[task], folder, epochs=8))
     return folders

@@ -28,6 +28,10 @@ def run(*arguments):
     return main([str(argument) for argument in arguments])
 
 
+def succeed(*arguments):
+    assert run(*arguments) == 0
+
+
 def python(*arguments, executable=sys.executable, **options):
     done = subprocess.run([executable, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
@@ -40,7 +44,7 @@ def train_arguments(task, data, work_dir, *flags, epochs=1, options=()):
 
 
 def scores(checkpoint, folder, *flags):
-    assert run("test", *np.atleast_1d(checkpoint), "--work-dir", folder, *flags) == 0
+    succeed("test", *np.atleast_1d(checkpoint), "--work-dir", folder, *flags)
     return json.loads(Path(folder, "metrics.json").read_text())
 
 

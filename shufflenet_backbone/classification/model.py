@@ -56,25 +56,23 @@ class ShuffleClassifier(PixelModel, BaseModel):
     ) -> None:
         super().__init__(data_preprocessor or dict(type="StackPixels"), strict_init_cfg(init_cfg))
         self.normalize, self.label_smoothing = Normalize(), label_smoothing
-        self.backbone = MODELS.build({**backbone, "out_indices": (3,)})
-        (width,) = self.backbone.out_channels
+        self.backbone = MODELS.build({**backbone, "out_indices": (1, 2, 3)})
+        *_, width = widths = self.backbone.out_channels
         hidden = None if self.backbone.arch == "v1" else 2048 if width > 900 else 1024
         self.head = Head(width, hidden, **head)
-        self.distillation = Distillation(hidden or width, **distillation) if distillation else None
+        self.distillation = Distillation(hidden or width, widths, **distillation) if distillation else None
 
     def network(self, pixels: Tensor) -> Tensor:
-        return self.head(self._pooled(pixels))
-
-    def _pooled(self, pixels: Tensor) -> Tensor:
-        return self.head.pool(self.backbone(self.normalize(pixels))[0])
+        return self.head(self.head.pool(self.backbone(self.normalize(pixels))[-1]))
 
     def decode(self, logits: Tensor, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Ranking]:
         scores, labels = logits.float().softmax(1).topk(min(TOP, logits.shape[1]))
         return list(map(Ranking, labels.tolist(), scores.tolist()))
 
     def loss(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
-        pooled = self._pooled(pixels)
-        taught = {} if self.distillation is None else dict(loss_teacher=self.distillation(pooled, pixels))
+        maps = self.backbone(self.normalize(pixels))
+        pooled = self.head.pool(maps[-1])
+        taught = self.distillation(pixels, pooled, maps) if self.distillation else {}
         return self.loss_of(self.head(pooled), samples) | taught
 
     def loss_of(self, logits: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:

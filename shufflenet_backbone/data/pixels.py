@@ -8,21 +8,34 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from mmengine.dataset import pseudo_collate
 from mmengine.model import BaseDataPreprocessor
-from mmengine.registry import MODELS
+from mmengine.registry import FUNCTIONS, MODELS
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
 from ..weights.imagenet import MEAN, STD
 
 
+@FUNCTIONS.register_module()
+def stack_images(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Collate for ``StackPixels``, so that a worker hands over one block of memory and not one for each image."""
+    batch = pseudo_collate(samples)
+    return batch | dict(inputs=default_collate(batch["inputs"]))
+
+
 @MODELS.register_module()
 class StackPixels(BaseDataPreprocessor):
-    """Turns a pipeline's BGR images into one RGB batch, in channels_last and still 8-bit."""
+    """Turns a pipeline's BGR images into one RGB batch, in channels_last and still 8-bit.
+
+    The labels stay on the CPU: a loss gathers them there, and moves them in one piece.
+    """
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        batch = torch.stack([self.cast_data(image) for image in data["inputs"]])
+        images = data["inputs"]
+        batch = (images if isinstance(images, Tensor) else torch.stack(images)).to(self.device, non_blocking=True)
         inputs = torch.stack(batch.unbind(1)[::-1], -1).permute(0, 3, 1, 2)
-        return dict(inputs=inputs, data_samples=self.cast_data(data.get("data_samples")))
+        return dict(inputs=inputs, data_samples=data.get("data_samples"))
 
 
 class Normalize(nn.Module):

@@ -13,8 +13,11 @@ from mmengine.dist import all_reduce
 from mmengine.registry import MODELS, TASK_UTILS
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
+from torch.nn import functional
 
+from ..backbone.layers import check_choice
 from .anchors import CELLS_PER_SIDE, ListedAnchors
+from .assignment import assign_cells
 from .decoding import BoxDecoder, by_anchor
 from .loss import in_crowds
 from .neck import separable
@@ -38,6 +41,7 @@ class PerCellHead(BoxDecoder, BaseDenseHead):
         super().__init__()
         self.balance = balance
         self.num_classes = self.cls_out_channels = num_classes
+        check_choice("the assigner's type", train_cfg["assigner"]["type"], ["DynamicSoftLabelAssigner"])
         self.test_cfg, self.assigner = test_cfg, TASK_UTILS.build(train_cfg["assigner"])
         self.prior_generator = ListedAnchors(STRIDES, [[(CELLS_PER_SIDE * stride,) * 2] for stride in STRIDES])
         self.bbox_coder = DeltaXYWHBBoxCoder(target_stds=(0.25, 0.25, 0.25, 0.25))
@@ -65,14 +69,9 @@ class PerCellHead(BoxDecoder, BaseDenseHead):
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
         logits, squares = by_anchor(cls_scores, self.num_classes), self.anchors_for(cls_scores)
-        boxes = torch.stack([self.bbox_coder.decode(squares, deltas) for deltas in by_anchor(bbox_preds, 4)])
-        cells = torch.cat(
-            [(squares[:, :2] + squares[:, 2:]) / 2, (squares[:, 2:] - squares[:, :2]) / CELLS_PER_SIDE], 1
-        )
-        assigned = (
-            self._assign(*each, cells) for each in zip(logits.detach(), boxes.detach(), batch_gt_instances, strict=True)
-        )
-        labels, overlaps, targets = map(torch.cat, zip(*assigned, strict=True))
+        deltas = by_anchor(bbox_preds, 4).flatten(0, 1)
+        boxes = self.bbox_coder.decode(squares.repeat(len(logits), 1), deltas)
+        labels, overlaps, targets = self._assign(logits, boxes.view(len(logits), -1, 4), squares, batch_gt_instances)
 
         positive = labels < self.num_classes
         weights = torch.ones_like(overlaps)
@@ -87,17 +86,19 @@ class PerCellHead(BoxDecoder, BaseDenseHead):
         share = dict(avg_factor=quality.clamp(1))
         return dict(
             loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), weights, **share),
-            loss_bbox=self.loss_bbox(boxes.flatten(0, 1)[positive], targets[positive], box_weights, **share),
+            loss_bbox=self.loss_bbox(boxes[positive], targets[positive], box_weights, **share),
         )
 
-    def _assign(
-        self, logits: Tensor, boxes: Tensor, truth: InstanceData, cells: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each cell's label, its box's overlap with the object, and the object's box."""
-        truth = InstanceData(bboxes=get_box_tensor(truth.bboxes), labels=truth.labels)
-        result = self.assigner.assign(InstanceData(scores=logits, bboxes=boxes, priors=cells), truth)
-        targets = torch.cat([boxes[:1], truth.bboxes])[result.gt_inds]  # 0 stands for no object
-        return torch.where(result.gt_inds > 0, result.labels, self.num_classes), result.max_overlaps.clamp(0), targets
+    def _assign(self, logits: Tensor, boxes: Tensor, squares: Tensor, truths: list[InstanceData]) -> list[Tensor]:
+        """For the cells of all the images: the label, the box's overlap with the object, and the object's box."""
+        centres, sides = (squares[:, :2] + squares[:, 2:]) / 2, squares[:, 2:] - squares[:, :2]
+        cells = torch.cat([centres, sides / CELLS_PER_SIDE], 1)
+        objects = torch.cat([get_box_tensor(truth.bboxes) for truth in truths]).to(boxes.device)
+        labels = torch.cat([truth.labels for truth in truths]).to(boxes.device)
+        images = torch.repeat_interleave(torch.tensor([len(truth) for truth in truths])).to(boxes.device)
+        winners, overlaps = assign_cells(self.assigner, logits, boxes, cells, objects, labels, images)
+        labels, objects = functional.pad(labels, (0, 1), value=self.num_classes), functional.pad(objects, (0, 0, 0, 1))
+        return [part.flatten(0, 1) for part in (labels[winners], overlaps, objects[winners])]
 
 
 def _last_layer(channels: int, outputs: int, bias: float) -> nn.Conv2d:

@@ -22,8 +22,8 @@ def match_anchors(
     anchors: Tensor, truths: list[InstanceData], crowds: list[InstanceData], positive_iou: float, negative_iou: float
 ) -> Matches:
     """MMDet's ``MaxIoUAssigner``: by overlap, and each box also takes its best anchor."""
-    boxes = _padded([get_box_tensor(truth.bboxes) for truth in truths])
-    labels = _padded([truth.labels for truth in truths])
+    boxes = _padded([get_box_tensor(truth.bboxes) for truth in truths]).to(anchors.device)
+    labels = _padded([truth.labels for truth in truths]).to(anchors.device)
     shared, anchor_areas = _intersections(boxes, anchors), _areas(anchors)
     overlaps = shared.div_((_areas(boxes)[..., None] + anchor_areas).sub_(shared))
     overlap, matched = overlaps.max(1)
@@ -42,8 +42,8 @@ def match_anchors(
 
 def in_crowds(anchors: Tensor, crowds: list[InstanceData]) -> Tensor:
     """Images x anchors."""
-    covered = _intersections(_padded([get_box_tensor(crowd.bboxes) for crowd in crowds]), anchors).amax(1)
-    return covered > CROWD_COVER * _areas(anchors)
+    regions = _padded([get_box_tensor(crowd.bboxes) for crowd in crowds]).to(anchors.device)
+    return _intersections(regions, anchors).amax(1) > CROWD_COVER * _areas(anchors)
 
 
 def mine_negatives(losses: Tensor, matches: Matches, ratio: int) -> Tensor:

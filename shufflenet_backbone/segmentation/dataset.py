@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from mmengine.registry import DATASETS
 
+from ..data.cores import usable_cores
 from ..data.dataset import LabelledImages, pack_paths
 from ..data.folders import (
     by_stem,
@@ -59,7 +60,7 @@ class MaskData(LabelledImages):
             pairs = self._read_folders()
         self.paths, self.masks = (pack_paths(image for image, _ in pairs), pack_paths(mask for _, mask in pairs))
         self.turns = np.zeros((len(pairs), 3), bool)  # each mask's Orientation
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             histograms = np.array(list(self.checking(pool.map(self._check, range(len(pairs)), pairs), len(pairs))))
         histograms = histograms.reshape(-1, 256)
         if self.white_is_a_class is None:

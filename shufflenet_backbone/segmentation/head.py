@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from mmengine.registry import MODELS
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from torch import Tensor, nn
@@ -65,7 +66,8 @@ class LiteHead(BaseDecodeHead):
 
     def loss_by_feat(self, seg_logits: Tensor, batch_data_samples: Sequence[Any]) -> dict[str, Tensor]:
         start, step = self.loss_stride // 2, self.loss_stride
-        labels = self._stack_batch_gt(batch_data_samples)[:, 0, start::step, start::step]
+        masks = [sample.gt_sem_seg.data[0, start::step, start::step] for sample in batch_data_samples]
+        labels = torch.stack(masks).to(seg_logits.device)
         # Class-major logits: the softmax and the upsampling both vectorise over pixels, not a few classes.
         logits = self.upsample(seg_logits.float().contiguous(), labels.shape[1:])
         losses: dict[str, Any] = {}

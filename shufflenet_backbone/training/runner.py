@@ -17,7 +17,7 @@ from torch import nn
 
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
 from ..data.configs import LOADERS, dataset_holder
-from ..data.pixels import PixelModel
+from ..data.pixels import PixelModel, StackPixels
 from ..errors import InputError
 from ..weights.files import Checkpoint, State, write_checkpoint
 from ..weights.pretrained import load_what_fits
@@ -50,8 +50,11 @@ class Trainer(Runner):
             if (loader := getattr(trainer, f"_{name}")) is None:
                 continue
             loader.setdefault("num_workers", default_workers())
-            loader["persistent_workers"] = loader["num_workers"] > 0 and loader.get("persistent_workers", True)
+            reused = name != "test_dataloader" and loader["num_workers"] > 0
+            loader["persistent_workers"] = reused and loader.get("persistent_workers", True)
             loader.setdefault("pin_memory", get_device() == "cuda")
+            if isinstance(trainer.bare_model.data_preprocessor, StackPixels):
+                loader.setdefault("collate_fn", dict(type="stack_images"))
             if name in datasets:
                 dataset_holder(loader)["dataset"] = datasets[name]
         trainer.history = History()

@@ -3,19 +3,16 @@
 import contextlib
 import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dataset import pseudo_collate
-from torch import Tensor
 from tqdm import tqdm
 
 from ..data.folders import files_under
 from ..data.images import read_bgr
-from ..data.transforms import sample_of
 from ..deploy.calibration import CALIBRATION_IMAGES, calibrate
 from ..deploy.quantising import Statistics
 from ..deploy.tracing import trace
@@ -43,7 +40,9 @@ def saved_calibration(
             return saved
 
     files = calibration_images(trained, image_root)
-    statistics = calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), _batches(model, trained, files))
+    images = map(read_bgr, tqdm(files, "Calibrating", leave=False, disable=None))
+    batches = (model.data_preprocessor(trained.batch_of(image))["inputs"] for image in images)
+    statistics = calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), batches)
     try:
         meta = dict(fingerprint=fingerprint, source=source, **statistics.stored())
         write_checkpoint(file, dict(state_dict=dict(images=torch.tensor(len(files))), meta=meta))
@@ -69,9 +68,3 @@ def calibration_images(trained: Trained, image_root: str | None) -> list[str]:
     if not files:
         raise InputError("int8 needs calibrating once: give a folder of typical images with --calibration-root")
     return [files[index] for index in np.random.default_rng(0).permutation(len(files))[:CALIBRATION_IMAGES]]
-
-
-def _batches(model: Any, trained: Trained, files: list[str]) -> Iterator[Tensor]:
-    prepare = trained.preparation()
-    for file in tqdm(files, "Calibrating", leave=False, disable=None):
-        yield model.data_preprocessor(pseudo_collate([prepare(sample_of(read_bgr(file)))]))["inputs"]

@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
+from ..data.cores import usable_cores
 from ..data.folders import files_under, match_key
 from ..data.images import read_image
 from ..errors import FileError
-from ..training.loading import usable_cores
 from .predictor import Predictor
 
 RESULTS = "predictions.json"

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from mmengine.dataset import Compose, pseudo_collate
+from mmengine.dataset import Compose
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
@@ -63,19 +63,14 @@ class Predictor:
         trained.load_into(self.model)
         choice.attach(self.model, trained, expected_images)
 
-        self._prepare = trained.preparation()
         # Our models can skip data samples and batching, which would cost as much as the network.
-        resizing = self._prepare.transforms[:-1]
+        resizing = trained.preparation.transforms[:-1]
         direct = isinstance(self.model, PixelModel) and {type(step).__name__ for step in resizing} <= _GEOMETRY_ONLY
         self._direct, self._resize = direct, Compose(resizing)
 
     def resized(self, image: np.ndarray) -> np.ndarray:
         """As the network takes it."""
         return self._resize(sample_of(image))["img"]
-
-    def batch_of(self, image: np.ndarray) -> dict[str, Any]:
-        """A BGR image as the test loader would give it."""
-        return pseudo_collate([self._prepare(sample_of(image))])
 
     def __call__(self, image: str | Path | np.ndarray) -> Result:
         if isinstance(image, str | Path):
@@ -87,7 +82,7 @@ class Predictor:
         """For a frame from OpenCV."""
         _checked(image)
         if not self._direct:
-            return self.trained.task.prediction(self.model.test_step(self.batch_of(image))[0])
+            return self.trained.task.prediction(self.model.test_step(self.trained.batch_of(image))[0])
         pixels = torch.from_numpy(cv2.cvtColor(self.resized(image), cv2.COLOR_BGR2RGB))
         return self.model.infer(pixels[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]])[0]
 

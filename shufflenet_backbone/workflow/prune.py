@@ -16,7 +16,7 @@ def prune_checkpoint(predictor: Predictor, macs: float, out: Path) -> tuple[int,
     if out.exists():
         raise FileError(out, "exists already; give a new file with --out")
     trained, model = predictor.trained, predictor.model
-    example = model.data_preprocessor(predictor.batch_of(np.zeros((480, 640, 3), np.uint8)))["inputs"]
+    example = model.data_preprocessor(trained.batch_of(np.zeros((480, 640, 3), np.uint8)))["inputs"]
     smaller: Any = prune(model, example, macs)
     config = trained.config.to_dict()
     config["model"]["backbone"]["bottlenecks"] = smaller.backbone.bottlenecks

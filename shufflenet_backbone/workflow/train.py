@@ -32,6 +32,8 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
             if not {"optimizer", "format_version"} <= start.keys():
                 raise InputError(f"{source}: holds no training state to resume; start from it with --load-from")
             config.randomness = dict(config.get("randomness", {}), seed=start["meta"]["seed"])
+            if config.model.get("distillation") and "distillation.projections.0.weight" not in start["state_dict"]:
+                config.model.distillation.map_weight = 0  # the run goes on as it began
     point_at_data(config, task, data_root)
     datasets = _read_data(config, task, start)
     if resuming and start and datasets and list(config.classes) != classes_of(start):

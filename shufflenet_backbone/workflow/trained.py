@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine import Config
-from mmengine.dataset import Compose
+from mmengine.dataset import Compose, pseudo_collate
 from torch import nn
 
 from ..backbone import ShuffleNet
 from ..data.configs import datasets_in, dicts_in, set_class_count
 from ..data.task import Task
+from ..data.transforms import sample_of
 from ..deploy.quantising import Statistics
 from ..errors import InputError
 from ..weights import imagenet
@@ -48,6 +51,7 @@ class Trained:
             fit_to_checkpoint(settings.model, content)
             _take_fitted_parts(settings, content)
         settings.merge_from_dict(dict(options or {}))
+        settings.model.pop("distillation", None)  # only training needs the teacher
         apply_image_size(settings)
         if not classes and task_name(settings) == "classification":
             classes = list(imagenet.class_ids())  # a published file; loading checks that it has 1,000 outputs
@@ -70,6 +74,7 @@ class Trained:
     def data_root(self) -> str | None:
         return self.training_data.get("data_root")
 
+    @cached_property
     def preparation(self) -> Compose:
         """The test pipeline without its loading, for an image that is already in memory and has no labels."""
         pipeline = datasets_in(self.config)["test_dataloader"]["pipeline"]
@@ -77,6 +82,10 @@ class Trained:
         if pack["type"].endswith(("PackDetInputs", "PackSegInputs")):
             pack = dict(pack, meta_keys=("ori_shape", "img_shape", "scale_factor"))
         return Compose([*steps, pack])
+
+    def batch_of(self, image: np.ndarray) -> dict[str, Any]:
+        """A BGR image as the test loader would give it."""
+        return pseudo_collate([self.preparation(sample_of(image))])
 
     def load_into(self, model: nn.Module) -> None:
         state = self.state

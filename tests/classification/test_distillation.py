@@ -3,44 +3,69 @@ import timm
 import torch
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.classification.distillation import Distillation
-from tests.support import run, train_arguments, weights_in
+from shufflenet_backbone.classification.distillation import Teacher, map_loss, score_loss
+from tests.support import run, succeed, train_arguments, weights_in
 
 
 @pytest.fixture
-def seen(monkeypatch):
-    """What the teacher is shown. It has random weights, so nothing is downloaded."""
-    create, inputs = timm.create_model, []
+def teachers(monkeypatch):
+    """Those that were made. They have random weights, so nothing is downloaded."""
+    create, made = timm.create_model, []
 
     def untrained(name, pretrained):
-        model = create(name)
-        model.register_forward_pre_hook(lambda module, arguments: inputs.append(arguments[0]))
-        return model
+        made.append(create(name))
+        return made[-1]
 
     monkeypatch.setattr(timm, "create_model", untrained)
-    return inputs
+    return made
 
 
-def test_the_teacher_gets_its_own_preprocessing(seen):
-    pixels = torch.full((2, 3, 32, 32), 255, dtype=torch.uint8)
-    Distillation(8, "tf_mobilenetv3_small_075.in1k")(torch.randn(2, 8), pixels)
-    torch.testing.assert_close(seen[0], torch.ones(2, 3, 224, 224))  # its mean and std are both 0.5
+@pytest.fixture
+def distil(teachers, tiny_data, tmp_path):
+    def arguments(*flags, teacher="test_efficientnet", **settings):
+        data = tiny_data["classification"]
+        return train_arguments("classification", data, tmp_path, "--teacher", teacher, *flags, **settings)
+
+    return arguments
 
 
-def test_the_loss_is_hintons():
-    distillation = Distillation(2, "any", outputs=2, temperature=2)
-    distillation.fc, distillation._teacher = torch.nn.Identity(), lambda pixels: 2 * torch.tensor([[0.8, 0.2]]).log()
+@pytest.mark.parametrize("name", ["tf_mobilenetv3_small_075.in1k", "test_resnet", "test_vit", "test_mambaout"])
+def test_the_teacher_answers_as_timm_does_after_its_own_preprocessing(name, teachers):
+    logits, maps = Teacher(name, levels=3)(torch.full((1, 3, 32, 32), 200, dtype=torch.uint8))
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(teachers[0]))
+    torch.testing.assert_close(logits, teachers[0](prepare(torch.full((3, 32, 32), 200 / 255))[None]))
+    assert [level.shape[2] == level.shape[3] for level in maps] == [True] * 3  # channels first, whatever the model
+
+
+def test_the_score_loss_is_hintons():
     # 2 squared, times 0.8 ln(0.8 / 0.5) + 0.2 ln(0.2 / 0.5)
-    assert distillation(torch.zeros(1, 2), None).item() == pytest.approx(0.77098, abs=1e-4)
+    loss = score_loss(torch.zeros(1, 2), 2 * torch.tensor([[0.8, 0.2]]).log(), temperature=2)
+    assert loss.item() == pytest.approx(0.77098, abs=1e-4)
 
 
-def test_the_checkpoint_has_no_teacher(seen, trained, tiny_data, tmp_path):
-    assert (
-        run(*train_arguments("classification", tiny_data["classification"], tmp_path, "--teacher", "test_efficientnet"))
-        == 0
-    )
-    assert len(seen) == 6
+def test_the_map_loss_ignores_the_teachers_size_and_scale():
+    halves = torch.tensor([[[[-1.0, 1.0]]]])
+    teachers_map = 50 + 9 * halves.repeat_interleave(3, 3).expand(1, 1, 4, 6)
+    losses = [map_loss(guess, teachers_map).item() for guess in (halves, 0 * halves, -halves)]
+    assert losses == pytest.approx([0, 1, 4], abs=1e-4)
+
+
+def test_the_checkpoint_neither_holds_nor_needs_the_teacher(distil, teachers, trained, tiny_data, tmp_path):
+    succeed(*distil())
     added = weights_in(tmp_path / "best.pth").keys() - weights_in(trained["classification"] / "best.pth").keys()
-    assert added == {"distillation.fc.weight", "distillation.fc.bias"}
+    assert {key.split(".")[1] for key in added} == {"fc", "projections"}
     Predictor(tmp_path / "best.pth")(next(tiny_data["classification"].rglob("*.png")))
-    assert len(seen) == 6
+    assert len(teachers) == 1
+
+
+def test_a_run_that_learnt_only_scores_resumes_so(distil, tmp_path):
+    succeed(*distil(epochs=2, options=["model.distillation.map_weight=0"]))
+    unbroken = weights_in(tmp_path / "epoch_2.pth")
+    (tmp_path / "epoch_2.pth").unlink()
+    succeed(*distil("--resume", epochs=2))
+    torch.testing.assert_close(weights_in(tmp_path / "epoch_2.pth"), unbroken)
+
+
+def test_an_unknown_teacher_is_named(distil, capsys):
+    assert run(*distil(teacher="resnet51")) != 0
+    assert "cannot load the teacher 'resnet51'" in capsys.readouterr().err

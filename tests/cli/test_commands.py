@@ -11,7 +11,7 @@ from shufflenet_backbone.classification.metric import TopAccuracy
 from shufflenet_backbone.data.images import read_image
 from shufflenet_backbone.workflow import engines
 from shufflenet_backbone.workflow.configs import read_config, shipped_configs
-from tests.support import TASKS, run, save_image, scores, train_arguments
+from tests.support import TASKS, run, save_image, scores, succeed, train_arguments
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -24,7 +24,7 @@ def test_every_shipped_config_builds(name):
 @pytest.mark.parametrize("name", ["shufflenet_g2_imagenet", "lite_shufflenet_g2_cityscapes"])
 def test_the_other_demos_learn(name, tmp_path):
     narrow = "--cfg-options", "model.backbone.widen_factor=0.5"
-    assert run("train", name, "--demo", "--seed", 0, "--work-dir", tmp_path, *narrow) == 0
+    succeed("train", name, "--demo", "--seed", 0, "--work-dir", tmp_path, *narrow)
     assert next(iter(scores(tmp_path / "best.pth", tmp_path).values())) > 80
 
 
@@ -108,7 +108,7 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, train
 
 def test_unsplit_training_data_is_known_after_a_move(tiny_data, tmp_path, monkeypatch):
     data = shutil.copytree(tiny_data["classification"] / "train", tmp_path / "data")
-    assert run(*train_arguments("classification", data, tmp_path)) == 0
+    succeed(*train_arguments("classification", data, tmp_path))
     monkeypatch.setattr(TopAccuracy, "compute_metrics", lambda self, results: dict(images=len(results)))
     for root, count in ((data.rename(tmp_path / "moved"), 5), (tiny_data["classification"] / "val", 7)):
         assert scores(tmp_path / "best.pth", tmp_path, "--data-root", root) == {"accuracy/images": count}
@@ -140,7 +140,7 @@ def test_auto_takes_the_kernels_only_when_they_pay(trained, monkeypatch):
 def test_inspect_data(task, total, tiny_data, tmp_path, capsys):
     data = shutil.copytree(tiny_data[task], tmp_path / "data")
     command = "inspect-data", TASKS[task], "--data-root", data, "--work-dir", tmp_path
-    assert run(*command, "--json") == 0
+    succeed(*command, "--json")
     report = json.loads(capsys.readouterr().out)
     assert (report["train"]["images"], report["val"]["images"], report["val"]["problems"]) == (22, 7, [])
     assert sum(report["train"]["counts"].values()) == total

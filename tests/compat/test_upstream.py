@@ -10,7 +10,7 @@ from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.workflow.configs import read_config
-from tests.support import ROOT, python, run, scores, write_tiny_data
+from tests.support import ROOT, python, scores, succeed, write_tiny_data
 
 MMDET_TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"
 STOCK_DETECTORS = {
@@ -63,7 +63,7 @@ def test_stock_detectors_through_mmdets_own_scripts(name, tiny_data, tmp_path):
 
 def test_a_stock_detector_through_our_commands(tiny_data, tmp_path):
     config = stock_detector("retinanet", tiny_data["detection"], tmp_path, classes=("triangle", "disc", "square"))
-    assert run("train", config, "--work-dir", tmp_path, "--amp", "--seed", 0) == 0
+    succeed("train", config, "--work-dir", tmp_path, "--amp", "--seed", 0)
     assert "coco/class/disc" in scores(tmp_path / "best.pth", tmp_path)
     image = tiny_data["detection"] / "images/val/val0.png"
     eager, fused = (Predictor(tmp_path / "best.pth", engine=e, score_threshold=0)(image) for e in ("torch", "kernels"))
@@ -103,7 +103,7 @@ train_dataloader = val_dataloader = test_dataloader = dict(dataset=data, num_wor
 train_cfg = dict(max_iters=3)
 """)
     data = write_tiny_data("segmentation", tmp_path / "data")
-    assert run("train", tmp_path / "config.py", "--data-root", data, "--seed", 0, "--work-dir", tmp_path) == 0
+    succeed("train", tmp_path / "config.py", "--data-root", data, "--seed", 0, "--work-dir", tmp_path)
     assert scores(tmp_path / "best.pth", tmp_path)["seg/aAcc"] > 0
 
 

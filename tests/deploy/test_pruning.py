@@ -7,7 +7,7 @@ import torch
 from shufflenet_backbone import Predictor, ShuffleNet, accelerate, prune
 from shufflenet_backbone.deploy.tracing import trace
 from shufflenet_backbone.errors import InputError
-from tests.support import TASKS, assert_near, run, scores, train_arguments, with_statistics
+from tests.support import TASKS, assert_near, run, scores, succeed, train_arguments, with_statistics
 
 VARIANTS = [*(dict(groups=g) for g in (1, 2, 3, 4, 8)), dict(groups=3, shuffle=False, with_se=True), dict(arch="v2")]
 
@@ -59,7 +59,7 @@ def test_a_pruned_checkpoint_is_like_any_other(task, trained, tiny_data, tmp_pat
     widths = Predictor(pruned).model.backbone.bottlenecks
     assert sum(widths) < sum(Predictor(checkpoint).model.backbone.bottlenecks)
     assert scores(pruned, tmp_path, "--precision", "int8")
-    assert run(*train_arguments(task, tiny_data[task], tmp_path / "tuned", "--load-from", pruned)) == 0
+    succeed(*train_arguments(task, tiny_data[task], tmp_path / "tuned", "--load-from", pruned))
     assert Predictor(tmp_path / "tuned/best.pth").model.backbone.bottlenecks == widths
     for format in ("onnx", "ncnn", "native"):
-        assert run("export", tmp_path / "tuned/best.pth", "--format", format, "--out", tmp_path / format) == 0
+        succeed("export", tmp_path / "tuned/best.pth", "--format", format, "--out", tmp_path / format)

@@ -8,8 +8,9 @@ from mmengine.structures import InstanceData
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.deploy.pruning import multiply_adds
+from shufflenet_backbone.detection.assignment import assign_cells
 from shufflenet_backbone.workflow.configs import read_config
-from tests.support import run, scores
+from tests.support import scores, succeed
 
 NOTHING = InstanceData(bboxes=torch.zeros(0, 4), labels=torch.zeros(0, dtype=int))
 
@@ -23,21 +24,18 @@ def coco_model(name):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder, options = tmp_path_factory.mktemp("demo"), ["model.backbone.widen_factor=0.25", "model.neck.channels=32"]
-    assert (
-        run(
-            "train",
-            "anchorfree_shufflenet_g2_coco",
-            "--demo",
-            "--epochs",
-            4,
-            "--seed",
-            0,
-            "--work-dir",
-            folder,
-            "--cfg-options",
-            *options,
-        )
-        == 0
+    succeed(
+        "train",
+        "anchorfree_shufflenet_g2_coco",
+        "--demo",
+        "--epochs",
+        4,
+        "--seed",
+        0,
+        "--work-dir",
+        folder,
+        "--cfg-options",
+        *options,
     )
     return folder
 
@@ -45,6 +43,31 @@ def demo(tmp_path_factory):
 def test_it_has_no_more_multiply_adds_than_ssdlite():
     ours, ssdlite = (multiply_adds(coco_model(name), torch.zeros(1, 3, 320, 320)) for name in ("anchorfree", "ssdlite"))
     assert ours <= ssdlite
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_batch_is_assigned_as_mmdet_assigns_each_image(seed):
+    torch.manual_seed(seed)
+    head = coco_model("anchorfree").bbox_head
+    height, width = torch.randint(2, 6, (2,)).tolist()
+    squares = head.anchors_for([torch.empty(1, 1, height * scale, width * scale) for scale in (4, 2, 1)])
+    cells = torch.cat([squares.view(-1, 2, 2).mean(1), (squares[:, 2:] - squares[:, :2]) / 4], 1)
+    images = torch.tensor([1] + [2] * 4 + [3] * 25)  # the first has no object
+    corners = torch.rand(len(images), 2) * torch.tensor([width, height]) * 24
+    objects = torch.cat([corners, corners + 2 + 60 * torch.rand_like(corners)], 1)
+    labels = torch.randint(5, images.shape)
+    logits, boxes = torch.randn(4, len(cells), 5), squares + 4 * torch.randn(4, len(cells), 4)
+
+    winners, overlaps = assign_cells(head.assigner, logits, boxes, cells, objects, labels, images)
+    assert (winners[3] < len(objects)).sum() > 10
+    for image in range(4):
+        own = torch.nonzero(images == image)[:, 0]
+        stock = head.assigner.assign(
+            InstanceData(scores=logits[image], bboxes=boxes[image], priors=cells),
+            InstanceData(bboxes=objects[own], labels=labels[own]),
+        )
+        assert winners[image].tolist() == torch.cat([torch.tensor([len(objects)]), own])[stock.gt_inds].tolist()
+        torch.testing.assert_close(overlaps[image], stock.max_overlaps.clamp(0))
 
 
 def test_empty_images_teach_background_except_in_crowds():
@@ -68,19 +91,9 @@ def test_the_demo_learns_on_every_engine(demo):
 
 @pytest.mark.parametrize("format", ["onnx", "ncnn", "native"])
 def test_exports(format, demo, tmp_path):
-    out = tmp_path / "out"
-    assert (
-        run(
-            "export",
-            demo / "best.pth",
-            "--format",
-            format,
-            "--out",
-            out,
-            "--sample",
-            demo / "demo_data/val2017/0000.jpg",
-        )
-        == 0
+    out, sample = tmp_path / "out", demo / "demo_data/val2017/0000.jpg"
+    succeed(
+        "export", demo / "best.pth", "--format", format, "--out", out, "--sample", demo / "demo_data/val2017/0000.jpg"
     )
     expected = Predictor(demo / "best.pth")(out / "sample.ppm")
     assert len(expected.boxes)

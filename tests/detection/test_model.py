@@ -17,7 +17,7 @@ from shufflenet_backbone.detection.formats import coco
 from shufflenet_backbone.detection.loss import match_anchors
 from shufflenet_backbone.detection.metric import FIGURES, BoxMetric
 from shufflenet_backbone.workflow.configs import read_config
-from tests.support import run, scores
+from tests.support import scores, succeed
 
 META = dict(img_shape=(320, 320), pad_shape=(320, 320), ori_shape=(480, 640), scale_factor=(0.5, 2 / 3))
 
@@ -153,18 +153,15 @@ def test_the_metric_reproduces_the_coco_apis_example(real_data):
 
 def test_the_coco_recipe_runs_on_real_coco(real_data, tmp_path):
     options = "--cfg-options", "model.backbone.widen_factor=0.25", "train_dataloader.batch_size=8"
-    assert (
-        run(
-            "train",
-            "ssdlite_shufflenet_g2_coco",
-            "--data-root",
-            real_data / "coco",
-            "--epochs",
-            1,
-            "--work-dir",
-            tmp_path,
-            *options,
-        )
-        == 0
+    succeed(
+        "train",
+        "ssdlite_shufflenet_g2_coco",
+        "--data-root",
+        real_data / "coco",
+        "--epochs",
+        1,
+        "--work-dir",
+        tmp_path,
+        *options,
     )
     assert "coco/class/person" in scores(tmp_path / "best.pth", tmp_path)

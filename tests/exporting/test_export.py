@@ -18,7 +18,7 @@ from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.exporting import c_header, onnx_boxes, onnx_graph
 from shufflenet_backbone.weights.files import read_checkpoint
-from tests.support import ROOT, TASKS, assert_near, run, scores, train_arguments, with_statistics
+from tests.support import ROOT, TASKS, assert_near, run, scores, succeed, train_arguments, with_statistics
 
 # Every op of the FP16 and INT8 files must be among these, which onnx-tensorrt's docs/operators.md lists.
 TENSORRT_OPS = set(
@@ -32,14 +32,14 @@ def checkpoints(trained, tiny_data, tmp_path_factory):
     """Each task's V1 model, and a V2 detector."""
     folder = tmp_path_factory.mktemp("v2")
     v2 = ["model.backbone.arch=v2", "model.backbone.widen_factor=0.5"]
-    assert run(*train_arguments("detection", tiny_data["detection"], folder, epochs=8, options=v2)) == 0
+    succeed(*train_arguments("detection", tiny_data["detection"], folder, epochs=8, options=v2))
     return {task: shutil.copy(trained[task] / "best.pth", folder / f"{task}.pth") for task in TASKS} | dict(
         v2=folder / "best.pth"
     )
 
 
 def export(checkpoint, out, format, *flags):
-    assert run("export", checkpoint, "--format", format, "--out", out, *flags) == 0
+    succeed("export", checkpoint, "--format", format, "--out", out, *flags)
     return json.loads((out / "model.json").read_text()), dict(np.load(out / "expected.npz"))
 
 
@@ -150,7 +150,7 @@ def test_native_libraries_link_and_run(name, target, precision, checkpoints, tmp
 
 
 def test_the_docs_go_from_a_checkpoint_to_a_c_program(tiny_data, tmp_path):
-    assert run(*train_arguments("detection", tiny_data["detection"], tmp_path, epochs=30)) == 0
+    succeed(*train_arguments("detection", tiny_data["detection"], tmp_path, epochs=30))
     Image.open(tiny_data["detection"] / "images/val/val1.png").save(tmp_path / "photo.jpg")
     script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     printed = output_of("bash", "-ec", f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', cwd=tmp_path)
@@ -204,7 +204,7 @@ def test_no_training_image_is_included_unasked(checkpoints, tiny_data, tmp_path)
 
 @pytest.mark.parametrize("task", TASKS)
 def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints, tiny_data, tmp_path, capsys):
-    assert run(*train_arguments(task, tiny_data[task], tmp_path, "--qat", "--load-from", checkpoints[task])) == 0
+    succeed(*train_arguments(task, tiny_data[task], tmp_path, "--qat", "--load-from", checkpoints[task]))
     before, after = read_checkpoint(checkpoints[task])["state_dict"], read_checkpoint(tmp_path / "best.pth")
     stem = "backbone.stages.0.conv"
     unchanged = {

@@ -9,7 +9,7 @@ from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.segmentation.augment import LimitSize, LoadMask, ScaleCropFlip
 from shufflenet_backbone.segmentation.dataset import MaskData
 from shufflenet_backbone.segmentation.result import Mask
-from tests.support import SMALL, run, save_image, scores
+from tests.support import SMALL, save_image, scores, succeed
 
 MASK = np.kron(np.array([[0, 1, 2], [2, 255, 1]], np.uint8), np.ones((8, 8), np.uint8))
 TRAIN_ID = np.array([label.trainId for label in official_labels[:34]], np.uint8)
@@ -99,15 +99,12 @@ def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeyp
             truth = save_image(root / "gtFine" / f"{stem}_gtFine_labelIds.png", ids)
             truths += [truth] * (split == "val")
     common = "--data-root", root, "--work-dir", tmp_path, "--epochs", 10, "--seed", 0, "--cfg-options", *SMALL
-    assert (
-        run(
-            "train",
-            "lite_shufflenet_v2_cityscapes",
-            *common,
-            "model.backbone.widen_factor=0.5",
-            "train_cfg.val_interval=860",
-        )
-        == 0
+    succeed(
+        "train",
+        "lite_shufflenet_v2_cityscapes",
+        *common,
+        "model.backbone.widen_factor=0.5",
+        "train_cfg.val_interval=860",
     )
     ours = scores(tmp_path / "best.pth", tmp_path, "--label-ids", tmp_path / "out")
 

@@ -13,7 +13,7 @@ from mmengine.registry import HOOKS
 from shufflenet_backbone.data import transforms
 from shufflenet_backbone.training import checkpoints
 from shufflenet_backbone.weights.files import read_checkpoint
-from tests.support import TASKS, run, run_slow_to_save, train_arguments, weights_in
+from tests.support import TASKS, run, run_slow_to_save, succeed, train_arguments, weights_in
 
 
 @HOOKS.register_module(force=True)
@@ -59,13 +59,13 @@ def test_a_signal_saves_and_resuming_is_exact(task, number, step, tiny_data, tmp
         config_with_hooks(task, tiny_data[task], tmp_path / name, "--resume", epochs=3, extra=extra)
         for name in ("whole", "broken")
     )
-    assert run(*whole) == 0
+    succeed(*whole)
     with monkeypatch.context() as patch:
         patch.setattr(Mishap, "step", step)
         patch.setattr(Mishap, "signal_number", number)
         assert run(*broken) == 128 + number
     assert (tmp_path / f"broken/iter_{step + 1}.pth").exists()
-    assert run(*broken, "train_dataloader.num_workers=2") == 0
+    succeed(*broken, "train_dataloader.num_workers=2")
     assert_same_run(tmp_path / "whole/epoch_3.pth", tmp_path / "broken/epoch_3.pth")
 
 
@@ -81,11 +81,11 @@ train_dataloader = dict(sampler=dict(type="InfiniteSampler"))"""
         "classification", tiny_data["classification"], tmp_path / "run", "--resume", extra=extra
     )
     del arguments[arguments.index("--epochs") : arguments.index("--epochs") + 2]
-    assert run(*arguments) == 0
+    succeed(*arguments)
     (tmp_path / "run/iter_12.pth").rename(tmp_path / "whole.pth")
     read, real = [], transforms.read_bgr
     monkeypatch.setattr(transforms, "read_bgr", lambda path: read.append(path) or real(path))
-    assert run(*arguments) == 0
+    succeed(*arguments)
     assert sum("/train/" in path for path in read) == 2 * 4
     assert_same_run(tmp_path / "whole.pth", tmp_path / "run/iter_12.pth")
 
@@ -142,10 +142,7 @@ def test_a_damaged_newest_checkpoint_is_passed_over(trained, tmp_path):
 def test_starting_again_keeps_the_earlier_checkpoints(trained, tiny_data, tmp_path):
     folder = shutil.copytree(trained["classification"], tmp_path / "run")
     earlier = {path.name: path.read_bytes() for path in folder.glob("*.pth")}
-    assert (
-        run(*train_arguments("classification", tiny_data["classification"], folder, "--load-from", folder / "best.pth"))
-        == 0
-    )
+    succeed(*train_arguments("classification", tiny_data["classification"], folder, "--load-from", folder / "best.pth"))
     assert {path.name: path.read_bytes() for path in folder.glob("earlier_*/*.pth")} == earlier
 
 
@@ -153,7 +150,7 @@ def test_resuming_into_a_used_folder_keeps_its_checkpoints(trained, tiny_data, t
     folder = shutil.copytree(trained["detection"], tmp_path / "run")
     earlier = {path.name: path.read_bytes() for path in folder.glob("*.pth")}
     flags = "--resume", trained["classification"] / "epoch_7.pth"
-    assert run(*train_arguments("classification", tiny_data["classification"], folder, *flags, epochs=8)) == 0
+    succeed(*train_arguments("classification", tiny_data["classification"], folder, *flags, epochs=8))
     assert {path.name: path.read_bytes() for path in folder.glob("earlier_*/*.pth")} == earlier
     assert (folder / "best.pth").exists()
 

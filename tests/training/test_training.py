@@ -13,7 +13,17 @@ from shufflenet_backbone.training.schedule import set_epochs
 from shufflenet_backbone.weights.files import read_checkpoint
 from shufflenet_backbone.workflow.configs import read_config
 from shufflenet_backbone.workflow.train import prepare_training
-from tests.support import ONE_THREAD, ROOT, TASKS, python, run, scores, train_arguments, weights_in, write_tiny_data
+from tests.support import (
+    ONE_THREAD,
+    ROOT,
+    TASKS,
+    python,
+    scores,
+    succeed,
+    train_arguments,
+    weights_in,
+    write_tiny_data,
+)
 
 
 def free_port():
@@ -93,7 +103,7 @@ def test_the_imagenet_recipe_keeps_its_shape_when_rescaled(tiny_data, tmp_path, 
 def test_mixed_precision_tracks_fp32(task, tiny_data, tmp_path):
     losses = []
     for flag in ("--amp", "--no-amp"):
-        assert run(*train_arguments(task, tiny_data[task], tmp_path / flag, flag)) == 0
+        succeed(*train_arguments(task, tiny_data[task], tmp_path / flag, flag))
         losses.append(read_checkpoint(tmp_path / flag / "epoch_1.pth")["meta"]["history"]["losses"][0][1])
     assert losses[0] == pytest.approx(losses[1], rel=0.1)
     assert (losses[0] != losses[1]) == torch.cpu._is_avx512_bf16_supported()
@@ -107,20 +117,17 @@ def test_a_last_batch_of_one_and_a_set_smaller_than_a_batch(tiny_data, tmp_path,
         tmp_path,
         options=[f"train_dataloader.batch_size={batch}", "fitted_anchors=0"],
     )
-    assert run(*arguments) == 0
+    succeed(*arguments)
     assert read_checkpoint(tmp_path / "epoch_1.pth")["meta"]["iter"] == 1
 
 
 @pytest.mark.parametrize("task", ["detection", "segmentation"])
 def test_a_classifier_starts_the_other_tasks(task, trained, tiny_data, tmp_path):
     source = trained["classification"] / "best.pth"
-    assert (
-        run(
-            *train_arguments(
-                task, tiny_data[task], tmp_path, "--pretrained", source, options=["model.backbone.frozen_stages=3"]
-            )
+    succeed(
+        *train_arguments(
+            task, tiny_data[task], tmp_path, "--pretrained", source, options=["model.backbone.frozen_stages=3"]
         )
-        == 0
     )
     before, after = weights_in(source), weights_in(tmp_path / "best.pth")
     backbone = [key for key in after if key.startswith("backbone.")]
@@ -134,10 +141,7 @@ def test_a_classifier_starts_the_other_tasks(task, trained, tiny_data, tmp_path)
 )
 def test_other_classes_reset_only_the_last_layers(task, last_layers, trained, tmp_path, capfd):
     data, source = (write_tiny_data(task, tmp_path / "data", names=("ant", "bee", "cow")), trained[task] / "best.pth")
-    assert (
-        run(*train_arguments(task, data, tmp_path, "--load-from", source, options=["optim_wrapper.optimizer.lr=0"]))
-        == 0
-    )
+    succeed(*train_arguments(task, data, tmp_path, "--load-from", source, options=["optim_wrapper.optimizer.lr=0"]))
     before, after = weights_in(source), weights_in(tmp_path / "best.pth")
     changed = [key for key in after if key.endswith("weight") and not after[key].equal(before[key])]
     assert changed
@@ -153,7 +157,7 @@ def test_the_best_checkpoint_curves_and_tensorboard(tiny_data, tmp_path):
     flags = train_arguments(
         "classification", tiny_data["classification"], tmp_path, epochs=4, options=["train_cfg.val_interval=1"]
     )[2:]
-    assert run("train", tmp_path / "config.py", *flags) == 0
+    succeed("train", tmp_path / "config.py", *flags)
     logged = EventAccumulator(os.fspath(next(tmp_path.rglob("events.*")))).Reload().Scalars("accuracy/top1")
     assert len(logged) == 4
     assert scores(tmp_path / "best.pth", tmp_path)["accuracy/top1"] == pytest.approx(

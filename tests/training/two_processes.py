@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from shufflenet_backbone.training import Trainer
-from tests.support import TASKS, run, train_arguments
+from tests.support import TASKS, succeed, train_arguments
 
 folder, data = Path(sys.argv[1]), json.loads(sys.argv[2])
 train = Trainer.train
@@ -19,9 +19,6 @@ for task in TASKS:
         torch.save(dict(trainer.bare_model.named_parameters()), folder / f"{task}_{os.environ['RANK']}.pth")
 
     Trainer.train = train_and_save
-    assert (
-        run(*train_arguments(task, data[task], folder / task, epochs=4, options=["model.backbone.frozen_stages=1"]))
-        == 0
-    )
+    succeed(*train_arguments(task, data[task], folder / task, epochs=4, options=["model.backbone.frozen_stages=1"]))
     torch.distributed.barrier()
-    assert run("test", folder / task / "best.pth", "--work-dir", folder / task) == 0
+    succeed("test", folder / task / "best.pth", "--work-dir", folder / task)

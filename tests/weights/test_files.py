@@ -13,7 +13,7 @@ from shufflenet_backbone import Predictor
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_backbone.workflow.tasks import task_of
-from tests.support import run, train_arguments
+from tests.support import succeed, train_arguments
 
 
 class Calls:
@@ -66,9 +66,7 @@ def test_fine_tuning_builds_nothing_unlisted_from_the_checkpoint(trained, tiny_d
     anchors = checkpoint["meta"]["config"]["model"]["bbox_head"]["anchor_generator"]
     anchors.update(type="numpy.savez", file=str(tmp_path / "ran.npz"), sizes=0)
     write_checkpoint(tmp_path / "bad.pth", checkpoint)
-    assert (
-        run(*train_arguments("detection", tiny_data["detection"], tmp_path, "--load-from", tmp_path / "bad.pth")) == 0
-    )
+    succeed(*train_arguments("detection", tiny_data["detection"], tmp_path, "--load-from", tmp_path / "bad.pth"))
     assert not (tmp_path / "ran.npz").exists()
 
 

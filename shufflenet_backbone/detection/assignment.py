@@ -1,0 +1,63 @@
+"""MMDet's ``DynamicSoftLabelAssigner`` for a whole batch at once. Its own loops over images and objects in Python."""
+
+import torch
+from mmdet.models.task_modules import DynamicSoftLabelAssigner
+from mmdet.structures.bbox import bbox_overlaps
+from torch import Tensor
+from torch.nn import functional
+
+FARTHEST = 30  # cells; the cost of distance is ten to that power, and must stay finite
+
+
+@torch.no_grad()
+def assign_cells(
+    settings: DynamicSoftLabelAssigner,
+    logits: Tensor,
+    boxes: Tensor,
+    cells: Tensor,
+    objects: Tensor,
+    labels: Tensor,
+    images: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Each object takes the cells that already predict it best, and more of them the better they do.
+
+    Args:
+        logits: Images x cells x classes.
+        boxes: Images x cells x 4, as predicted.
+        cells: Each one's centre, and then its stride.
+        objects: The true boxes of all the images, with their ``labels`` and the numbers of their ``images``.
+
+    Returns:
+        For each image and cell, the number of its object, or one past the last; and their overlap, or 0.
+    """
+    nothing, centres = len(objects), cells[:, :2]
+
+    def over_each_image(values: Tensor, reduction: str, start: float) -> Tensor:
+        """From objects x cells to images x cells."""
+        result = values.new_full(logits.shape[:2], start)
+        return result.scatter_reduce_(0, images[:, None].expand_as(values), values, reduction)
+
+    inside = ((centres > objects[:, None, :2]) & (centres < objects[:, None, 2:])).all(2)
+    in_some_object = over_each_image(inside.int(), "sum", 0)[images] > 0
+    overlaps = bbox_overlaps(objects[:, None], boxes[images])[:, 0] * in_some_object
+
+    as_background = _quality_focal(logits, torch.zeros_like(logits))
+    cost = as_background.sum(2)[images] - as_background[images, :, labels]
+    cost += _quality_focal(logits[images, :, labels], overlaps) - settings.iou_weight * (overlaps + 1e-7).log()
+    distance = ((objects[:, None, :2] + objects[:, None, 2:]) / 2 - centres).norm(dim=2) / cells[:, 2]
+    cost += 10 ** (distance.clamp(max=FARTHEST) - settings.soft_center_radius)
+    cost.masked_fill_(~in_some_object, torch.inf)
+
+    most = min(settings.topk, len(cells))
+    wanted = torch.arange(most, device=cost.device) < overlaps.topk(most).values.sum(1, True).int().clamp(1)
+    claims = torch.zeros_like(inside).scatter_(1, cost.topk(most, largest=False).indices, wanted) & in_some_object
+    bidding = claims | (over_each_image(claims.int(), "sum", 0)[images] > 1)  # a contested cell is open to all
+    winning = bidding & (cost == over_each_image(cost.masked_fill(~bidding, torch.inf), "amin", torch.inf)[images])
+    numbers = torch.arange(nothing, device=cost.device)[:, None]
+    winners = over_each_image(torch.where(winning, numbers, nothing), "amin", nothing)
+    return winners, functional.pad(overlaps, (0, 0, 0, 1)).gather(0, winners)
+
+
+def _quality_focal(logits: Tensor, quality: Tensor) -> Tensor:
+    entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
+    return entropy * (quality - logits.sigmoid()).square()
