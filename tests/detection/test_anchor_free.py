@@ -24,19 +24,8 @@ def coco_model(name):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder, options = tmp_path_factory.mktemp("demo"), ["model.backbone.widen_factor=0.25", "model.neck.channels=32"]
-    succeed(
-        "train",
-        "anchorfree_shufflenet_g2_coco",
-        "--demo",
-        "--epochs",
-        4,
-        "--seed",
-        0,
-        "--work-dir",
-        folder,
-        "--cfg-options",
-        *options,
-    )
+    flags = "--demo", "--epochs", 4, "--seed", 0, "--work-dir", folder
+    succeed("train", "anchorfree_shufflenet_g2_coco", *flags, "--cfg-options", *options)
     return folder
 
 
@@ -92,9 +81,7 @@ def test_the_demo_learns_on_every_engine(demo):
 @pytest.mark.parametrize("format", ["onnx", "ncnn", "native"])
 def test_exports(format, demo, tmp_path):
     out, sample = tmp_path / "out", demo / "demo_data/val2017/0000.jpg"
-    succeed(
-        "export", demo / "best.pth", "--format", format, "--out", out, "--sample", demo / "demo_data/val2017/0000.jpg"
-    )
+    succeed("export", demo / "best.pth", "--format", format, "--out", out, "--sample", sample)
     expected = Predictor(demo / "best.pth")(out / "sample.ppm")
     assert len(expected.boxes)
     if format == "native":

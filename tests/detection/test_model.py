@@ -153,15 +153,6 @@ def test_the_metric_reproduces_the_coco_apis_example(real_data):
 
 def test_the_coco_recipe_runs_on_real_coco(real_data, tmp_path):
     options = "--cfg-options", "model.backbone.widen_factor=0.25", "train_dataloader.batch_size=8"
-    succeed(
-        "train",
-        "ssdlite_shufflenet_g2_coco",
-        "--data-root",
-        real_data / "coco",
-        "--epochs",
-        1,
-        "--work-dir",
-        tmp_path,
-        *options,
-    )
+    flags = "--data-root", real_data / "coco", "--epochs", 1, "--work-dir", tmp_path
+    succeed("train", "ssdlite_shufflenet_g2_coco", *flags, *options)
     assert "coco/class/person" in scores(tmp_path / "best.pth", tmp_path)

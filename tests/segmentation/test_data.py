@@ -99,13 +99,8 @@ def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeyp
             truth = save_image(root / "gtFine" / f"{stem}_gtFine_labelIds.png", ids)
             truths += [truth] * (split == "val")
     common = "--data-root", root, "--work-dir", tmp_path, "--epochs", 10, "--seed", 0, "--cfg-options", *SMALL
-    succeed(
-        "train",
-        "lite_shufflenet_v2_cityscapes",
-        *common,
-        "model.backbone.widen_factor=0.5",
-        "train_cfg.val_interval=860",
-    )
+    options = "model.backbone.widen_factor=0.5", "train_cfg.val_interval=860"
+    succeed("train", "lite_shufflenet_v2_cityscapes", *common, *options)
     ours = scores(tmp_path / "best.pth", tmp_path, "--label-ids", tmp_path / "out")
 
     for setting, value in dict(
