@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("coco", type=Path, help="COCO, or any part of it in its layout")
     parser.add_argument("--tasks", nargs="+", choices=OUR_CONFIGS, default=list(OUR_CONFIGS))
     parser.add_argument("--steps", type=int, default=64 if GPU else 8)
-    parser.add_argument("--loaders-only", action="store_true")
+    parser.add_argument("--only", choices=["loaders", "training"])
     options = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
     print(f"{torch.cuda.get_device_name() if GPU else processor_name()}, {cores} cores\n")
@@ -97,14 +97,14 @@ def main() -> None:
         data = Path(folder)
         write_data(options.coco, data, max(BATCHES.values()) * (WARM_UP + options.steps + 1))  # one epoch is enough
         print_header("Loader, ms an image", "Stock", "Ours", "Gain", "Decoding alone")
-        for task in options.tasks:
+        for task in [] if options.only == "training" else options.tasks:
             ms = in_new_process(time_loaders, task, data)
             print_row(task, ms["stock"], ms["ours"], ms["stock"] / ms["ours"], ms["decoding"])
         print()
         print_header(
             "Images a second", "Stock", "Ours, FP32", "Gain", "Ours, --amp", "Gain", "Peak MB: stock, FP32, --amp"
         )
-        for task in [] if options.loaders_only else options.tasks:
+        for task in [] if options.only == "loaders" else options.tasks:
             # Stock gets its better worker count, and its own mixed precision where that runs.
             stock = max(
                 in_new_process(train, task, data, options.steps, GPU, n)

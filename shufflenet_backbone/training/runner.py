@@ -15,6 +15,7 @@ from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from torch import nn
 
+from ..backbone import ShuffleNet
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
 from ..data.configs import LOADERS, dataset_holder
 from ..data.pixels import PixelModel, StackPixels
@@ -27,6 +28,7 @@ from .curves import History
 from .loading import default_workers
 from .loops import ResumableEpochLoop, ResumableIterLoop
 from .optimizer import keep_head_outputs_in_fp32, mixed_precision_wrapper
+from .replay import ReplayedForward
 from .schedule import count_in_steps
 
 _RUN_NUMBERS = count()
@@ -72,11 +74,16 @@ class Trainer(Runner):
         """Nothing yet: the work folder may hold an earlier run's config, which is set aside first."""
 
     def train(self) -> nn.Module:
+        threads = torch.get_num_threads()
         if get_device() == "cpu":
             keep_freed_memory()
+        else:
+            torch.set_num_threads(1)  # more would wait for cores that the workers hold
         try:
             return super().train()
-        finally:  # left to the garbage collector, each lasting worker takes five seconds to stop
+        finally:
+            torch.set_num_threads(threads)
+            # Left to the garbage collector, each lasting worker takes five seconds to stop.
             for loop in (self._train_loop, self._val_loop):
                 if hasattr(loop, "dataloader"):
                     loop.dataloader._iterator = None
@@ -128,8 +135,12 @@ class Trainer(Runner):
 
     def _maybe_compile(self, target: str) -> None:
         """Only the backbone: it is one graph, while a whole step breaks at every data sample."""
+        backbone: Any = getattr(self.bare_model, "backbone", None)
+        replayable = isinstance(self.model, PixelModel) and isinstance(backbone, ShuffleNet)  # so not under DDP
         if options := self.cfg.get("compile"):
-            self.bare_model.backbone.compile(**(options if isinstance(options, dict) else {}))
+            backbone.compile(**(options if isinstance(options, dict) else {}))
+        elif replayable and get_device() == "cuda" and self.cfg.get("cuda_graphs", True):
+            backbone.forward = ReplayedForward(backbone)
 
     def load_or_resume(self) -> None:
         if self.resumed is not None:
