@@ -10,10 +10,20 @@ from shufflenet_backbone.training.replay import ReplayedForward
 from tests.support import TASKS, assert_near, scores, succeed, train_arguments, weights_in
 
 
+@pytest.mark.parametrize("groups", [2, 3, 8])
+def test_gradients_equal_a_cpus(groups):
+    on_cpu, images = ShuffleNet(groups=groups, widen_factor=0.5).double(), torch.randn(4, 3, 64, 64).double()
+    on_gpu = copy.deepcopy(on_cpu).cuda()
+    for model, batch in ((on_cpu, images), (on_gpu, images.cuda())):
+        sum((level - 1).square().mean() for level in model(batch)).backward()
+    found, wanted = ([weight.grad.cpu() for weight in model.parameters()] for model in (on_gpu, on_cpu))
+    torch.testing.assert_close(found, wanted)
+
+
 @pytest.mark.parametrize("amp", [False, True])
 @pytest.mark.parametrize("options", [{}, dict(arch="v2", frozen_stages=1), dict(with_cp=True, with_se=True)])
 def test_replayed_training_equals_eager(options, amp):
-    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    torch.backends.cudnn.deterministic = True
     eager = ShuffleNet(widen_factor=0.5, **options).cuda().to(memory_format=torch.channels_last)
     replayed = copy.deepcopy(eager)
     replayed.forward = ReplayedForward(replayed)
@@ -34,7 +44,6 @@ def test_replayed_training_equals_eager(options, amp):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_run_resumes_and_its_model_agrees_with_a_cpu(task, tiny_data, tmp_path):
     options = ["train_dataloader.num_workers=1", "val_dataloader.num_workers=0", "test_dataloader.num_workers=0"]
-    options += ["env_cfg.cudnn_benchmark=False"]
     succeed(*train_arguments(task, tiny_data[task], tmp_path, "--amp", epochs=6, options=options))
     (tmp_path / "epoch_6.pth").unlink()
     succeed(*train_arguments(task, tiny_data[task], tmp_path, "--amp", "--resume", epochs=6, options=options))

@@ -76,12 +76,17 @@ class ConvNorm(nn.Module):
         self.norm = build_norm(norm_cfg, out_channels)
         self.act = build_activation(act_cfg)
         self._strided_depthwise = stride > 1 and groups == in_channels
+        self._grouped_pointwise = kernel_size == stride == 1 < groups
 
     def forward(self, x: Tensor) -> Tensor:
         if self._strided_depthwise and x.dtype == torch.bfloat16 and x.is_cpu and self.training:
             # oneDNN has no quick bf16 gradient for this case: it takes 20 times as long as in FP32.
             with torch.autocast("cpu", enabled=False):
                 x = self.conv(x.to(self.conv.weight.dtype)).bfloat16()
+        elif self._grouped_pointwise and x.is_cuda and self.training:
+            # cuDNN is so slow on narrow groups that multiplying by the zeros between them halves the step.
+            blocks = self.conv.weight.flatten(1).chunk(self.conv.groups)
+            x = nn.functional.conv2d(x, torch.block_diag(*blocks)[..., None, None])
         else:
             x = self.conv(x)
         return self.act(self.norm(x))

@@ -8,7 +8,13 @@ from torch.utils.checkpoint import checkpoint
 
 
 def run_recomputed(module: nn.Module, x: Tensor) -> Tensor:
-    return checkpoint(module, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _scratch_buffers(module)))
+    return checkpoint(
+        module,
+        x,
+        use_reentrant=False,
+        preserve_rng_state=False,  # no layer is random, and a CUDA graph cannot record it
+        context_fn=lambda: (nullcontext(), _scratch_buffers(module)),
+    )
 
 
 @contextmanager
