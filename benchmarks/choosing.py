@@ -36,11 +36,11 @@ def train_rival(data_root: str, file: Path) -> None:
     model = ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=len(train.classes) + 1, score_thresh=0.02)
     epochs, batch = config.train_cfg.max_epochs, config.train_dataloader.batch_size
     loader = torch.utils.data.DataLoader(train, batch, shuffle=True, drop_last=True, collate_fn=list)
-    optimizer = torch.optim.AdamW(
-        model.to(memory_format=torch.channels_last).parameters(), weight_decay=0.05, fused=True
-    )
+    rate, decay = config.optim_wrapper.optimizer.lr, config.optim_wrapper.optimizer.weight_decay
+    model.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 0.002, epochs * len(loader), pct_start=2 / epochs, cycle_momentum=False
+        optimizer, rate, epochs * len(loader), pct_start=2 / epochs, cycle_momentum=False
     )
     for _ in range(epochs):
         for samples in loader:

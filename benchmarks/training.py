@@ -41,7 +41,7 @@ class Stopwatch(Hook):
         self.times.append(time.perf_counter())  # logging the loss has already waited for a GPU
         if len(self.times) > WARM_UP + self.steps:
             workers = sum(megabytes("Private_Dirty", child.pid) for child in multiprocessing.active_children())
-            memory = torch.cuda.max_memory_allocated() / 2**20 if GPU else megabytes("VmHWM") + workers
+            memory = torch.cuda.memory_reserved() / 2**20 if GPU else megabytes("VmHWM") + workers
             raise Finished((self.times[-1] - self.times[WARM_UP]) / self.steps, memory)
 
 
