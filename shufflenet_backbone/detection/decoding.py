@@ -11,6 +11,8 @@ from torchvision.ops import nms
 
 from .result import Boxes
 
+LARGEST_LOG_SCALE = math.log(1000 / 16)  # of a box's side over its anchor's, as in MMDet
+
 
 class BoxDecoder:
     """For a head that gives class logits and offsets from reference boxes, in MMDet's delta coding."""
@@ -90,8 +92,7 @@ class BoxDecoder:
         """The box coder's decoding in NumPy, where a handful of boxes costs a tenth as much."""
         deltas, sizes = deltas * self.bbox_coder.stds + self.bbox_coder.means, anchors[:, 2:] - anchors[:, :2]
         centres = anchors[:, :2] + sizes * (0.5 + deltas[:, :2])
-        limit = np.log(1000 / 16)  # MMDet's
-        halves = sizes * np.exp(deltas[:, 2:].clip(-limit, limit)) / 2
+        halves = sizes * np.exp(deltas[:, 2:].clip(-LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)) / 2
         return np.stack([centres - halves, centres + halves], 1)
 
 

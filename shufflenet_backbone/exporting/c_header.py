@@ -38,6 +38,7 @@ _DETECTION_TABLES = """
 #define MODEL_LEVELS {levels}
 #define MODEL_SOFTMAX {softmax}
 #define MODEL_IOU_THRESHOLD {iou}
+#define MODEL_LARGEST_LOG_SCALE {largest_log_scale:.9g}
 
 /* A level's scores are [anchor][MODEL_CLASSES + MODEL_SOFTMAX][cell] logits: for a softmax with background
    last, or else for sigmoids. Its boxes are [anchor][4][cell]. The two offsets are into the outputs. */
@@ -85,6 +86,7 @@ def _detection_tables(job: Job, graph: Graph) -> str:
         levels=levels,
         softmax=int(job.decoding.softmax),
         iou=float(job.decoding.iou_threshold),
+        largest_log_scale=job.decoding.largest_log_scale,
         rows=", ".join(map(_braced, rows)),
         stds=_braced(job.decoding.stds),
         anchors=",\n".join(map(_braced, job.decoding.anchors.tolist())),

@@ -28,7 +28,8 @@ static void place(box *found, const float *anchor, const float *deltas, int step
     for (int axis = 0; axis < 2; axis++) {
         float size = anchor[axis + 2] - anchor[axis], limit = axis ? MODEL_HEIGHT : MODEL_WIDTH;
         float centre = anchor[axis] + size * (0.5f + deltas[axis * step] * model_box_stds[axis]);
-        float half = size * expf(deltas[(axis + 2) * step] * model_box_stds[axis + 2]) / 2;
+        float log_scale = deltas[(axis + 2) * step] * model_box_stds[axis + 2];
+        float half = size * expf(fminf(fmaxf(log_scale, -MODEL_LARGEST_LOG_SCALE), MODEL_LARGEST_LOG_SCALE)) / 2;
         found->corners[axis] = fminf(fmaxf(centre - half, 0), limit);
         found->corners[axis + 2] = fminf(fmaxf(centre + half, 0), limit);
     }

@@ -19,6 +19,7 @@ class BoxDecoding(NamedTuple):
     anchors: np.ndarray  # x1, y1, x2, y2 in input pixels; by level, row, column, then anchor
     softmax: bool  # over the classes and then background; otherwise each class has a sigmoid
     stds: Sequence[float]
+    largest_log_scale: float  # either way
     score_threshold: float
     iou_threshold: float
     most_boxes: int

@@ -8,8 +8,6 @@ from onnx import TensorProto
 from .job import BoxDecoding
 from .onnx_graph import Builder
 
-LARGEST_LOG_SCALE = np.log(1000 / 16)  # MMDet's
-
 
 def add_detections(
     builder: Builder, maps: Sequence[str], decoding: BoxDecoding, classes: int, size: Sequence[int]
@@ -29,14 +27,10 @@ def add_detections(
     scores = columns(op("Softmax", logits, axis=2), 0, classes, 2) if decoding.softmax else op("Sigmoid", logits)
     scores = op("Transpose", scores, perm=[0, 2, 1])
     corners = decoding.anchors.reshape(-1, 2, 2).astype(np.float64) / list(size)[::-1]
-    sizes, deltas = (
-        corners[:, 1] - corners[:, 0],
-        op("Mul", by_anchor(maps[levels:], 4), np.array(decoding.stds, float)),
-    )
+    sizes, limit = corners[:, 1] - corners[:, 0], decoding.largest_log_scale
+    deltas = op("Mul", by_anchor(maps[levels:], 4), np.array(decoding.stds, float))
     centres = op("Add", op("Mul", columns(deltas, 0, 2, 2), sizes), corners.mean(1))
-    halves = op(
-        "Mul", op("Exp", op("Clip", columns(deltas, 2, 4, 2), -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)), sizes / 2
-    )
+    halves = op("Mul", op("Exp", op("Clip", columns(deltas, 2, 4, 2), -limit, limit)), sizes / 2)
     boxes = op("Clip", op("Concat", op("Sub", centres, halves), op("Add", centres, halves), axis=2), 0.0, 1.0)
 
     limits = [decoding.most_boxes], [float(decoding.iou_threshold)], [float(decoding.score_threshold)]

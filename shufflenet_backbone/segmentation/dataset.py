@@ -11,12 +11,7 @@ from mmengine.registry import DATASETS
 
 from ..data.cores import usable_cores
 from ..data.dataset import LabelledImages, pack_paths
-from ..data.folders import (
-    by_stem,
-    read_lines,
-    split_folder,
-    subfolder,
-)
+from ..data.folders import by_stem, read_lines, split_folder, subfolder
 from ..data.images import Orientation, check_image, read_indices
 from ..errors import FileError
 from . import cityscapes

@@ -121,6 +121,8 @@ def _sample_images(
 def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
     if (head := getattr(model, "bbox_head", None)) is None:
         return None
+    from ..detection.decoding import LARGEST_LOG_SCALE  # which imports MMDet, so only for a detector
+
     if any(head.bbox_coder.means):
         raise InputError("export needs a box coder with target_means of 0")
     settings, anchors = head.test_cfg, head.anchors_for(model.network(pixels)[0]).numpy()
@@ -128,6 +130,7 @@ def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
         anchors,
         head.has_background,
         list(head.bbox_coder.stds),
+        LARGEST_LOG_SCALE,
         settings["score_thr"],
         settings["nms"]["iou_threshold"],
         settings["max_per_img"],

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -12,18 +13,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from shufflenet_backbone.training.schedule import set_epochs
 from shufflenet_backbone.weights.files import read_checkpoint
 from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.workflow.engines import EngineChoice
+from shufflenet_backbone.workflow.evaluate import evaluate
 from shufflenet_backbone.workflow.train import prepare_training
-from tests.support import (
-    ONE_THREAD,
-    ROOT,
-    TASKS,
-    python,
-    scores,
-    succeed,
-    train_arguments,
-    weights_in,
-    write_tiny_data,
-)
+from shufflenet_backbone.workflow.trained import Trained
+from tests.support import ONE_THREAD, ROOT, TASKS, python, scores, succeed, train_arguments, weights_in, write_tiny_data
 
 
 def free_port():
@@ -107,6 +101,14 @@ def test_mixed_precision_tracks_fp32(task, tiny_data, tmp_path):
         losses.append(read_checkpoint(tmp_path / flag / "epoch_1.pth")["meta"]["history"]["losses"][0][1])
     assert losses[0] == pytest.approx(losses[1], rel=0.1)
     assert (losses[0] != losses[1]) == torch.cpu._is_avx512_bf16_supported()
+
+
+def test_scoring_leaves_no_worker_to_wait_for(trained):
+    """Each would hold up the command's exit for five seconds."""
+    before = set(multiprocessing.active_children())
+    trained = Trained.read(trained["classification"] / "best.pth", options={"test_dataloader.num_workers": 2})
+    assert evaluate(trained, EngineChoice("torch"))
+    assert set(multiprocessing.active_children()) <= before
 
 
 @pytest.mark.parametrize("batch", [21, 64])

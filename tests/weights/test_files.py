@@ -75,7 +75,9 @@ def test_version_1_checkpoints_still_open(tmp_path):
     for stored in json.loads(pathlib.Path(__file__).with_name("format_1.json").read_text()):
         init_default_scope(stored["meta"]["config"]["default_scope"])
         task_of(stored["meta"]["config"])
-        state = MODELS.build(Config(stored["meta"]["config"]).model).state_dict()
+        model = Config(stored["meta"]["config"]).model
+        model.pop("distillation", None)  # its layers serve only training
+        state = MODELS.build(model).state_dict()
         names = str([(key, list(value.shape)) for key, value in state.items()])
         assert hashlib.sha256(names.encode()).hexdigest() == stored["tensors"]
         torch.save(dict(format_version=1, meta=stored["meta"], state_dict=state), tmp_path / "old.pth")
