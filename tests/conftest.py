@@ -7,8 +7,6 @@ import torch
 
 from tests.support import TASKS, succeed, train_arguments, write_tiny_data
 
-os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # many tests expect a CPU's exactness
-
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -26,7 +26,7 @@ def test_replayed_training_equals_eager(options, amp):
     torch.backends.cudnn.deterministic = True
     eager = ShuffleNet(widen_factor=0.5, **options).cuda().to(memory_format=torch.channels_last)
     replayed = copy.deepcopy(eager)
-    replayed.forward = ReplayedForward(replayed)
+    replayed.forward = ReplayedForward(replayed, batch_size=8)
     batches = [torch.randn(count, 64, 96, 3, device="cuda").permute(0, 3, 1, 2) for count in (8, 8, 8, 5, 8, 8)]
     for model in (eager, replayed):
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)

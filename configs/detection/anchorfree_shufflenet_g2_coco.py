@@ -19,8 +19,7 @@ optim_wrapper = dict(
     clip_grad=dict(max_norm=35),
 )
 auto_scale_lr = dict(enable=True, base_batch_size=96)
-# Every fourth step, because MMEngine averages one tensor at a time.
-custom_hooks = [dict(type="EMAHook", ema_type="ExpMomentumEMA", momentum=0.0008, interval=4, update_buffers=True)]
+custom_hooks = [dict(type="EMAHook", ema_type="BatchedExpMomentumEMA", momentum=0.0002, update_buffers=True)]
 train_cfg = dict(by_epoch=True, max_epochs=300, val_interval=10)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, begin=0, end=1, convert_to_iter_based=True),

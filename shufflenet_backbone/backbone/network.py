@@ -17,6 +17,7 @@ from .units import UnitV1, UnitV2
 from .widths import V1_FIRST_STAGE, check_channels, stage_channels
 
 UNITS_PER_STAGE = (4, 8, 4)
+STRIDES = (4, 8, 16, 32)  # of the stem and the three stages
 
 InitConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
@@ -101,7 +102,7 @@ class ShuffleNet(BaseModule):
 
     @property
     def out_strides(self) -> tuple[int, ...]:
-        return tuple(4 << index for index in self.out_indices)
+        return tuple(STRIDES[index] for index in self.out_indices)
 
     @property
     def units(self) -> list[Any]:

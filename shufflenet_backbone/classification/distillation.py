@@ -66,7 +66,10 @@ class Distillation(nn.Module):
         super().__init__()
         self.teacher = Teacher(teacher, len(map_widths), size)
         self.temperature, self.weight, self.map_weight = temperature, weight, map_weight
-        logits, maps = self.teacher(torch.zeros(1, 3, 1, 1))
+        try:
+            logits, maps = self.teacher(torch.zeros(1, 3, 1, 1))
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(f"the teacher {teacher!r} cannot run at size {self.teacher.size}: {error}") from None
         self.fc = nn.Linear(pooled_width, logits.shape[1])
         self.projections = nn.ModuleList(
             nn.Conv2d(width, wanted.shape[1], 1) for width, wanted in zip(map_widths, maps, strict=True) if map_weight

@@ -19,10 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflow.folder_prediction import RESULTS, check_output_folder, list_images, predict_files
+    from ..workflow.folder_prediction import RESULTS, list_images, next_output_folder, predict_files
+    from ..workflow.outputs import check_output_folder
     from ..workflow.predictor import Predictor
 
-    files, out = list_images(options.images), check_output_folder(options.out)
+    files, out = list_images(options.images), check_output_folder(options.out or next_output_folder())
     predictor = Predictor(
         options.checkpoint,
         options.config,

@@ -80,6 +80,8 @@ def _configure(options: argparse.Namespace) -> Any:
     if options.qat:
         if not config.get("load_from"):
             raise InputError("--qat fine-tunes a trained model: give it with --load-from")
+        if config.model.get("distillation"):
+            raise InputError("--qat cannot learn from a teacher; distil first, and then fine-tune without one")
         config.custom_hooks = [*config.get("custom_hooks", []), dict(type="QuantisationAwareHook")]
         config.optim_wrapper.optimizer.lr /= 10
         config.update(amp=False, find_unused_parameters=True)  # auxiliary heads take no part

@@ -1,6 +1,17 @@
 """Object detection on MMDet. Importing it registers the detectors, their data set, transforms and metric."""
 
-from . import anchor_free_head, anchors, augment, dataset, head, metric, model, neck
+from . import anchor_free_head, anchors, augment, averaging, dataset, head, metric, model, neck
 from .task import Detection
 
-__all__ = ["Detection", "anchor_free_head", "anchors", "augment", "dataset", "head", "metric", "model", "neck"]
+__all__ = [
+    "Detection",
+    "anchor_free_head",
+    "anchors",
+    "augment",
+    "averaging",
+    "dataset",
+    "head",
+    "metric",
+    "model",
+    "neck",
+]

@@ -19,7 +19,7 @@ from ..backbone.layers import check_choice
 from .anchors import CELLS_PER_SIDE, ListedAnchors
 from .assignment import assign_cells
 from .decoding import BoxDecoder, by_anchor
-from .loss import in_crowds
+from .matching import in_crowds
 from .neck import separable
 
 STRIDES = (8, 16, 32)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .decoding import BoxDecoder, by_anchor
-from .loss import match_anchors, mine_negatives
+from .matching import match_anchors, mine_negatives
 
 
 @MODELS.register_module()

@@ -11,10 +11,9 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from ..backbone.network import STRIDES
 from ..data.pixels import Normalize, PixelModel
 from .result import Boxes
-
-BACKBONE_STRIDES = (4, 8, 16, 32)
 
 
 class PixelDetector(PixelModel, SingleStageDetector):
@@ -61,7 +60,7 @@ class SSDLite(PixelDetector):
         self, backbone: Mapping[str, Any], neck: Mapping[str, Any], bbox_head: Mapping[str, Any], **options: Any
     ) -> None:
         strides = bbox_head["anchor_generator"]["strides"]
-        indices = [index for index, stride in enumerate(BACKBONE_STRIDES) if stride in strides]
+        indices = [index for index, stride in enumerate(STRIDES) if stride in strides]
         neck = {**neck}
         extra = tuple(neck.pop("extra_channels")[: len(strides) - len(indices)])
         super().__init__(**options)

@@ -3,26 +3,22 @@
 So a run can resume at any step, with any number of workers, without loading what came before.
 """
 
-import os
 import random
 from collections.abc import Iterator
 from itertools import islice
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.dataset import InfiniteSampler
 from mmengine.device import get_device
 from mmengine.dist import get_rank
-from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..data.cores import usable_cores
+from .workers import start_worker
 
 MOST_WORKERS = 16
 CORES_PER_CPU_WORKER = 8  # a sample takes about an eighth as long to prepare as to train on
-SMALL_TENSOR = 1 << 16  # bytes
 
 Ticket = tuple[int, int]  # an index, and the seed for augmenting it
 
@@ -83,18 +79,5 @@ def seeded_loader(stock: DataLoader[Any], seed: int) -> DataLoader[Any]:
         num_workers=stock.num_workers,
         persistent_workers=stock.persistent_workers,
         pin_memory=stock.pin_memory,
-        worker_init_fn=_start_worker,
+        worker_init_fn=start_worker,
     )
-
-
-def _start_worker(worker: int) -> None:
-    if hasattr(os, "setpgrp"):
-        os.setpgrp()  # Ctrl-C reaches the whole group, and workers must outlive it until the trainer has saved
-    ForkingPickler.register(torch.Tensor, _handed_over)
-
-
-def _handed_over(tensor: torch.Tensor) -> Any:
-    """Boxes and labels go by value. PyTorch would open a connection and map shared memory for each."""
-    if tensor.nbytes < SMALL_TENSOR and tensor.dtype != torch.bfloat16:  # which NumPy lacks
-        return torch.from_numpy, (tensor.numpy(force=True),)
-    return reduce_tensor(tensor)

@@ -17,19 +17,19 @@ Forward = Callable[[Tensor], tuple[Tensor, ...]]
 class ReplayedForward:
     """Stands in for ``backbone.forward``, which must be called once a step, on inputs that need no gradient.
 
-    It records the first training call. Any call unlike that one, such as on a short last batch, runs as usual.
+    It records the first training call on a full batch. Any call unlike that one runs as usual.
     """
 
-    def __init__(self, backbone: nn.Module) -> None:
+    def __init__(self, backbone: nn.Module, batch_size: int) -> None:
         self.eager: Forward = backbone.forward
         self.layers, self.weights = list(backbone.modules()), list(backbone.parameters())
-        self.buffers = list(backbone.buffers())
+        self.buffers, self.batch_size = list(backbone.buffers()), batch_size
         self.recording: _Recording | None = None
         self.recorded_case: object = None
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
         trained = [weight for weight in self.weights if weight.requires_grad]
-        if not (trained and self.layers[0].training and torch.is_grad_enabled()):
+        if not (trained and self.layers[0].training and torch.is_grad_enabled() and len(x) == self.batch_size):
             return self.eager(x)
         case = x.shape, torch.is_autocast_enabled(), [layer.training for layer in self.layers], list(map(id, trained))
         if self.recording is None:

@@ -21,7 +21,7 @@ from ..data.configs import LOADERS, dataset_holder
 from ..data.pixels import PixelModel, StackPixels
 from ..errors import InputError
 from ..weights.files import Checkpoint, State, write_checkpoint
-from ..weights.pretrained import load_what_fits
+from ..weights.pretrained import load_what_fits, unfilled
 from . import checkpoints
 from .allocator import keep_freed_memory
 from .curves import History
@@ -32,6 +32,7 @@ from .replay import ReplayedForward
 from .schedule import count_in_steps
 
 _RUN_NUMBERS = count()
+_ADVICE = "Repeat its options, or start a new run with --load-from."
 
 
 class Trainer(Runner):
@@ -55,6 +56,7 @@ class Trainer(Runner):
             reused = name != "test_dataloader" and loader["num_workers"] > 0
             loader["persistent_workers"] = reused and loader.get("persistent_workers", True)
             loader.setdefault("pin_memory", get_device() == "cuda")
+            loader.setdefault("worker_init_fn", dict(type="start_worker"))
             if isinstance(trainer.bare_model.data_preprocessor, StackPixels):
                 loader.setdefault("collate_fn", dict(type="stack_images"))
             if name in datasets:
@@ -140,7 +142,7 @@ class Trainer(Runner):
         if options := self.cfg.get("compile"):
             backbone.compile(**(options if isinstance(options, dict) else {}))
         elif replayable and get_device() == "cuda" and self.cfg.get("cuda_graphs", True):
-            backbone.forward = ReplayedForward(backbone)
+            backbone.forward = ReplayedForward(backbone, self.cfg.train_dataloader.batch_size)
 
     def load_or_resume(self) -> None:
         if self.resumed is not None:
@@ -166,8 +168,11 @@ class Trainer(Runner):
         if plan != (len(loop.dataloader), loop.max_iters):
             raise InputError(
                 f"Cannot resume: the run had {plan[0]} steps an epoch and {plan[1]} in all, but now has "
-                f"{len(loop.dataloader)} and {loop.max_iters}. Repeat its options, or start a new run with --load-from."
+                f"{len(loop.dataloader)} and {loop.max_iters}. {_ADVICE}"
             )
+        current, stored = self.bare_model.state_dict(), checkpoint["state_dict"]
+        if differing := unfilled(current, stored) + unfilled(stored, current):
+            raise InputError(f"Cannot resume: the run's model differs from this one at {differing[0]}. {_ADVICE}")
         self._resume = True
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         self.bare_model.load_state_dict(checkpoint["state_dict"])

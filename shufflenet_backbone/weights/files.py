@@ -42,6 +42,10 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     return checkpoint
 
 
+def classes_of(checkpoint: Checkpoint) -> list[str]:
+    return list((checkpoint["meta"].get("dataset_meta") or {}).get("classes") or ())
+
+
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     content = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
     torch.save({**_plain(checkpoint), "format_version": FORMAT_VERSION}, content)

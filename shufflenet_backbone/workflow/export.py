@@ -23,7 +23,7 @@ from ..data.shapes import scenes
 from ..errors import InputError
 from ..exporting.job import BoxDecoding, Job, Written
 from .calibrations import calibration_images, saved_calibration
-from .folder_prediction import check_output_folder
+from .outputs import check_output_folder
 from .predictor import Predictor
 
 # The largest difference from PyTorch that passes, as a share of the outputs' spread or of the labels.

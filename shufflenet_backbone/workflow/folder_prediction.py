@@ -38,12 +38,8 @@ def list_images(sources: Sequence[Path]) -> dict[Path, str]:
     return names
 
 
-def check_output_folder(out: Path | None) -> Path:
-    if out is None:
-        return next(path for number in count(1) if not (path := Path("predictions", str(number))).exists())
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise FileError(out, "is in use; --out must be a new or empty folder")
-    return out
+def next_output_folder() -> Path:
+    return next(path for number in count(1) if not (path := Path("predictions", str(number))).exists())
 
 
 def predict_files(predictor: Predictor, files: dict[Path, str], out: Path, pictures: bool) -> list[FileError]:

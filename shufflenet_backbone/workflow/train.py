@@ -13,7 +13,7 @@ from ..data.task import Task
 from ..errors import InputError
 from ..training import Trainer, checkpoints
 from ..weights.catalogue import locate
-from ..weights.files import Checkpoint, State, read_checkpoint
+from ..weights.files import Checkpoint, State, classes_of, read_checkpoint
 from ..weights.pretrained import check_backbone, unfilled
 from ..weights.published import convert
 from .configs import fit_to_checkpoint, stored_anchors
@@ -29,11 +29,7 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
     if start is not None:
         fit_to_checkpoint(config.model, start)
         if resuming:
-            if not {"optimizer", "format_version"} <= start.keys():
-                raise InputError(f"{source}: holds no training state to resume; start from it with --load-from")
-            config.randomness = dict(config.get("randomness", {}), seed=start["meta"]["seed"])
-            if config.model.get("distillation") and "distillation.projections.0.weight" not in start["state_dict"]:
-                config.model.distillation.map_weight = 0  # the run goes on as it began
+            _continue_as_begun(config, start, source)
     point_at_data(config, task, data_root)
     datasets = _read_data(config, task, start)
     if resuming and start and datasets and list(config.classes) != classes_of(start):
@@ -52,8 +48,17 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
     return trainer
 
 
-def classes_of(checkpoint: Checkpoint) -> list[str]:
-    return list((checkpoint["meta"].get("dataset_meta") or {}).get("classes") or ())
+def _continue_as_begun(config: Config, start: Checkpoint, source: Path | None) -> None:
+    """A config's defaults may have changed since the run began."""
+    if not {"optimizer", "format_version"} <= start.keys():
+        raise InputError(f"{source}: holds no training state to resume; start from it with --load-from")
+    config.randomness = dict(config.get("randomness", {}), seed=start["meta"]["seed"])
+    stored = start["meta"]["config"]["optim_wrapper"].get("optimizer", {})
+    for setting in ("lr", "weight_decay"):  # the optimiser's state brings its own, so the record must agree
+        if isinstance(stored.get(setting), float):
+            config.optim_wrapper.optimizer[setting] = stored[setting]
+    if config.model.get("distillation") and "distillation.projections.0.weight" not in start["state_dict"]:
+        config.model.distillation.map_weight = 0
 
 
 def _starting_file(config: Config) -> Path | None:
@@ -99,8 +104,9 @@ def _fine_tuning_state(trainer: Trainer, start: Checkpoint, source: Path) -> Sta
         # The last layers are those whose shape follows the number of classes. They must start again even
         # when only the names differ.
         wider = copy.deepcopy(config.model)
+        wider.pop("distillation", None)
         set_class_count(wider, len(config.classes) + 1)
-        last_layers = unfilled(model.state_dict(), MODELS.build(wider).state_dict())
+        last_layers = unfilled(MODELS.build(wider).state_dict(), model.state_dict())
         state = {key: value for key, value in state.items() if key not in last_layers}
         trainer.logger.info(f"{source} was trained on other classes, so the last layers are reset.")
     return state

@@ -19,12 +19,11 @@ from ..deploy.quantising import Statistics
 from ..errors import InputError
 from ..weights import imagenet
 from ..weights.catalogue import locate
-from ..weights.files import Checkpoint, State, read_checkpoint
+from ..weights.files import Checkpoint, State, classes_of, read_checkpoint
 from ..weights.pretrained import check_backbone, load_what_fits
 from ..weights.published import convert
 from .configs import apply_image_size, fit_to_checkpoint, read_config, stored_anchors, stored_config
 from .tasks import task_name, task_of
-from .train import classes_of
 
 
 @dataclass

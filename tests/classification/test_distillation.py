@@ -1,9 +1,11 @@
 import pytest
 import timm
 import torch
+from mmengine.structures import BaseDataElement
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.classification.distillation import Teacher, map_loss, score_loss
+from shufflenet_backbone.classification.model import ShuffleClassifier
 from tests.support import run, succeed, train_arguments, weights_in
 
 
@@ -22,9 +24,9 @@ def teachers(monkeypatch):
 
 @pytest.fixture
 def distil(teachers, tiny_data, tmp_path):
-    def arguments(*flags, teacher="test_efficientnet", **settings):
+    def arguments(*flags, **settings):
         data = tiny_data["classification"]
-        return train_arguments("classification", data, tmp_path, "--teacher", teacher, *flags, **settings)
+        return train_arguments("classification", data, tmp_path, "--teacher", "test_efficientnet", *flags, **settings)
 
     return arguments
 
@@ -66,6 +68,28 @@ def test_a_run_that_learnt_only_scores_resumes_so(distil, tmp_path):
     torch.testing.assert_close(weights_in(tmp_path / "epoch_2.pth"), unbroken)
 
 
-def test_an_unknown_teacher_is_named(distil, capsys):
-    assert run(*distil(teacher="resnet51")) != 0
-    assert "cannot load the teacher 'resnet51'" in capsys.readouterr().err
+def test_each_level_teaches_the_stages_up_to_its_own(teachers):
+    model = ShuffleClassifier(
+        dict(type="ShuffleNet", widen_factor=0.25), dict(num_classes=2), distillation=dict(teacher="test_resnet")
+    )
+    samples = [BaseDataElement(metainfo=dict(label=label)) for label in (0, 1)]
+    losses = model.loss(torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8), samples)
+    weights = [stage[-1].expand.conv.weight for stage in model.backbone.stages[1:]]
+    reached = {
+        name: sum(grad is not None for grad in torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True))
+        for name, loss in losses.items()
+    }
+    assert reached == dict(loss_label=3, loss_teacher=3, loss_map0=1, loss_map1=2, loss_map2=3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--teacher", "resnet51"], "cannot load the teacher 'resnet51'"),
+        (["--teacher", "test_vit"], "cannot run at size 100"),
+        (["--qat", "--load-from", "any.pth"], "--qat cannot learn from a teacher"),
+    ],
+)
+def test_what_cannot_be_distilled_is_refused(flags, message, distil, capsys):
+    assert run(*distil(*flags, options=["model.distillation.size=100"])) != 0
+    assert message in capsys.readouterr().err

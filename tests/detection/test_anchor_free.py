@@ -3,12 +3,14 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from mmdet.models.layers import ExpMomentumEMA
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.deploy.pruning import multiply_adds
 from shufflenet_backbone.detection.assignment import assign_cells
+from shufflenet_backbone.detection.averaging import BatchedExpMomentumEMA
 from shufflenet_backbone.workflow.configs import read_config
 from tests.support import scores, succeed
 
@@ -57,6 +59,17 @@ def test_a_batch_is_assigned_as_mmdet_assigns_each_image(seed):
         )
         assert winners[image].tolist() == torch.cat([torch.tensor([len(objects)]), own])[stock.gt_inds].tolist()
         torch.testing.assert_close(overlaps[image], stock.max_overlaps.clamp(0))
+
+
+def test_the_average_is_mmdets():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
+    ours, stock = (kind(model, 0.1, gamma=3, update_buffers=True) for kind in (BatchedExpMomentumEMA, ExpMomentumEMA))
+    for _ in range(9):
+        torch.nn.init.normal_(model[0].weight)
+        model(torch.randn(5, 3))
+        for average in (ours, stock):
+            average.update_parameters(model)
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict())
 
 
 def test_empty_images_teach_background_except_in_crowds():

@@ -14,7 +14,7 @@ from shufflenet_backbone.data.problems import Problems
 from shufflenet_backbone.detection.anchors import fit_anchors
 from shufflenet_backbone.detection.augment import ZoomCropFlip
 from shufflenet_backbone.detection.formats import coco
-from shufflenet_backbone.detection.loss import match_anchors
+from shufflenet_backbone.detection.matching import match_anchors
 from shufflenet_backbone.detection.metric import FIGURES, BoxMetric
 from shufflenet_backbone.workflow.configs import read_config
 from tests.support import scores, succeed

@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -18,13 +19,15 @@ from tests.support import TASKS, run, run_slow_to_save, succeed, train_arguments
 
 @HOOKS.register_module(force=True)
 class Mishap(Hook):
-    """At the given step: send this process a signal, or spoil the weights."""
+    """At the given step: send this process a signal and its workers SIGTERM, or spoil the weights."""
 
     step, signal_number = -1, 0
 
     def before_train_iter(self, runner, **batch):
         if runner.iter == self.step and self.signal_number:
             os.kill(os.getpid(), self.signal_number)
+            if workers := [str(child.pid) for child in multiprocessing.active_children()]:
+                subprocess.run(["sh", "-c", "kill -TERM $@; sleep 0.3", "as_slurm_would", *workers], check=True)
         elif runner.iter == self.step:
             list(runner.model.parameters())[-1].data.fill_(torch.nan)
 
@@ -67,6 +70,26 @@ def test_a_signal_saves_and_resuming_is_exact(task, number, step, tiny_data, tmp
     assert (tmp_path / f"broken/iter_{step + 1}.pth").exists()
     succeed(*broken, "train_dataloader.num_workers=2")
     assert_same_run(tmp_path / "whole/epoch_3.pth", tmp_path / "broken/epoch_3.pth")
+
+
+def test_a_signal_to_every_process_saves(tiny_data, tmp_path, config_with_hooks, monkeypatch):
+    options = ["train_dataloader.num_workers=1", "val_dataloader.num_workers=1", "train_cfg.val_interval=1"]
+    monkeypatch.setattr(Mishap, "step", 8)
+    monkeypatch.setattr(Mishap, "signal_number", signal.SIGTERM)
+    arguments = config_with_hooks("classification", tiny_data["classification"], tmp_path, epochs=3, options=options)
+    assert run(*arguments) == 128 + signal.SIGTERM
+    assert (tmp_path / "iter_9.pth").exists()
+
+
+def test_a_resumed_run_keeps_its_rate_and_refuses_another_model(trained, tiny_data, tmp_path, capsys):
+    shutil.copy(trained["classification"] / "epoch_7.pth", tmp_path)
+    arguments = train_arguments("classification", tiny_data["classification"], tmp_path, "--resume", epochs=8)
+    assert run(*arguments, "model.backbone.with_se=True") != 0
+    assert "Cannot resume: the run's model differs" in capsys.readouterr().err
+    succeed(*arguments, "optim_wrapper.optimizer.lr=0.5")
+    resumed, unbroken = (read_checkpoint(folder / "epoch_8.pth") for folder in (tmp_path, trained["classification"]))
+    torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"], rtol=0, atol=0)
+    assert resumed["meta"]["config"]["optim_wrapper"] == unbroken["meta"]["config"]["optim_wrapper"]
 
 
 def test_a_run_counted_in_steps_resumes_without_loading_earlier_batches(

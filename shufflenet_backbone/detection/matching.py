@@ -1,4 +1,4 @@
-"""SSD's target assignment and loss, for a whole batch at once and with no value read back from the device."""
+"""SSD's matching of anchors and mining of negatives, for a whole batch at once."""
 
 from typing import NamedTuple
 

@@ -1,0 +1,11 @@
+"""Results never replace what a user has."""
+
+from pathlib import Path
+
+from ..errors import FileError
+
+
+def check_output_folder(out: Path) -> Path:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise FileError(out, "is in use; --out must be a new or empty folder")
+    return out
