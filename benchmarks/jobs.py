@@ -88,11 +88,12 @@ def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], file: st
         for part, values in ((outputs[:levels], head.cls_out_channels), (outputs[levels:], 4))
     )
     scores = np.exp(logits.T)
-    scores = (scores / scores.sum(0))[:-1]
+    scores = (scores / scores.sum(0))[:-1] if head.has_background else scores / (1 + scores)
     labels, places = np.nonzero(scores > 0.3)
     corners = head._shifted(deltas[places], head._anchors[1].numpy()[places]) * np.divide(image.shape[:2], size)[::-1]
     boxes = np.concatenate([corners[:, 0], corners[:, 1] - corners[:, 0]], 1)
-    return boxes[list(cv2.dnn.NMSBoxesBatched(boxes, scores[labels, places], labels, 0.3, 0.45))]
+    kept = cv2.dnn.NMSBoxesBatched(boxes, scores[labels, places], labels, 0.3, head.test_cfg.nms.iou_threshold)
+    return boxes[list(kept)]
 
 
 def stock_config(checkpoint: Path, folder: Path) -> Path:

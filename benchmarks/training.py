@@ -51,7 +51,7 @@ def train(task: str, data: Path, steps: int, amp: bool, stock_workers: int | Non
     config = read_config(OUR_CONFIGS[task]) if stock_workers is None else stock_config(task, data / task)
     config.update(work_dir=tempfile.mkdtemp(dir=data), log_level="ERROR", amp=amp)
     config.train_dataloader.batch_size = BATCHES[task]
-    config.env_cfg.cudnn_benchmark = False  # it took 25 s more to start, and changed the step by 2%
+    config.env_cfg.cudnn_benchmark = False  # it is slow to start, and does not quicken ShuffleNet
     if stock_workers is None:
         config.update(val_cfg=None, val_dataloader=None, val_evaluator=None)
         runner = prepare_training(config, str(data / task))

@@ -1,6 +1,8 @@
 """The exceptions that the command line reports without a traceback."""
 
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,3 +22,8 @@ class Interrupted(Exception):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def check_choice(name: str, value: Any, valid: Collection[Any]) -> None:
+    if value not in list(valid):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}")

@@ -1,12 +1,12 @@
 """Small layers, built from MMCV-style dicts without needing MMCV."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..errors import check_choice
 from .batch_norm import BatchNorm
 
 LayerConfig = Mapping[str, Any]
@@ -26,11 +26,6 @@ _ACTIVATIONS = {
     "SiLU": nn.SiLU,
     "Swish": nn.SiLU,
 }
-
-
-def check_choice(name: str, value: Any, valid: Collection[Any]) -> None:
-    if value not in list(valid):
-        raise InputError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}")
 
 
 def build_norm(config: LayerConfig, channels: int) -> nn.Module:

@@ -10,8 +10,8 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..errors import InputError
-from .layers import BATCH_NORM, RELU, ConvNorm, InputOffset, LayerConfig, check_choice
+from ..errors import InputError, check_choice
+from .layers import BATCH_NORM, RELU, ConvNorm, InputOffset, LayerConfig
 from .recompute import run_recomputed
 from .units import UnitV1, UnitV2
 from .widths import V1_FIRST_STAGE, check_channels, stage_channels
@@ -28,7 +28,7 @@ class ShuffleNet(BaseModule):
 
     Args:
         arch: ``"v1"`` or ``"v2"``.
-        groups: V1's group count: 1, 2, 3, 4 or 8. V2 has no groups and ignores it.
+        groups: V1's group count: 1, 2, 3, 4 or 8. It does not affect V2.
         widen_factor: From 0.25 to 2 for V1; 0.5, 1, 1.5 or 2 for V2.
         out_indices: Which maps to return. 0, 1, 2 and 3 are strides 4, 8, 16 and 32. Stages past the last
             one are not built.

@@ -20,6 +20,11 @@ def channel_shuffle(x: Tensor, groups: int) -> Tensor:
     return x.reshape(batch, groups, -1, height, width).transpose(1, 2).reshape(batch, channels, height, width)
 
 
+def shuffle_order(channels: int, groups: int) -> Tensor:
+    """For each place after the shuffle, the channel that lands there."""
+    return channel_shuffle(torch.arange(channels).view(1, -1, 1, 1), groups).flatten()
+
+
 class ChannelShuffle(nn.Module):
     """A shuffle whose group count is saved with the weights.
 

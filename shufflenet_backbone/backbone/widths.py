@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..errors import InputError
-from .layers import check_choice
+from ..errors import InputError, check_choice
 
 STEM = 24
 V1_FIRST_STAGE = {1: 144, 2: 200, 3: 240, 4: 272, 8: 384}  # by group count, at 1x

@@ -1,4 +1,4 @@
-"""Every workaround for an upstream fault. Each changes only what would otherwise fail."""
+"""Every workaround for an upstream fault."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

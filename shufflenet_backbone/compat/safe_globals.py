@@ -1,10 +1,15 @@
 """Lets ``torch.load(weights_only=True)`` read MMEngine's checkpoints, which hold its logs as objects."""
 
+import codecs
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.logging import HistoryBuffer
+from torch._weights_only_unpickler import _get_allowed_globals
 
 
 def _history_statistic(owner: object, name: str) -> Any:
@@ -14,16 +19,34 @@ def _history_statistic(owner: object, name: str) -> Any:
     return getattr(HistoryBuffer, name)
 
 
-def install() -> None:
-    if torch.__version__ < "2.6":  # MMEngine's loading works there
-        return
-    numbers = [type(np.dtype(code)) for code in "?bBhHiIlLqQefd"]
+def _allowed() -> dict[str, Any]:
     array, scalar = np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]
-    builders = [
-        (builder, f"numpy.{core}.multiarray.{name}")
-        for builder, name in ((array, "_reconstruct"), (scalar, "scalar"))
-        for core in ("core", "_core")  # as NumPy 1 and 2 name them
-    ]
-    lookups = [(_history_statistic, f"{module}.getattr") for module in ("builtins", "__builtin__")]
-    allowed: list[Any] = [HistoryBuffer, np.ndarray, np.dtype, *numbers, *builders, *lookups]
-    torch.serialization.add_safe_globals(allowed)
+    classes = [HistoryBuffer, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bBhHiIlLqQefd")]
+    allowed: dict[str, Any] = {f"{each.__module__}.{each.__name__}": each for each in classes}
+    for core in ("core", "_core"):  # as NumPy 1 and 2 name them
+        allowed |= {f"numpy.{core}.multiarray._reconstruct": array, f"numpy.{core}.multiarray.scalar": scalar}
+    for module in ("builtins", "__builtin__"):  # bytes() is how an empty array's content is pickled
+        allowed |= {f"{module}.getattr": _history_statistic, f"{module}.bytes": bytes}
+    return allowed
+
+
+def install() -> None:
+    if torch.__version__ >= "2.6":  # before that, MMEngine's loading works
+        torch.serialization.add_safe_globals([(value, name) for name, value in _allowed().items()])
+
+
+class _ListedOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = _get_allowed_globals() | _allowed() | {"_codecs.encode": codecs.encode}
+        return allowed[f"{module}.{name}"]
+
+
+def load_data(path: str | Path) -> Any:
+    """``torch.load`` of tensors, plain data and MMEngine's logs, and of nothing else."""
+    if torch.__version__ >= "2.6":
+        return torch.load(path, "cpu", weights_only=True)
+    # Its allow-list cannot be extended there.
+    restricted = SimpleNamespace(
+        __name__="pickle", Unpickler=_ListedOnly, load=lambda file, **options: _ListedOnly(file, **options).load()
+    )
+    return torch.load(path, "cpu", restricted, weights_only=False)

@@ -97,6 +97,10 @@ class Conv(Node):
         return self.groups == len(self.filters) == len(self.source.channels)
 
 
+def is_dense(node: object) -> bool:
+    return isinstance(node, Conv) and not node.depthwise
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaxPool(Node):
     window: Window
@@ -129,7 +133,8 @@ class Resize(Node):
         """For each output position: the two source positions, and the weight of the second. In PyTorch's FP32."""
         source, output = self.source.size[axis], self.output.size[axis]
         positions = np.arange(output, dtype=np.float32)
-        step = np.float32(self.steps[axis] if self.steps else source / output)
+        exact = output == source or (output == 2 * source and not self.bilinear)  # PyTorch then ignores the factor
+        step = np.float32(self.steps[axis] if self.steps and not exact else source / output)
         if not self.bilinear:
             at = np.floor(positions * step)
         elif self.align_corners:

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..backbone import ShuffleNet, channel_shuffle
+from ..backbone import ShuffleNet
+from ..backbone.shuffle import shuffle_order
 from ..backbone.units import UnitV1
 from ..errors import InputError
 
@@ -60,12 +61,14 @@ def _rows(unit: Any, width: int) -> int:
     if not isinstance(unit, UnitV1):
         return 1
     groups = unit.expand.conv.groups
-    return unit.shuffle.groups if unit.shuffle.groups in (1, groups) else width // groups
+    if unit.shuffle.groups in (1, groups):
+        return unit.shuffle.groups
+    return groups if width == groups else width // groups  # the same order as 1, which would mean no shuffle
 
 
 def _shuffled(unit: Any, width: int) -> Tensor:
     """The bottleneck's channels, in the order that the last convolution reads them."""
-    return channel_shuffle(torch.arange(width).view(1, -1, 1, 1), _rows(unit, width)).flatten()
+    return shuffle_order(width, _rows(unit, width))
 
 
 def _routes(unit: Any, width: int) -> Tensor:

@@ -67,7 +67,10 @@ class Quantisation:
                 )
 
     def is_integer(self, view: View) -> bool:
-        return bool(self._integer[view.channels[0]])
+        integer = self._integer[view.channels]
+        if integer.any() != integer.all():
+            raise InputError("int8 cannot join a max-pooled pixel to other one-pixel maps, which stay in FP32")
+        return bool(integer[0])
 
     def of(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         """The scales and zero points."""

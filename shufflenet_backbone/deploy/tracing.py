@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten
 
-from ..backbone import channel_shuffle
+from ..backbone.shuffle import shuffle_order
 from ..errors import InputError
 from .fusing import fuse
 from .graph import (
@@ -52,6 +52,7 @@ def trace(
         raise UnsupportedOp(f"an op as it is called here: {error}") from error
     if not results or not all(isinstance(result, Traced) for result in results):
         raise UnsupportedOp("outputs that are not tensors computed from the input")
+    _require(all(r.dtype.is_floating_point or r.ids.ndim == 0 for r in results), "integer outputs other than labels")
     outputs = [Output(View(r.ids.ravel(), r.map_size), tuple(r.shape[1:]), r.dtype) for r in results]
     return fuse(Graph(nodes, outputs, structure))
 
@@ -169,7 +170,7 @@ class Traced:
         return self._aliased(self.ids[index[1]])
 
     def channel_shuffle(self, groups: int) -> "Traced":
-        return self._renumbered(channel_shuffle(torch.tensor(self.ids).view(1, -1, 1, 1), groups).flatten().numpy())
+        return self._renumbered(self.ids[shuffle_order(len(self.ids), groups).numpy()])
 
     @staticmethod
     def _cat(tensors: Sequence["Traced"], dim: int = 0) -> "Traced":

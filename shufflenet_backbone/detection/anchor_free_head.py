@@ -15,7 +15,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..backbone.layers import check_choice
+from ..errors import check_choice
 from .anchors import CELLS_PER_SIDE, ListedAnchors
 from .assignment import assign_cells
 from .decoding import BoxDecoder, by_anchor

@@ -24,6 +24,14 @@ static float overlap(const float *a, const float *b) {
     return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
 }
 
+static float probability(const float *logits, int label, int step) {
+    float own = logits[label * step], lead = own - (MODEL_SOFTMAX ? logits[MODEL_CLASSES * step] : 0);
+    float total = 1 + expf(-lead);
+    if (1 / total <= SCORE_THRESHOLD) return 0; /* the other classes could only lower it */
+    for (int c = 0; MODEL_SOFTMAX && c < MODEL_CLASSES; c++) total += c == label ? 0 : expf(logits[c * step] - own);
+    return 1 / total;
+}
+
 static void place(box *found, const float *anchor, const float *deltas, int step) {
     for (int axis = 0; axis < 2; axis++) {
         float size = anchor[axis + 2] - anchor[axis], limit = axis ? MODEL_HEIGHT : MODEL_WIDTH;
@@ -43,11 +51,8 @@ static void report(void) {
         for (int cell = 0; cell < cells; cell++) {
             for (int a = 0; a < model_levels[level].anchors; a++, anchor++) {
                 const float *logits = outputs + model_levels[level].scores + a * (MODEL_CLASSES + MODEL_SOFTMAX) * cells + cell;
-                float background = MODEL_SOFTMAX ? logits[MODEL_CLASSES * cells] : 0, total = 1;
-                for (int c = 0; MODEL_SOFTMAX && c < MODEL_CLASSES; c++) total += expf(logits[c * cells] - background);
                 for (int c = 0; c < MODEL_CLASSES; c++) {
-                    float odds = expf(logits[c * cells] - background);
-                    boxes[count] = (box){.score = odds / (MODEL_SOFTMAX ? total : 1 + odds), .label = c};
+                    boxes[count] = (box){.score = probability(logits, c, cells), .label = c};
                     const float *deltas = outputs + model_levels[level].boxes + a * 4 * cells + cell;
                     if (boxes[count].score > SCORE_THRESHOLD) place(&boxes[count++], model_anchors[anchor], deltas, cells);
                 }

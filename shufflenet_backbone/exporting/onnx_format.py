@@ -49,7 +49,8 @@ def _build(job: Job, keep_maps: bool = False) -> onnx.ModelProto:
     if job.decoding:
         builder.op("Identity", add_detections(builder, maps, job.decoding, len(job.classes), size), name="detections")
         described["detections"] = TensorProto.FLOAT, ["detections", 7]
-    model = builder.model(["batch", *(size if job.decoding else ("height", "width")), 3], described)
+    any_size = translation.takes_any_size and not job.decoding
+    model = builder.model(["batch", *(("height", "width") if any_size else size), 3], described)
     onnx.helper.set_model_props(model, {"classes": json.dumps(list(job.classes))})
     return model
 

@@ -56,7 +56,7 @@ class Builder:
 
 
 class Translation:
-    """Adds ``graph`` to ``builder``, reading batch x height x width x RGB from ``pixels``, at any size.
+    """Adds ``graph`` to ``builder``, reading batch x height x width x RGB from ``pixels``.
 
     With ``ranges``, each channel's largest magnitude, convolutions read through quantise and dequantise ops.
     """
@@ -67,6 +67,7 @@ class Translation:
         grouped = any(isinstance(node, Conv) and node.groups > 1 and not node.depthwise for node in graph.nodes)
         self.graph, self.op, self.vector = graph, builder.op, 1 if grouped else vector  # padded groups measure slower
         self.real, self.ranges = np.float16 if half else np.float32, ranges
+        self.takes_any_size = True
         self._held: dict[Node, Held] = {}
         self._joined: dict[object, Held] = {}
         for node in graph.nodes:
@@ -213,6 +214,7 @@ class Translation:
         like = self._loosely(node.residual).name if node.residual else self._held[self.graph.input].name
         if not node.residual and node.output.size != self.graph.input.source.size:
             size: Any = list(node.output.size)
+            self.takes_any_size = False
         else:
             size = self.op("Slice", self.op("Shape", like), [2], [4])
         shape = self.op("Concat", self.op("Slice", self.op("Shape", source), [0], [2]), size, axis=0)

@@ -13,12 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_unflatten
 
-from ..backbone.layers import check_choice
 from ..deploy.calibration import calibrate
 from ..deploy.graph import Graph
 from ..deploy.quantising import Statistics
 from ..deploy.tracing import trace
-from ..errors import InputError
+from ..errors import InputError, check_choice
 from .compiler import is_compiled
 from .execution import Linked, Workspace
 from .lowering import lower

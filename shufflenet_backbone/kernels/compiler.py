@@ -6,12 +6,11 @@ import tempfile
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import halide as hl
 import platformdirs
 
-from ..weights.files import write_atomically
+from ..atomic import write_atomically
 from .operands import Kernel, Operands
 from .processor import Processor
 
@@ -47,21 +46,19 @@ def object_code(kernel: Kernel, processor: Processor) -> bytes:
         content = file.read_bytes()
         if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:  # never run damaged code
             return content[_DIGEST_BYTES:]
-    code = compile_kernel(kernel, processor, hl.OutputFileType.object)
+    code = _compile(kernel, processor)
     with contextlib.suppress(OSError):  # a read-only home only costs time
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, hashlib.sha256(code).digest() + code)
     return code
 
 
-def compile_kernel(kernel: Kernel, processor: Processor, form: Any) -> bytes:
+def _compile(kernel: Kernel, processor: Processor) -> bytes:
     io = Operands(processor, kernel.SCALARS)
     result = kernel.define(io)
     for axis in range(4):
         result.output_buffer().dim(axis).set_min(0)
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "kernel")
-        result.compile_to(
-            {form: str(file)}, io.arguments, symbol(kernel, processor), hl.Target(processor.target + _BARE)
-        )
+        file, target = Path(folder, "kernel"), hl.Target(processor.target + _BARE)
+        result.compile_to_object(str(file), io.arguments, symbol(kernel, processor), target)
         return file.read_bytes()

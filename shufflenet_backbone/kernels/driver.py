@@ -20,14 +20,16 @@ DRIVER_IR = f"""
 %buffer = type {{ i64, ptr, ptr, i64, i32, i32, ptr, ptr }}  ; halide_buffer_t
 
 declare i32 @sched_yield()
-declare ptr @aligned_alloc(i64, i64)
+declare i32 @posix_memalign(ptr, i64, i64)  ; Android has aligned_alloc only from API 28
 declare void @free(ptr)
 
 ; All that the kernels need of Halide's runtime, and only for very large filters or very many classes.
 define weak ptr @halide_malloc(ptr %context, i64 %size) {{
-  %with_slack = add i64 %size, 255
-  %rounded = and i64 %with_slack, -128
-  %memory = call ptr @aligned_alloc(i64 128, i64 %rounded)
+  %with_slack = add i64 %size, 128
+  %result = alloca ptr
+  store ptr null, ptr %result
+  call i32 @posix_memalign(ptr %result, i64 128, i64 %with_slack)
+  %memory = load ptr, ptr %result
   ret ptr %memory
 }}
 

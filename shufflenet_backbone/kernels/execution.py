@@ -3,10 +3,11 @@
 import os
 from array import array
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 
 import numpy as np
 
+from .helpers import Helpers
 from .linker import load_driver, load_kernel
 from .processor import Processor
 from .program import Program, aligned_bytes
@@ -38,7 +39,7 @@ class Workspace:
 
     def __init__(self, helpers: int) -> None:
         self.process = os.getpid()  # its threads do not survive a fork
-        self.pool = ThreadPoolExecutor(max(helpers, 1), "shufflenet")
+        self.pool = Helpers(helpers)
         self._arena = aligned_bytes(0)
         self._done = aligned_bytes(64).view(np.int32)  # a cache line to itself
         self._arena_address, self._done_address = 0, self._done.ctypes.data

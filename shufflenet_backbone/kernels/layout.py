@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..deploy.graph import Argmax, Conv, Graph, Input, Node, View
+from ..deploy.graph import Argmax, Conv, Graph, Input, Node, View, is_dense
 from ..deploy.quantising import Statistics
 
 COLOURS = 4  # an input of up to this many channels gets planes that are one word wide
@@ -24,10 +24,6 @@ class Repack(Conv):
     @property
     def depthwise(self) -> bool:
         return False
-
-
-def is_dense(node: object) -> bool:
-    return isinstance(node, Conv) and not node.depthwise
 
 
 def output_groups(node: Conv) -> np.ndarray:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..deploy.graph import Node, View
+from ..deploy.graph import Node, View, is_dense
 from ..deploy.quantising import Quantisation
 from ..errors import InputError
 from .chains import Chain, window_of
-from .layout import Layout, is_dense
+from .layout import Layout
 from .program import ALIGNMENT, Region
 from .tiling import MOST_PIXELS
 

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..deploy.graph import Combine, Conv, MaxPool, Mean, Node, Resize, View, Window
+from ..deploy.graph import Combine, Conv, MaxPool, Mean, Node, Resize, View, Window, is_dense
 from ..deploy.quantising import by_weight
 from . import ops
 from .chains import source_rows
-from .layout import is_dense
 from .memory import Memory
 from .operands import Finish, Kernel
 from .processor import Processor

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..weights.files import write_atomically
+from ..atomic import write_atomically
 
 MOST_POINTS = 2000
 

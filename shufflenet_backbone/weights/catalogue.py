@@ -12,8 +12,8 @@ from urllib.parse import urlparse
 
 import torch.hub
 
+from ..atomic import write_atomically
 from ..errors import InputError
-from .files import write_atomically
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def locate(source: str | Path) -> Path:
     if source.startswith(("http://", "https://")):
         return _download(source, "sha256:")
     path = Path(source).expanduser()
-    if not path.exists() and path.name == source and path.suffix not in (".pth", ".pt"):
+    if "://" in source or (not path.exists() and path.name == source and path.suffix not in (".pth", ".pt")):
         raise InputError(f"{source}: neither a file nor one of {', '.join(CATALOGUE)}")
     return path
 

@@ -1,7 +1,6 @@
 """The checkpoint file: plain data, written whole or not at all."""
 
 import io
-import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..atomic import write_atomically
+from ..compat.safe_globals import load_data
 from ..errors import InputError
 
 FORMAT_VERSION = 1
@@ -26,7 +27,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, when the file is something else
-            content = torch.load(path, map_location="cpu", weights_only=True)
+            content = load_data(path)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(f"{path}: damaged, or not a checkpoint of tensors and plain data") from error
     if not isinstance(content, Mapping):
@@ -50,21 +51,6 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     content = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
     torch.save({**_plain(checkpoint), "format_version": FORMAT_VERSION}, content)
     write_atomically(path, content.getvalue())
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """A crash or a full disk leaves what was at ``path`` before."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _plain(value: Any) -> Any:

@@ -1,20 +1,17 @@
 """``init_cfg=dict(type="Pretrained")``, made strict: the whole backbone loads, or it is an error."""
 
 from pathlib import Path
-from typing import Any
 
 from mmengine.logging import print_log
 from mmengine.registry import WEIGHT_INITIALIZERS
 from torch import nn
 
 from ..backbone import ShuffleNet
-from ..backbone.widths import V2_FIRST_STAGE, stage_channels
 from ..errors import InputError
 from .catalogue import locate
 from .files import State, read_checkpoint
-from .published import UNITS, convert, group_count, is_v2
-
-_FIRST_SHUFFLE = "backbone.stages.1.0.shuffle.saved_groups"
+from .published import backbones_in, convert
+from .variants import FIRST_SHUFFLE, describe_variant
 
 
 @WEIGHT_INITIALIZERS.register_module()
@@ -28,6 +25,8 @@ class PretrainedShuffleNet:
         state = read_checkpoint(locate(self.checkpoint))["state_dict"]
         if any(key.startswith(self.prefix) for key in state):  # it only has to choose between two backbones
             state = {key: value for key, value in state.items() if key.startswith(self.prefix)}
+        if len(prefixes := backbones_in(state)) > 1:
+            raise InputError(f"{self.checkpoint}: holds several backbones; set prefix to one of {list(prefixes)}")
         state = convert(state)
         backbone = module if isinstance(module, ShuffleNet) else module.get_submodule("backbone")
         check_backbone(backbone, state, self.checkpoint)
@@ -67,41 +66,9 @@ def check_backbone(backbone: nn.Module, state: State, source: str | Path) -> Non
         cause = f"{len(missing)} of the backbone's tensors are missing or of another shape, first {missing[0]}"
     elif surplus:
         cause = f"the backbone has no place for {surplus[0]}"
-    elif _FIRST_SHUFFLE in wanted and (wanted[_FIRST_SHUFFLE] == 1) != (state[_FIRST_SHUFFLE] == 1):
+    elif FIRST_SHUFFLE in wanted and (wanted[FIRST_SHUFFLE] == 1) != (state[FIRST_SHUFFLE] == 1):
         cause = "one of the two has no channel shuffle"
     else:
         return
     arguments = ", ".join(f"{name}={value!r}" for name, value in describe_variant(state).items())
     raise InputError(f"{source} holds ShuffleNet({arguments}), which is not the model's backbone: {cause}")
-
-
-def pruned_bottlenecks(state: State) -> list[int] | None:
-    """The units' inner widths, if pruning has changed them."""
-    units = [f"backbone.{unit}" for unit in UNITS if f"backbone.{unit}.reduce.conv.weight" in state]
-    inner = [len(state[f"{unit}.reduce.conv.weight"]) for unit in units]
-    outer = [len(state[f"{unit.rpartition('.')[0]}.1.expand.conv.weight"]) for unit in units]
-    return None if inner == [width // (1 if is_v2(state) else 4) for width in outer] else inner
-
-
-def describe_variant(state: State) -> dict[str, Any]:
-    """The arguments that build the backbone in ``state``."""
-    channels = [len(state["backbone.stages.0.conv.conv.weight"])]
-    if "backbone.stages.1.0.expand.conv.weight" not in state:
-        return dict(out_indices=(0,))
-    arch, groups = "v2" if is_v2(state) else "v1", group_count(state)
-    for stage in (1, 2, 3):
-        if (expand := state.get(f"backbone.stages.{stage}.1.expand.conv.weight")) is not None:
-            channels.append(len(expand) * (2 if arch == "v2" else 1))
-    variant: dict[str, Any] = dict(arch=arch) if arch == "v2" else dict(arch=arch, groups=groups)
-    widths = list(V2_FIRST_STAGE) if arch == "v2" else [quarters / 4 for quarters in range(1, 9)]
-    fitting = [w for w in widths if list(stage_channels(arch, groups, w)[: len(channels)]) == channels]
-    variant |= dict(widen_factor=fitting[0]) if fitting else dict(channels=tuple(channels))
-    if bottlenecks := pruned_bottlenecks(state):
-        variant["bottlenecks"] = bottlenecks
-    if len(channels) < 4:
-        variant["out_indices"] = tuple(range(len(channels)))
-    if "backbone.stages.1.0.se.squeeze.weight" in state:
-        variant["with_se"] = True
-    if groups > 1 and state[_FIRST_SHUFFLE] == 1:
-        variant["shuffle"] = False
-    return variant

@@ -1,13 +1,14 @@
 """Other projects' ShuffleNet weights, renamed and rewired to compute the same function in ours."""
 
+from collections.abc import Callable
+
 import torch
 
-from ..backbone import channel_shuffle
-from ..backbone.network import UNITS_PER_STAGE
+from ..backbone.shuffle import shuffle_order
 from .files import State
 from .imagenet import MEAN, STD
+from .variants import UNITS, group_count
 
-UNITS = [f"stages.{stage}.{unit}" for stage, n in enumerate(UNITS_PER_STAGE, 1) for unit in range(n)]
 _STEM = "stages.0.conv"
 
 
@@ -16,17 +17,16 @@ def convert(state: State) -> State:
 
     The backbone may sit under any prefix. With none recognised, the result is empty.
     """
-    for marker, converter in _CONVERTERS.items():
-        prefix = next((key.removesuffix(marker) for key in state if key.endswith(marker)), None)
-        if prefix is not None:
-            return converter(
-                {
-                    key.removeprefix(prefix): value.float() if value.is_floating_point() else value
-                    for key, value in state.items()
-                    if key.startswith((prefix, "head."))
-                }
-            )
+    for prefix, converter in backbones_in(state).items():
+        own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith((prefix, "head."))}
+        return converter({key: value.float() if value.is_floating_point() else value for key, value in own.items()})
     return {}
+
+
+def backbones_in(state: State) -> dict[str, Callable[[State], State]]:
+    """The prefix of each, and what converts it."""
+    found = ((key, marker) for marker in _CONVERTERS for key in state if key.endswith(marker))
+    return {key.removesuffix(marker): _CONVERTERS[marker] for key, marker in found}
 
 
 def _ours(state: State) -> State:
@@ -62,8 +62,7 @@ def _pytorchcv(state: State) -> State:
     groups = group_count(state)
     for key, value in state.items():
         if ".depthwise." in key and value.ndim:  # it shuffles before this layer; we shuffle after
-            order = channel_shuffle(torch.arange(len(value)).view(1, -1, 1, 1), groups).flatten()
-            value = value[order.argsort()]
+            value = value[shuffle_order(len(value), groups).argsort()]
         # It concatenates the other way round. Reversing every layer's channels swaps the two parts, and
         # maps each group and each shuffle onto itself. Only colours and classes keep their order.
         if key.startswith("head."):
@@ -99,17 +98,6 @@ _CONVERTERS = {
 
 def _is_v1(state: State) -> bool:
     return "features.init_block.bn.weight" in state  # pytorchcv's V2 shares the marker
-
-
-def is_v2(state: State) -> bool:
-    return "backbone.stages.1.0.shortcut.0.conv.weight" in state
-
-
-def group_count(state: State) -> int:
-    """V1's group count, or the two halves that V2 shuffles."""
-    unit = f"backbone.{UNITS[0]}"
-    narrow, per_group = len(state[f"{unit}.reduce.conv.weight"]), state[f"{unit}.expand.conv.weight"].shape[1]
-    return 2 if is_v2(state) else narrow // per_group
 
 
 def _with_wiring(state: State, inverse: bool = False) -> State:

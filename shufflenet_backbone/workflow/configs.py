@@ -11,7 +11,7 @@ from ..compat.config_paths import SHIPPED_CONFIGS
 from ..data.configs import datasets_in, dicts_in
 from ..errors import InputError
 from ..weights.files import Checkpoint
-from ..weights.pretrained import pruned_bottlenecks
+from ..weights.variants import pruned_bottlenecks
 
 # What a checkpoint's config may build. None of these evaluates text, imports by name, or opens a file.
 SAFE_TYPES = frozenset(

@@ -8,10 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..backbone.layers import check_choice
 from ..data.pixels import PixelModel
 from ..deploy.tracing import UnsupportedOp, trace
-from ..errors import InputError
+from ..errors import InputError, check_choice
 from .calibrations import saved_calibration
 from .trained import Trained
 

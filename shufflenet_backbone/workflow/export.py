@@ -15,18 +15,18 @@ import torch
 from PIL import Image
 from torch.utils._pytree import tree_leaves
 
-from ..backbone.layers import check_choice
 from ..data.configs import datasets_in
 from ..data.images import read_bgr
 from ..data.pixels import PixelModel
 from ..data.shapes import scenes
-from ..errors import InputError
+from ..errors import InputError, check_choice
 from ..exporting.job import BoxDecoding, Job, Written
 from .calibrations import calibration_images, saved_calibration
 from .outputs import check_output_folder
 from .predictor import Predictor
 
-# The largest difference from PyTorch that passes, as a share of the outputs' spread or of the labels.
+# The largest difference from PyTorch that passes, as a share of the outputs' root mean square or of the labels.
+# INT8's rounding differs so much between models that its limit catches only gross faults.
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.05, "int8": 0.5}
 FORMAT_VERSION = 1
 

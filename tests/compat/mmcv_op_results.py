@@ -1,15 +1,19 @@
-"""Run as a script, under either stack: saves what MMCV's ops give, and takes a step with a detector."""
+"""Run as a script, under either stack: saves what MMCV's ops give, takes a step with a detector, and reads files."""
 
 import sys
+from pathlib import Path
 
 import torch
 from mmcv.ops import batched_nms, nms, roi_align
 from mmdet.registry import MODELS
 from mmdet.testing import demo_mm_inputs
 from mmengine.hub import get_config
+from mmengine.logging import HistoryBuffer
 from mmengine.registry import init_default_scope
 
 import shufflenet_backbone
+from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.weights.files import read_checkpoint
 
 corners = torch.arange(1200.0).reshape(300, 4).mul(12.9898).sin().abs() * 50  # the same in every PyTorch
 boxes, scores = torch.cat([corners[:, :2], corners[:, :2] + corners[:, 2:]], 1), torch.linspace(1, 0.1, 300)
@@ -33,4 +37,19 @@ batch = detector.data_preprocessor(demo_mm_inputs(2, [[3, 64, 64]] * 2), True)
 detector.parse_losses(detector(**batch, mode="loss"))[0].backward()
 assert detector.backbone.stages[0].conv.conv.weight.grad.any()
 assert len(detector.eval()(**batch, mode="predict")) == 2
+
+
+class Trap:
+    def __reduce__(self):
+        return sys.exit, ("a checkpoint ran code",)
+
+
+file = Path(sys.argv[1]).with_suffix(".stock")
+for zipped in (True, False):
+    for log, opens in ((HistoryBuffer([1.0], [1]), True), (HistoryBuffer(), True), (Trap(), False)):
+        torch.save(dict(state_dict=dict(a=scores), message_hub=log), file, _use_new_zipfile_serialization=zipped)
+        try:
+            assert read_checkpoint(file)["state_dict"]["a"].equal(scores) and opens
+        except InputError:
+            assert not opens
 torch.save(dict(results=results, compiled=hasattr(sys.modules["mmcv._ext"], "__file__")), sys.argv[1])

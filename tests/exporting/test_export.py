@@ -16,7 +16,7 @@ from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone.deploy.tracing import trace
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
-from shufflenet_backbone.exporting import c_header, onnx_boxes, onnx_graph
+from shufflenet_backbone.exporting import c_header, onnx_format, onnx_graph
 from shufflenet_backbone.weights.files import read_checkpoint
 from tests.support import ROOT, TASKS, assert_near, run, scores, succeed, train_arguments, with_statistics
 
@@ -81,6 +81,19 @@ def test_onnx_takes_other_batches_and_sizes(name, checkpoints, tmp_path):
     assert description["classes"] == predictor.classes
 
 
+def test_int8_onnx_finds_what_pytorch_finds(checkpoints, tiny_data, tmp_path):
+    export(checkpoints["segmentation"], tmp_path / "out", "onnx", "--precision", "int8")
+    images = np.stack([Image.open(file) for file in tiny_data["segmentation"].glob("images/val/*")])
+    (found,) = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=images))
+    wanted = np.stack([result.labels for result in map(Predictor(checkpoints["segmentation"], engine="torch"), images)])
+    assert (found == wanted)[(found > 0) | (wanted > 0)].mean() > 0.8  # background alone would be most pixels
+
+
+def test_onnx_that_fits_one_size_says_so(checkpoints, tmp_path):
+    export(checkpoints["segmentation"], tmp_path / "out", "onnx", "--cfg-options", "model.decode_head.act_cfg=None")
+    assert onnxruntime.InferenceSession(tmp_path / "out/model.onnx").get_inputs()[0].shape[1:] == [64, 64, 3]
+
+
 def test_decoded_onnx_has_the_same_map(checkpoints, tiny_data, tmp_path):
     export(checkpoints["detection"], tmp_path / "out", "onnx", "--score-threshold", 0.02)
     data = BoxData(data_root=tiny_data["detection"], split="val")
@@ -127,15 +140,18 @@ def test_ncnn_has_native_shuffles(name, precision, checkpoints, tmp_path):
         ("detection", "x86-64", "fp32"),
         ("segmentation", "x86-64", "int8"),
         ("classification", "x86-64", "fp32"),
+        ("classification", "x86-64-vnni", "int8"),
         ("v2", "arm64", "int8"),
         ("segmentation", "arm64", "fp32"),
         ("classification", "android", "int8"),
     ],
 )
 def test_native_libraries_link_and_run(name, target, precision, checkpoints, tmp_path):
-    tools, emulator = ("", []) if target == "x86-64" else ("aarch64-linux-gnu-", ["qemu-aarch64", "-cpu", "max"])
+    tools, emulator = ("", []) if target.startswith("x86") else ("aarch64-linux-gnu-", ["qemu-aarch64", "-cpu", "max"])
     if not all(map(shutil.which, [f"{tools}gcc", *emulator[:1]])):
         pytest.skip(f"needs {tools}gcc, and qemu-user for Arm")
+    if target.endswith("vnni") and not torch.cpu._is_avx512_bf16_supported():
+        pytest.skip("needs Zen 4, Sapphire Rapids or later")
     out = tmp_path / "out"
     _, expected = export(checkpoints[name], out, "native", "--target", target, "--precision", precision)
     output_of(
@@ -182,7 +198,12 @@ def test_a_wrong_export_writes_nothing(checkpoints, tmp_path, monkeypatch, capsy
 
 
 def test_wrong_box_decoding_is_caught_with_no_box_in_view(checkpoints, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(onnx_boxes, "LARGEST_LOG_SCALE", 0.001)
+    add = onnx_format.add_detections
+
+    def with_wrong_sizes(builder, maps, decoding, *rest):
+        return add(builder, maps, decoding._replace(largest_log_scale=0.001), *rest)
+
+    monkeypatch.setattr(onnx_format, "add_detections", with_wrong_sizes)
     assert run("export", checkpoints["detection"], "--format", "onnx", "--out", tmp_path, "--score-threshold", 1) == 1
     assert "box decoding differs" in capsys.readouterr().err
 

@@ -1,6 +1,8 @@
+import gc
 import multiprocessing
 import random
 import resource
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,7 +18,7 @@ from shufflenet_backbone.kernels import accelerated, chains, compiler
 from shufflenet_backbone.kernels.processor import host_processor
 from shufflenet_backbone.workflow.configs import read_config
 from tests.kernels.networks import Calls, random_layers
-from tests.support import assert_near, with_statistics
+from tests.support import assert_near, python, with_statistics
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -67,12 +69,13 @@ def test_whole_models_from_plain_pixels(name, scope):
     init_default_scope(scope)
     pixels = torch.randint(0, 256, (24, 150, 211, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
     model = with_statistics(MODELS.build(config.model), pixels)
-    fast, expected = accelerated.Accelerated(model.network, threads=2)(pixels[:1]), model.network(pixels[:1])
+    fast = accelerated.Accelerated(model.network, threads=2)(pixels[:1])
+    expected = model.double().network(pixels[:1])  # PyTorch's own FP32 rounding varies with its thread count
     if scope == "mmseg":
         assert len(expected.unique()) > 5
         assert (fast != expected).float().mean() < 1e-3  # near ties
     else:
-        assert_near(fast, expected)
+        assert_near(fast, torch.utils._pytree.tree_map(torch.Tensor.float, expected))
 
 
 def test_a_network_written_elsewhere():
@@ -88,6 +91,8 @@ def test_a_network_written_elsewhere():
         lambda x: functional.avg_pool2d(torch.cat([x, 1 - x, x], 1), 3, 1, 1),
         lambda x: x[:, :10] * x[:, 10:].sigmoid().mean((2, 3), keepdim=True) + x[:, 5:15],
         lambda x: functional.interpolate(x, scale_factor=1.7) + 2,
+        lambda x: functional.interpolate(x, scale_factor=1.05, mode="bilinear"),
+        lambda x: functional.interpolate(x, scale_factor=2.05),
         lambda x: functional.interpolate(x, (5, 40), mode="bilinear", align_corners=True).relu(),
         lambda x: functional.interpolate(torch.cat([x, x * 3 - 2] * 2, 1)[:, :40], (50, 7), mode="bilinear").argmax(1),
         lambda x: functional.max_pool2d(functional.hardsigmoid(x), (2, 3), padding=1).argmax(1),
@@ -112,6 +117,18 @@ def test_ops_alone(function):
 def test_an_unsupported_op_is_named(model, name):
     with pytest.raises(InputError, match=name):
         accelerate(model, torch.randn(1, 3, 32, 32))
+
+
+def test_pixels_cannot_be_an_output():
+    with pytest.raises(InputError, match="integer outputs"):
+        accelerate(Calls(lambda x: x[:, :2]), torch.zeros(1, 3, 32, 32, dtype=torch.uint8))
+
+
+def test_int8_refuses_a_view_that_is_partly_fp32():
+    both = Calls(lambda x: torch.cat([functional.max_pool2d(x, 8), x.mean((2, 3), keepdim=True)], 1))
+    images = torch.randn(4, 3, 8, 8)
+    with pytest.raises(InputError, match="int8 cannot join"):
+        accelerate(nn.Sequential(both, nn.Conv2d(6, 4, 1)), images, "int8", calibration=[images])
 
 
 def test_other_inputs_are_handled_or_refused():
@@ -151,6 +168,24 @@ def test_a_forked_process_gets_threads_of_its_own():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_thread_may_go_on_after_the_main_one():
+    script = """import threading, torch, shufflenet_backbone
+images = -torch.ones(2, 3, 8, 8)
+fast = shufflenet_backbone.accelerate(torch.nn.ReLU(), images, threads=2)
+threading.Thread(target=lambda: threading.main_thread().join() or print(fast(images).max().item())).start()"""
+    assert python("-c", script).strip() == "0.0"
+
+
+def test_helper_threads_end_with_their_model():
+    images, before = torch.randn(2, 3, 8, 8), set(threading.enumerate())
+    fast = accelerate(nn.ReLU(), images, threads=2)
+    (helper,) = set(threading.enumerate()) - before
+    del fast
+    gc.collect()
+    helper.join(60)
+    assert not helper.is_alive()
 
 
 def test_memory_is_flat_over_ten_thousand_calls():

@@ -136,6 +136,16 @@ def test_any_prefix_is_found_and_loading_comes_last_in_a_list(tmp_path):
     torch.testing.assert_close(model.state_dict(), source.state_dict())
 
 
+def test_one_of_two_backbones_must_be_named(tmp_path):
+    both = torch.nn.ModuleDict({name: ShuffleNet(widen_factor=0.25) for name in ("teacher", "student")})
+    torch.save(both.state_dict(), tmp_path / "file.pth")
+    with pytest.raises(InputError, match=r"several backbones.*student\."):
+        ShuffleNet(widen_factor=0.25, init_cfg=pretrained(tmp_path / "file.pth", prefix="studnet.")).init_weights()
+    model = ShuffleNet(widen_factor=0.25, init_cfg=pretrained(tmp_path / "file.pth", prefix="student."))
+    model.init_weights()
+    torch.testing.assert_close(model.state_dict(), both["student"].state_dict())
+
+
 def test_another_network_is_refused(tmp_path):
     torch.save(torchvision.models.squeezenet1_1().state_dict(), tmp_path / "file.pth")
     with pytest.raises(InputError, match="holds no ShuffleNet"):
