@@ -70,12 +70,13 @@ def test_whole_models_from_plain_pixels(name, scope):
     pixels = torch.randint(0, 256, (24, 150, 211, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
     model = with_statistics(MODELS.build(config.model), pixels)
     fast = accelerated.Accelerated(model.network, threads=2)(pixels[:1])
-    expected = model.double().network(pixels[:1])  # PyTorch's own FP32 rounding varies with its thread count
+    expected = model.double().network(pixels[:1])
     if scope == "mmseg":
         assert len(expected.unique()) > 5
         assert (fast != expected).float().mean() < 1e-3  # near ties
     else:
-        assert_near(fast, torch.utils._pytree.tree_map(torch.Tensor.float, expected))
+        # Random layers magnify rounding: PyTorch's own FP32 is up to 1e-4 from its FP64 here.
+        assert_near(fast, torch.utils._pytree.tree_map(torch.Tensor.float, expected), tolerance=3e-4)
 
 
 def test_a_network_written_elsewhere():
