@@ -28,7 +28,7 @@ Labelled = list[tuple[str, str]]  # path and class name
 
 @DATASETS.register_module()
 class ClassFolders(LabelledImages):
-    LAYOUTS = "train/CLASS/*.jpg with val/CLASS/*.jpg, or CLASS/*.jpg"
+    LAYOUTS = "train/CLASS/*.jpg, or CLASS/*.jpg"
 
     def __init__(self, **common: Any) -> None:
         self.labels = np.empty(0, np.int32)

@@ -1,6 +1,7 @@
 """The ``shufflenet`` command. Each subcommand's module imports its heavy parts only when it runs."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -34,9 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except TypeError as error:
-        if "__init__() got an unexpected keyword argument" not in str(error):
+        if not re.search(r"__init__\(\) (got an unexpected keyword|missing \d+ required)", str(error)):
             raise
-        print(f"error: the config has an unknown setting: {error}", file=sys.stderr)
+        print(f"error: the config has an unknown setting, or lacks one: {error}", file=sys.stderr)
         return 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)

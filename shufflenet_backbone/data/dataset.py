@@ -100,7 +100,8 @@ class LabelledImages(BaseDataset):
         return dict(classes=self.classes)
 
     def expected_layouts(self) -> str:
-        return f"Looked for {self.LAYOUTS}. Point --data-root at your data, or try --demo."
+        advice = ", or try --demo" if self.split == "train" else ""
+        return f"Looked for {self.LAYOUTS.replace('train', self.split)}. Point --data-root at your data{advice}."
 
     def share_of_unsplit(self, images: Sequence[str]) -> np.ndarray:
         """Which of the images belong to this split, when the data has no splits of its own."""

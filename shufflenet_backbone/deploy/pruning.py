@@ -6,6 +6,7 @@ with other ``bottlenecks``.
 """
 
 import copy
+import math
 from bisect import bisect_right
 from typing import Any
 
@@ -34,6 +35,7 @@ def prune(module: nn.Module, example_input: Tensor, macs: float = 0.6) -> nn.Mod
     )
     if not fitting:
         least = multiply_adds(_narrowed(module, SHARES[0]), example_input) / whole
+        least = math.ceil(100 * least) / 100
         raise InputError(f"pruning the backbone can leave no less than {least:.2f} of this model's multiply-adds")
     return _narrowed(module, SHARES[fitting - 1])
 

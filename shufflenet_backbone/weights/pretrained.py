@@ -1,5 +1,6 @@
 """``init_cfg=dict(type="Pretrained")``, made strict: the whole backbone loads, or it is an error."""
 
+import shlex
 from pathlib import Path
 
 from mmengine.logging import print_log
@@ -70,5 +71,9 @@ def check_backbone(backbone: nn.Module, state: State, source: str | Path) -> Non
         cause = "one of the two has no channel shuffle"
     else:
         return
-    arguments = ", ".join(f"{name}={value!r}" for name, value in describe_variant(state).items())
-    raise InputError(f"{source} holds ShuffleNet({arguments}), which is not the model's backbone: {cause}")
+    variant = describe_variant(state)
+    arguments = ", ".join(f"{name}={value!r}" for name, value in variant.items())
+    variant.pop("out_indices", None)  # the model chooses those
+    options = shlex.join(f"model.backbone.{name}={value}".replace(" ", "") for name, value in variant.items())
+    advice = f". To build that one, add --cfg-options {options}" if options else ""
+    raise InputError(f"{source} holds ShuffleNet({arguments}), which is not the model's backbone: {cause}{advice}")

@@ -1,4 +1,6 @@
 import copy
+import re
+import shlex
 import shutil
 
 import pytest
@@ -46,8 +48,16 @@ def test_an_impossible_share_is_refused(macs, message):
         prune(ShuffleNet(widen_factor=0.25), torch.zeros(1, 3, 32, 32), macs)
 
 
+def test_the_least_share_that_is_offered_works():
+    model, images = ShuffleNet(widen_factor=0.25), torch.zeros(1, 3, 32, 32)
+    with pytest.raises(InputError) as refusal:
+        prune(model, images, 0.01)
+    least = float(re.search(r"0\.\d+", str(refusal.value))[0])
+    assert sum(prune(model, images, least).bottlenecks) < sum(model.bottlenecks) / 4
+
+
 @pytest.mark.parametrize("task", TASKS)
-def test_a_pruned_checkpoint_is_like_any_other(task, trained, tiny_data, tmp_path):
+def test_a_pruned_checkpoint_is_like_any_other(task, trained, tiny_data, tmp_path, capsys):
     checkpoint, pruned = shutil.copy(trained[task] / "best.pth", tmp_path), tmp_path / "pruned.pth"
     assert [run("prune", checkpoint, "--macs", 0.85) for _ in range(2)] == [0, 1]
     stored = [torch.load(file)["meta"]["config"]["model"].get("test_cfg") for file in (checkpoint, pruned)]
@@ -61,5 +71,9 @@ def test_a_pruned_checkpoint_is_like_any_other(task, trained, tiny_data, tmp_pat
     assert scores(pruned, tmp_path, "--precision", "int8")
     succeed(*train_arguments(task, tiny_data[task], tmp_path / "tuned", "--load-from", pruned))
     assert Predictor(tmp_path / "tuned/best.pth").model.backbone.bottlenecks == widths
+    if task == "classification":  # another task refuses it, with the options that make it fit
+        other_task = train_arguments("segmentation", tiny_data["segmentation"], tmp_path, "--pretrained", pruned)
+        assert run(*other_task) == 1
+        succeed(*other_task, *shlex.split(capsys.readouterr().err.partition("--cfg-options")[2]))
     for format in ("onnx", "ncnn", "native"):
         succeed("export", tmp_path / "tuned/best.pth", "--format", format, "--out", tmp_path / format)
