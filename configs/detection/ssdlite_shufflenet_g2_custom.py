@@ -8,7 +8,7 @@ model = dict(train_cfg=dict(smoothl1_beta=0.1))
 train_dataloader = dict(batch_size=4, dataset=dict(pipeline=_base_.mild_pipeline))
 
 optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=0.006, weight_decay=0.1, fused=True))
-auto_scale_lr = dict(base_batch_size=4)
+auto_scale_lr = dict(base_batch_size=4, power=0.5)
 train_cfg = dict(by_epoch=True, max_epochs=30, val_interval=5)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, begin=0, end=2, convert_to_iter_based=True),

@@ -130,6 +130,14 @@ class Trainer(Runner):
             keep_head_outputs_in_fp32(self.model)
         return super().build_optim_wrapper(optim_wrapper)
 
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
+        """With a ``power`` of 0.5, the rate follows the batch's square root, as suits AdamW."""
+        if not (auto_scale_lr and auto_scale_lr.get("enable") and "power" in auto_scale_lr):
+            return super().scale_lr(optim_wrapper, auto_scale_lr)
+        ratio = self.world_size * self.cfg.train_dataloader.batch_size / auto_scale_lr["base_batch_size"]
+        for group in optim_wrapper.param_groups:
+            group["lr"] *= ratio ** auto_scale_lr["power"]
+
     def build_param_scheduler(self, scheduler: Any) -> Any:
         phases = scheduler if isinstance(scheduler, list) else [scheduler]
         phases = [count_in_steps(phase, len(self.train_dataloader)) for phase in phases]

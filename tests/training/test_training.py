@@ -93,6 +93,13 @@ def test_the_imagenet_recipe_keeps_its_shape_when_rescaled(tiny_data, tmp_path, 
     assert decays == {(True, 4e-5), (False, 0)}
 
 
+def test_four_times_the_batch_doubles_a_small_data_detectors_rate(tiny_data, tmp_path):
+    options = ["train_dataloader.batch_size=16", "optim_wrapper.optimizer.lr=0.001"]
+    succeed(*train_arguments("detection", tiny_data["detection"], tmp_path, options=options))
+    groups = read_checkpoint(tmp_path / "epoch_1.pth")["optimizer"]["param_groups"]
+    assert {group["initial_lr"] for group in groups} == {0.002}
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_mixed_precision_tracks_fp32(task, tiny_data, tmp_path):
     losses = []
