@@ -1,10 +1,13 @@
 """MMDet's ``DynamicSoftLabelAssigner`` for a whole batch at once. Its own loops over images and objects in Python."""
 
+import math
+
 import torch
 from mmdet.models.task_modules import DynamicSoftLabelAssigner
-from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor
 from torch.nn import functional
+
+from .overlaps import edges_of, overlaps_of
 
 FARTHEST = 30  # cells; the cost of distance is ten to that power, and must stay finite
 
@@ -30,22 +33,22 @@ def assign_cells(
     Returns:
         For each image and cell, the number of its object, or one past the last; and their overlap, or 0.
     """
-    nothing, centres = len(objects), cells[:, :2]
+    nothing, edges, (x, y, stride) = len(objects), edges_of(objects)[..., None], cells.T[:3].contiguous()
 
     def over_each_image(values: Tensor, reduction: str, start: float) -> Tensor:
         """From objects x cells to images x cells."""
         result = values.new_full(logits.shape[:2], start)
         return result.scatter_reduce_(0, images[:, None].expand_as(values), values, reduction)
 
-    inside = ((centres > objects[:, None, :2]) & (centres < objects[:, None, 2:])).all(2)
+    inside = (edges[0] < x) & (edges[1] < y) & (x < edges[2]) & (y < edges[3])
     in_some_object = over_each_image(inside.int(), "sum", 0)[images] > 0
-    overlaps = bbox_overlaps(objects[:, None], boxes[images])[:, 0] * in_some_object
+    overlaps = overlaps_of(edges, edges_of(boxes)[:, images]) * in_some_object
 
-    as_background = _quality_focal(logits, torch.zeros_like(logits))
+    as_background = logits.sigmoid().square_().mul_(functional.softplus(logits))  # the same loss, for a quality of 0
     cost = as_background.sum(2)[images] - as_background[images, :, labels]
     cost += _quality_focal(logits[images, :, labels], overlaps) - settings.iou_weight * (overlaps + 1e-7).log()
-    distance = ((objects[:, None, :2] + objects[:, None, 2:]) / 2 - centres).norm(dim=2) / cells[:, 2]
-    cost += 10 ** (distance.clamp(max=FARTHEST) - settings.soft_center_radius)
+    distance = torch.hypot((edges[0] + edges[2]) / 2 - x, (edges[1] + edges[3]) / 2 - y) / stride
+    cost += (math.log(10) * (distance.clamp(max=FARTHEST) - settings.soft_center_radius)).exp()
     cost.masked_fill_(~in_some_object, torch.inf)
 
     most = min(settings.topk, len(cells))

@@ -8,6 +8,8 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from .overlaps import areas, edges_of, intersections, overlaps_of
+
 CROWD_COVER = 0.5  # an anchor with more than this share inside a crowd is not taught as background
 
 
@@ -24,8 +26,7 @@ def match_anchors(
     """MMDet's ``MaxIoUAssigner``: by overlap, and each box also takes its best anchor."""
     boxes = _padded([get_box_tensor(truth.bboxes) for truth in truths]).to(anchors.device)
     labels = _padded([truth.labels for truth in truths]).to(anchors.device)
-    shared, anchor_areas = _intersections(boxes, anchors), _areas(anchors)
-    overlaps = shared.div_((_areas(boxes)[..., None] + anchor_areas).sub_(shared))
+    overlaps = overlaps_of(edges_of(boxes)[..., None], edges_of(anchors))  # images x boxes x anchors
     overlap, matched = overlaps.max(1)
 
     best_overlap, best_anchor = overlaps.max(2)
@@ -43,7 +44,8 @@ def match_anchors(
 def in_crowds(anchors: Tensor, crowds: list[InstanceData]) -> Tensor:
     """Images x anchors."""
     regions = _padded([get_box_tensor(crowd.bboxes) for crowd in crowds]).to(anchors.device)
-    return _intersections(regions, anchors).amax(1) > CROWD_COVER * _areas(anchors)
+    edges = edges_of(anchors)
+    return intersections(edges_of(regions)[..., None], edges).amax(1) > CROWD_COVER * areas(edges)
 
 
 def mine_negatives(losses: Tensor, matches: Matches, ratio: int) -> Tensor:
@@ -57,19 +59,3 @@ def _padded(tensors: list[Tensor]) -> Tensor:
     """Pad with zeros, to one row at least. A box of zeros overlaps nothing."""
     spare = tensors[0].new_zeros(1, *tensors[0].shape[1:])
     return pad_sequence([*tensors, spare], batch_first=True)[:-1]
-
-
-def _areas(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-
-
-def _intersections(boxes: Tensor, anchors: Tensor) -> Tensor:
-    """Images x boxes x anchors."""
-    edges, anchor_edges = boxes[..., None, :].unbind(-1), anchors.T.contiguous()
-    width, height = (
-        torch.minimum(edges[axis + 2], anchor_edges[axis + 2])
-        .sub_(torch.maximum(edges[axis], anchor_edges[axis]))
-        .clamp_(0)
-        for axis in (0, 1)
-    )
-    return width.mul_(height)

@@ -52,7 +52,7 @@ def saved_calibration(
     return statistics
 
 
-def calibration_images(trained: Trained, image_root: str | None) -> list[str]:
+def calibration_images(trained: Trained, image_root: str | None, split: str = "train") -> list[str]:
     if image_root:
         files = list(files_under(Path(image_root)))
     elif trained.data_root and Path(trained.data_root).is_dir():
@@ -61,7 +61,7 @@ def calibration_images(trained: Trained, image_root: str | None) -> list[str]:
             for key, value in trained.training_data.items()
             if key in ("data_root", "ann_file", "image_dir", "format")
         }
-        data = read_split(trained.config, trained.task, "test_dataloader", trained.classes, split="train", **options)
+        data = read_split(trained.config, trained.task, "test_dataloader", trained.classes, split=split, **options)
         files = [data.get_data_info(index)["img_path"] for index in range(len(data))] if data else []
     else:
         files = []

@@ -106,12 +106,12 @@ def _sample_images(
 ) -> list[np.ndarray]:
     """RGB at the model's size: one to include, and one to check on.
 
-    A training image makes the better check, but it may be private, so it is never included unasked.
+    A validation image makes the better check, but it may be private, so it is never included unasked.
     """
     included = trial = read_bgr(file) if file else np.array(next(scenes("sample", 1, side=512, grid=2)).image)
     if file is None:
         with contextlib.suppress(InputError):
-            trial = read_bgr(calibration_images(predictor.trained, calibration_root)[0])
+            trial = read_bgr(calibration_images(predictor.trained, calibration_root, "val")[0])
     trial = predictor.resized(trial)
     trial = cv2.resize(trial, size) if size else trial
     included = trial if file else cv2.resize(included, trial.shape[1::-1])

@@ -1,0 +1,26 @@
+"""Boxes with x1, y1, x2, y2 along the first axis. MMDet has them along the last, which is too short to vectorise."""
+
+import torch
+from torch import Tensor
+
+
+def edges_of(boxes: Tensor) -> Tensor:
+    return boxes.movedim(-1, 0).contiguous()
+
+
+def areas(edges: Tensor) -> Tensor:
+    return (edges[2] - edges[0]) * (edges[3] - edges[1])
+
+
+def intersections(first: Tensor, second: Tensor) -> Tensor:
+    width, height = (
+        torch.minimum(first[axis + 2], second[axis + 2]).sub_(torch.maximum(first[axis], second[axis])).clamp_(0)
+        for axis in (0, 1)
+    )
+    return width.mul_(height)
+
+
+def overlaps_of(first: Tensor, second: Tensor) -> Tensor:
+    """Intersection over union. The other axes broadcast."""
+    shared = intersections(first, second)
+    return shared.div_((areas(first) + areas(second)).sub_(shared))
