@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 @MODELS.register_module()
 class BatchedExpMomentumEMA(ExpMomentumEMA):
-    """One tensor at a time, averaging took a quarter of a step on a GPU."""
+    """MMDet's makes two calls for each tensor, which on a GPU is a quarter of the step."""
 
     def update_parameters(self, model: nn.Module) -> None:
         self._pairs: list[tuple[Tensor, Tensor]] = []
