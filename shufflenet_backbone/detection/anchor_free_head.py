@@ -15,7 +15,6 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..errors import check_choice
 from .anchors import CELLS_PER_SIDE, ListedAnchors
 from .assignment import assign_cells
 from .decoding import BoxDecoder, by_anchor
@@ -41,7 +40,6 @@ class PerCellHead(BoxDecoder, BaseDenseHead):
         super().__init__()
         self.balance = balance
         self.num_classes = self.cls_out_channels = num_classes
-        check_choice("the assigner's type", train_cfg["assigner"]["type"], ["DynamicSoftLabelAssigner"])
         self.test_cfg, self.assigner = test_cfg, TASK_UTILS.build(train_cfg["assigner"])
         self.prior_generator = ListedAnchors(STRIDES, [[(CELLS_PER_SIDE * stride,) * 2] for stride in STRIDES])
         self.bbox_coder = DeltaXYWHBBoxCoder(target_stds=(0.25, 0.25, 0.25, 0.25))

@@ -7,6 +7,7 @@ from mmdet.models.task_modules import DynamicSoftLabelAssigner
 from torch import Tensor
 from torch.nn import functional
 
+from ..errors import check_choice
 from .overlaps import edges_of, overlaps_of
 
 FARTHEST = 30  # cells; the cost of distance is ten to that power, and must stay finite
@@ -33,6 +34,7 @@ def assign_cells(
     Returns:
         For each image and cell, the number of its object, or one past the last; and their overlap, or 0.
     """
+    check_choice("the assigner's type", type(settings).__name__, ["DynamicSoftLabelAssigner"])
     nothing, edges, (x, y, stride) = len(objects), edges_of(objects)[..., None], cells.T[:3].contiguous()
 
     def over_each_image(values: Tensor, reduction: str, start: float) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 @MODELS.register_module()
 class BatchedExpMomentumEMA(ExpMomentumEMA):
-    """MMDet's makes two calls for each tensor, which on a GPU is a quarter of the step."""
+    """MMDet's makes two calls for each tensor, and takes twice as long even on a CPU."""
 
     def update_parameters(self, model: nn.Module) -> None:
         self._pairs: list[tuple[Tensor, Tensor]] = []
