@@ -12,6 +12,7 @@ from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
 from ..errors import InputError, Interrupted
 from .loading import seeded_loader
+from .workers import workers_kept_alive
 
 
 class _Resumable:
@@ -29,7 +30,7 @@ class _Resumable:
     _signal = 0
 
     def run(self) -> torch.nn.Module:
-        with self._signals_deferred():
+        with self._signals_deferred(), workers_kept_alive():
             self.runner.call_hook("before_train")
             while self._iter < self._max_iters and not self.stop_training:
                 self._run_pass()

@@ -1,6 +1,7 @@
 """The runner."""
 
 import atexit
+import gc
 from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import count
@@ -233,6 +234,7 @@ class Trainer(Runner):
 def _leave_group() -> None:
     """Otherwise its threads abort a process that has finished well."""
     if is_distributed():
+        gc.collect()  # the model's wrapper holds the group too
         torch.distributed.destroy_process_group()
 
 

@@ -1,8 +1,10 @@
 """What a loader's worker does as it starts."""
 
+import mmap
 import os
 import signal
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -12,22 +14,27 @@ from torch.multiprocessing.reductions import reduce_tensor
 
 SMALL_TENSOR = 1 << 16  # bytes
 
+_needed: list[mmap.mmap] = []  # while training, a flag that forked workers share
+
+
+@contextmanager
+def workers_kept_alive() -> Iterator[None]:
+    """Slurm and systemd send SIGTERM to every process, and the trainer cannot save once a worker has died."""
+    _needed.append(flag := mmap.mmap(-1, 1))
+    flag[0] = True
+    try:
+        yield
+    finally:
+        _needed.pop()[0] = False
+
 
 @FUNCTIONS.register_module()
 def start_worker(worker: int) -> None:
-    # Workers must outlive a request to stop, until the trainer has saved: PyTorch raises an error when one dies.
     if hasattr(os, "setpgrp"):
-        os.setpgrp()  # Ctrl-C reaches the whole group
-    if hasattr(signal, "sigwaitinfo"):  # Slurm and systemd signal every process
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=_exit_when_the_parent_says, daemon=True).start()
+        os.setpgrp()  # out of Ctrl-C's reach
+    if _needed:
+        signal.signal(signal.SIGTERM, lambda *_: _needed[-1][0] or os._exit(0))
     ForkingPickler.register(torch.Tensor, _handed_over)
-
-
-def _exit_when_the_parent_says() -> None:
-    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
-        pass
-    os._exit(0)
 
 
 def _handed_over(tensor: torch.Tensor) -> Any:
