@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from .graph import LINEAR, Argmax, Combine, Conv, Graph, Input, MaxPool, Node, Resize, View, Window
+from .graph import LINEAR, Argmax, Combine, Conv, Graph, Input, MaxPool, Node, Resize, View, Window, is_dense
 
 
 def fuse(graph: Graph) -> Graph:
@@ -61,7 +61,7 @@ def _with_separate_padding(graph: Graph) -> Graph:
     nodes: list[Node] = []
     unused = graph.channel_count
     for node in graph.nodes:
-        if isinstance(node, Conv) and not node.depthwise and any(node.window.padding):
+        if is_dense(node) and any(node.window.padding):
             count, padding = len(node.source.channels), Window(padding=node.window.padding)
             padded = View(node.source.channels, padding.output_size(node.source.size))
             if graph.whole_producer(node.source) is graph.input and graph.readers[graph.input] == [node]:

@@ -6,7 +6,7 @@ split and concatenation only make new lists, so they have no nodes and cost noth
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -97,7 +97,7 @@ class Conv(Node):
         return self.groups == len(self.filters) == len(self.source.channels)
 
 
-def is_dense(node: object) -> bool:
+def is_dense(node: object) -> TypeGuard[Conv]:
     return isinstance(node, Conv) and not node.depthwise
 
 

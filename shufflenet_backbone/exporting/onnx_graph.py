@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ..deploy.graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View
+from ..deploy.graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View, is_dense
 from ..deploy.quantising import LARGEST_WEIGHT
 
 OPSET = 17
@@ -64,7 +64,7 @@ class Translation:
     def __init__(
         self, graph: Graph, builder: Builder, half: bool = False, vector: int = 16, ranges: np.ndarray | None = None
     ) -> None:
-        grouped = any(isinstance(node, Conv) and node.groups > 1 and not node.depthwise for node in graph.nodes)
+        grouped = any(is_dense(node) and node.groups > 1 for node in graph.nodes)
         self.graph, self.op, self.vector = graph, builder.op, 1 if grouped else vector  # padded groups measure slower
         self.real, self.ranges = np.float16 if half else np.float32, ranges
         self.takes_any_size = True
@@ -134,7 +134,7 @@ class Translation:
             name = self.op("Cast", "pixels", to=helper.np_dtype_to_tensor_dtype(np.dtype(self.real)))
             name = self.op("Mul", self.op("Transpose", name, perm=[0, 3, 1, 2]), self._by_channel(node.scale))
             return Held(self.op("Add", name, self._by_channel(node.shift)), node.output.channels)
-        if isinstance(node, Conv) and not node.depthwise:
+        if is_dense(node):
             return self._dense(node)
         if isinstance(node, Argmax):
             logits = self._resize(self._arranged(node.source, node.source.channels), node)

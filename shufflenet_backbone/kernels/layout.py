@@ -98,8 +98,7 @@ class Layout:
             return self.lanes
         readers = self.graph.readers[node]
         only_convolved = all(
-            isinstance(r, Conv) and is_dense(r) and not r.residual and self.graph.producers(r.source) == [node]
-            for r in readers
+            is_dense(r) and not r.residual and self.graph.producers(r.source) == [node] for r in readers
         )
         return self.word if only_convolved else self.lanes
 
@@ -116,7 +115,7 @@ class Layout:
         """For each channel, its group in the convolution that will add to it, and so inherit its layout."""
         wanted = np.full(self.graph.channel_count, -1)
         for node in self.graph.nodes:
-            if isinstance(node, Conv) and is_dense(node) and node.residual:
+            if is_dense(node) and node.residual:
                 wanted[node.residual.channels] = output_groups(node)
         return wanted
 
