@@ -42,7 +42,6 @@ class Trainer(Runner):
     score_name: str | None = None  # higher is better; by default, the first metric
     initial_state: State | None = None  # weights to start from
     resumed: Checkpoint | None = None
-    resumed_from: Path | None = None
 
     @classmethod
     def build(cls, config: Config, datasets: Mapping[str, Any]) -> "Trainer":
@@ -162,14 +161,20 @@ class Trainer(Runner):
                 self.logger.info(f"{len(fresh)} layers start fresh: {', '.join(sorted(fresh)[:12])}")
             self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
         if self._train_loop is not None and is_main_process():
-            newest = self.resumed_from and checkpoints.newest(Path(self.work_dir))
-            same_run = newest and self.resumed_from and newest.samefile(self.resumed_from)
-            if not same_run:
+            if not self._continues_work_folder():
                 self.history.scores.clear()  # their best checkpoint is not in this folder
-            if not same_run and (archive := checkpoints.set_aside(Path(self.work_dir))):
-                self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
+                if archive := checkpoints.set_aside(Path(self.work_dir)):
+                    self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
             self.cfg.dump(self.saved_config)
             self._rotation = checkpoints.Rotation(Path(self.work_dir), self._keep)
+
+    def _continues_work_folder(self) -> bool:
+        if self.resumed is None:
+            return False
+        if not isinstance(self.cfg.resume, str):  # no file was named, so the newest was taken
+            return True
+        newest = checkpoints.newest(Path(self.work_dir))
+        return newest is not None and newest.samefile(self.cfg.resume)
 
     def _resume_from(self, checkpoint: Checkpoint) -> None:
         meta, loop = checkpoint["meta"], self.train_loop

@@ -42,7 +42,7 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
         counts = ", ".join(f"{amount:,} {unit}" for unit, amount in amounts.items())
         trainer.logger.info("\n".join([f"{data.split}: {counts}", summarise(data.problems)]).strip())
     if resuming:
-        trainer.resumed, trainer.resumed_from = start, source
+        trainer.resumed = start
     elif start and source:
         trainer.initial_state = _fine_tuning_state(trainer, start, source)
     return trainer
