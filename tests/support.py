@@ -13,6 +13,11 @@ from PIL import Image
 
 from shufflenet_backbone.cli import main
 from shufflenet_backbone.data.shapes import SHAPES, scenes
+from shufflenet_backbone.workflow.configs import follow_settings, read_config
+from shufflenet_backbone.workflow.data import point_at_data
+from shufflenet_backbone.workflow.fitting import fit_to_data
+from shufflenet_backbone.workflow.splits import read_splits
+from shufflenet_backbone.workflow.tasks import task_of
 
 ROOT = Path(__file__).parents[1]
 TASKS = {
@@ -112,3 +117,47 @@ def run_slow_to_save(*arguments):
     torch.set_num_threads(1)
     os.fsync = lambda file: time.sleep(0.03)
     sys.exit(run(*arguments))
+
+
+def photo(seed, side=64):
+    """Smooth colours with detail at several scales, as a photograph has."""
+    random = np.random.default_rng(seed)
+    layers = [Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)).resize((side, side)) for n in (3, 6, 12)]
+    return np.average(layers, 0, (3, 2, 1)).astype(np.uint8)
+
+
+def write(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def write_yolo_photos(root, label="0 0.5 0.5 0.5 0.5", yaml="names: [cat]", image=photo, counts=(4, 4), suffix="png"):
+    """``image`` gives the pixels for a number."""
+    write(root / "data.yaml", f"train: images/train\nval: images/val\n{yaml}")
+    for first, split, count in zip((0, 1000), ("train", "val"), counts, strict=True):
+        for number in range(first, first + count):
+            save_image(root / f"images/{split}/{number}.{suffix}", image(number))
+            write(root / f"labels/{split}/{number}.txt", label(number) if callable(label) else label)
+    return root
+
+
+def splits_of(task, root, **options):
+    """The training and validation data, as `train` reads them."""
+    config = read_config(TASKS[task], options)
+    point_at_data(config, kind := task_of(config), str(root))
+    follow_settings(config, kind)
+    splits = read_splits(config, kind, config.get("classes"))
+    splits.raise_errors()
+    fit_to_data(config, kind, splits)
+    return splits.train, splits.val
+
+
+def names_in(data):
+    return [os.path.relpath(path.decode(), data.root) for path in data.paths]
+
+
+def peak_megabytes_added(setup, work):
+    """By ``work``, in a process of its own."""
+    peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024"
+    return float(python("-c", f"{setup}\nbefore = {peak}\n{work}\nprint({peak} - before)").split()[-1])

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from ..data.drawing import caption, class_colour
+from ..data.drawing import caption, class_colour, fitted, legible
 from ..weights.imagenet import readable_name
 
 SMALLEST_PICTURE = 256  # pixels across, so that the captions leave some of the image in view
@@ -24,9 +24,9 @@ class Ranking(NamedTuple):
     def draw(self, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         picture, top = Image.fromarray(image), 0
         if max(picture.size) < SMALLEST_PICTURE:
-            picture = ImageOps.contain(picture, (SMALLEST_PICTURE, SMALLEST_PICTURE))
+            picture = fitted(image, (SMALLEST_PICTURE, SMALLEST_PICTURE))
         for rank, label in enumerate(self.labels):
             score = f" {self.scores[rank]:.2f}" if self.scores else ""
             colour = (40, 40, 40) if rank else class_colour(label)
-            top += caption(picture, (0, top), readable_name(classes[label]) + score, colour)
+            top += caption(picture, (0, top), legible(readable_name(classes[label]), label) + score, colour)
         return np.asarray(picture)

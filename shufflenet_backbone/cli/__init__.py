@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from ..compat import MissingLibrary, optional_libraries
 from ..errors import InputError, Interrupted
@@ -22,6 +23,7 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="shufflenet", description="Train, test, run and export ShuffleNet models.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('shufflenet-backbone')}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))

@@ -1,9 +1,13 @@
 """Flags that several subcommands take."""
 
 import argparse
+import csv
 import os
+import re
 
 from mmengine import DictAction
+
+LARGEST_RATE = 10
 
 
 def positive(text: str) -> int:
@@ -12,10 +16,69 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_config_options(parser: argparse.ArgumentParser) -> None:
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1; got {text!r}")
+    return float(text)
+
+
+def rate(text: str) -> float:
+    if not 0 < float(text) <= LARGEST_RATE:
+        raise argparse.ArgumentTypeError(f"must be over 0 and at most {LARGEST_RATE}; got {text!r}")
+    return float(text)
+
+
+def size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text)):
+        raise argparse.ArgumentTypeError(f"must be like 320 or 640x480, with sides under 10000; got {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _setting(text: str) -> tuple[str, object]:
+    """MMEngine's own parsing would read the class 01 as the number 1, and drop the spaces from names and paths."""
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"must be like KEY=VALUE; got {text!r}")
+    if key.rpartition(".")[2] in ("classes", "mask_classes") and value != "None":
+        listed = value[1:-1] if value[:1] + value[-1:] in ("[]", "()") else value
+        quote = "'" if listed.startswith("'") else '"'
+        return key, [
+            name.strip() for name in next(csv.reader([listed], quotechar=quote, skipinitialspace=True)) if name
+        ]
+    if not re.search(r"^[(\[]|,", value.strip("'\"")):
+        return key, DictAction._parse_int_float_bool(value.strip("'\""))
+    try:
+        return key, DictAction._parse_iterable(value)
+    except (AssertionError, RecursionError):
+        raise argparse.ArgumentTypeError(f"has brackets that do not match: {text!r}") from None
+
+
+def add_config_options(parser: argparse.ArgumentParser, image_size: bool = True) -> None:
+    if image_size:
+        parser.add_argument("--image-size", type=size, metavar="WxH", help="the model's input: a side, or both")
     parser.add_argument(
-        "--cfg-options", nargs="+", action=DictAction, metavar="KEY=VALUE", help="override settings of the config"
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_setting,
+        metavar="KEY=VALUE",
+        help="override settings of the config",
     )
+
+
+def settings(options: argparse.Namespace) -> dict[str, object]:
+    """``--cfg-options``, with the flags that stand for one setting."""
+    flags = {name: value for name in ("image_size", "skip_bad") if (value := getattr(options, name, None))}
+    return dict(options.cfg_options) | flags
+
+
+def add_skip_bad(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--skip-bad", action="store_true", help="go on without the files that the checks refuse")
+
+
+def add_score_threshold(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--score-threshold", type=fraction, metavar="0..1", help="for boxes (default: 0.3)")
 
 
 def add_data_root(parser: argparse._ActionsContainer) -> None:

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_data_root(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="where the sheet goes (default: work_dirs/CONFIG)")
     parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
+    arguments.add_skip_bad(parser)
     arguments.add_config_options(parser)
 
 
@@ -31,22 +32,25 @@ def run(options: argparse.Namespace) -> int:
 
 def _inspect(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     from ..errors import InputError
-    from ..workflow.configs import read_config
-    from ..workflow.data import point_at_data, read_split
+    from ..workflow.configs import follow_settings, read_config
+    from ..workflow.data import point_at_data
+    from ..workflow.fitting import fit_to_data
     from ..workflow.sheets import draw_samples
+    from ..workflow.splits import read_splits
     from ..workflow.tasks import task_of
 
-    config = read_config(options.config, options.cfg_options)
+    config = read_config(options.config, arguments.settings(options))
     task = task_of(config)
     point_at_data(config, task, options.data_root)
-    train = read_split(config, task, "train_dataloader", config.get("classes"), strict=False)
-    if train is None:
+    follow_settings(config, task)
+    if (splits := read_splits(config, task, config.get("classes"))) is None:
         raise InputError(f"{options.config}: its data set is not one that this command reads; give --data-root")
-    val = read_split(config, task, "val_dataloader", strict=False, **train.class_settings())
-    sheet = Path(options.work_dir or Path("work_dirs", Path(config.filename).stem), "samples.jpg")
-    if draw_samples(task, train, sheet):
+    if len(splits.train) and splits.train.counts().any():
+        fit_to_data(config, task, splits)
+        sheet = Path(options.work_dir or Path("work_dirs", Path(config.filename).stem), "samples.jpg")
+        draw_samples(task, splits.train, sheet)
         print(f"Augmented samples: {sheet}")
-    return task, dict(train=train) | ({} if val is None else dict(val=val))
+    return task, {loader.removesuffix("_dataloader"): data for loader, data in splits.by_loader().items()}
 
 
 def _summary(data: Any) -> dict[str, Any]:

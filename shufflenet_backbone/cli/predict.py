@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder (default: predictions/N)")
-    parser.add_argument("--score-threshold", type=float, default=0.3, help="for boxes (default: 0.3)")
+    arguments.add_score_threshold(parser)
     parser.add_argument("--no-pictures", action="store_true", help="write only JSON and masks, which is quicker")
     parser.add_argument("--config", help="a config file or name, for a checkpoint without its own")
     arguments.add_engine(parser)
@@ -19,11 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflow.folder_prediction import RESULTS, list_images, next_output_folder, predict_files
-    from ..workflow.outputs import check_output_folder
+    from ..workflow.folder_prediction import job_of, list_images, output_folder, predict_files
     from ..workflow.predictor import Predictor
+    from ..workflow.results_file import NAME
 
-    files, out = list_images(options.images), check_output_folder(options.out or next_output_folder())
+    files = list_images(options.images, options.out or Path("predictions"))
     predictor = Predictor(
         options.checkpoint,
         options.config,
@@ -33,10 +33,16 @@ def run(options: argparse.Namespace) -> int:
         threads=1 if len(files) > 1 else None,  # several images at once use the cores better
         expected_images=len(files),
         calibration_root=options.calibration_root,
-        cfg_options=options.cfg_options,
+        cfg_options=arguments.settings(options),
     )
-    failures = predict_files(predictor, files, out, pictures=not options.no_pictures)
-    print(f"{len(files) - len(failures)} of {len(files)} images done: {out / RESULTS}")
+    settings = options.precision, options.calibration_root, options.score_threshold, options.no_pictures
+    out = output_folder(options.out, job := job_of(predictor, files, *settings))
+    try:
+        done, failures = predict_files(predictor, files, out, job, pictures=not options.no_pictures)
+    except (KeyboardInterrupt, OSError):
+        print(f"Stopped. The results so far are in {out / NAME}; the same command does the rest.", file=sys.stderr)
+        raise
+    print(f"{done} of {done + len(failures)} images done: {out / NAME}")
     for failure in failures:
         print(f"error: {failure}", file=sys.stderr)
     return 1 if failures else 0

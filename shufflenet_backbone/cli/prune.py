@@ -8,19 +8,21 @@ from . import arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint")
-    parser.add_argument("--macs", type=float, default=0.6, help="the share of multiply-adds to keep (default: 0.6)")
+    parser.add_argument(
+        "--macs", type=arguments.fraction, default=0.6, help="the share of multiply-adds to keep (default: 0.6)"
+    )
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="a new file (default: pruned.pth, beside the checkpoint)"
     )
     parser.add_argument("--config", help="a config file or name, for a checkpoint without its own")
-    arguments.add_config_options(parser)
+    arguments.add_config_options(parser, image_size=False)
 
 
 def run(options: argparse.Namespace) -> int:
     from ..workflow.predictor import Predictor
     from ..workflow.prune import prune_checkpoint
 
-    predictor = Predictor(options.checkpoint, options.config, engine="torch", cfg_options=options.cfg_options)
+    predictor = Predictor(options.checkpoint, options.config, engine="torch", cfg_options=arguments.settings(options))
     out = options.out or predictor.trained.path.with_name("pruned.pth")
     before, after = prune_checkpoint(predictor, options.macs, out)
     print(f"Wrote {out}, with {after / 1e6:.1f} M multiply-adds of {before / 1e6:.1f} M.")

@@ -11,7 +11,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", nargs="?", help="a config file or name (default: the checkpoint's own)")
     parser.add_argument("checkpoint")
     arguments.add_data_root(parser)
-    parser.add_argument("--split", choices=["train", "val", "test"], help="default: val")
+    parser.add_argument(
+        "--split", choices=["train", "val", "test"], help="default: val, else test, else what is unseen"
+    )
+    parser.add_argument("--score-seen", action="store_true", help="also score images that the model was trained on")
+    arguments.add_skip_bad(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="also write metrics.json there")
     parser.add_argument("--label-ids", metavar="DIR", help="write Cityscapes labelIds masks for its server")
     arguments.add_engine(parser)
@@ -27,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     from ..workflow.evaluate import evaluate
     from ..workflow.trained import Trained
 
-    trained = Trained.read(options.checkpoint, options.config, options.cfg_options)
+    trained = Trained.read(options.checkpoint, options.config, arguments.settings(options))
     if options.label_ids:
         from ..segmentation.cityscapes import LABEL_IDS
 
@@ -36,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
         trained.task.adopt(trained.config, any_dataset=True)
         trained.config.test_evaluator = dict(type="MaskMetric", per_class=True, label_ids_dir=options.label_ids)
     engine = EngineChoice(options.engine, options.precision, None, options.calibration_root)
-    metrics = evaluate(trained, engine, options.data_root, options.split, options.launcher)
+    metrics = evaluate(trained, engine, options.data_root, options.split, options.launcher, options.score_seen)
     if is_main_process():
         width = max(map(len, metrics), default=0)
         print("\n".join(f"{name:<{width}}  {value:8.4f}" for name, value in metrics.items()) or "No labels to score.")

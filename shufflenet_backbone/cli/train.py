@@ -1,11 +1,12 @@
 """Train a model."""
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
 from . import arguments
+
+_CHOICES = "demo epochs lr batch_size image_size skip_bad pretrained load_from auto_scale_lr teacher qat".split()  # noqa: SIM905
 
 
 def _seed(text: str) -> int:
@@ -15,17 +16,20 @@ def _seed(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a config file, or a shipped config's name")
+    parser.add_argument("config", nargs="?", help="a config file, or a shipped config's name")
     data = parser.add_mutually_exclusive_group()
     arguments.add_data_root(data)
     data.add_argument("--demo", action="store_true", help="train briefly on generated shapes")
     parser.add_argument("--work-dir", metavar="DIR", help="where results go (default: work_dirs/CONFIG)")
     parser.add_argument("--epochs", type=arguments.positive, help="rescale the whole schedule to this many")
+    parser.add_argument("--lr", type=arguments.rate, help="the peak learning rate, in place of the config's scaled one")
+    parser.add_argument("--batch-size", type=arguments.positive, metavar="N", help="images a step, in each process")
+    arguments.add_skip_bad(parser)
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--pretrained", metavar="WEIGHTS", help="start the backbone from a file, URL or catalogue name")
     start.add_argument("--load-from", metavar="CHECKPOINT", help="fine-tune a whole model")
     parser.add_argument(
-        "--resume", nargs="?", const=True, metavar="CHECKPOINT", help="go on from the work folder's newest checkpoint"
+        "--resume", nargs="?", const=True, metavar="RUN", help="go on from a work folder or a checkpoint, as it began"
     )
     parser.add_argument("--amp", action=argparse.BooleanOptionalAction, help="mixed precision")
     parser.add_argument("--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size")
@@ -37,57 +41,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflow.demo import write_demo_data
-    from ..workflow.train import prepare_training
+    from ..workflow.request import Request
+    from ..workflow.train import prepare_request
 
-    config = _configure(options)
-    trainer = prepare_training(config, str(write_demo_data(config)) if options.demo else options.data_root)
+    flags = {name: value for name in _CHOICES if (value := getattr(options, name))}
+    flags |= {name: value for name in ("amp", "seed") if (value := getattr(options, name)) is not None}
+    choices = dict(options.cfg_options) | {f"--{name.replace('_', '-')}": value for name, value in flags.items()}
+    trainer = prepare_request(
+        Request(options.config, choices, options.data_root, options.work_dir, options.resume, options.launcher)
+    )
     trainer.train()
     if trainer.rank == 0:
         _report(trainer)
     return 0
-
-
-def _configure(options: argparse.Namespace) -> Any:
-    from ..errors import InputError
-    from ..training.schedule import set_epochs
-    from ..workflow.configs import read_config
-    from ..workflow.demo import prepare_demo
-
-    config = read_config(options.config, options.cfg_options)
-    name = Path(config.filename).stem + "_demo" * options.demo
-    if options.demo:
-        prepare_demo(config)
-        config.merge_from_dict(options.cfg_options or {})
-    config.work_dir = options.work_dir or config.get("work_dir") or os.fspath(Path("work_dirs", name))
-    config.launcher = options.launcher
-    for setting in ("resume", "load_from", "amp"):
-        if getattr(options, setting) is not None:
-            config[setting] = getattr(options, setting)
-    if options.pretrained:
-        loaded = config.model if config.model.type == "ShuffleClassifier" else config.model.backbone
-        loaded.init_cfg = dict(type="Pretrained", checkpoint=options.pretrained)
-    if options.auto_scale_lr:
-        if "base_batch_size" not in config.get("auto_scale_lr", {}):
-            raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
-        config.auto_scale_lr.enable = True
-    if options.seed is not None:
-        config.randomness = dict(config.get("randomness", {}), seed=options.seed)
-    if options.teacher:
-        if config.model.type != "ShuffleClassifier":
-            raise InputError("--teacher is for classification")
-        config.merge_from_dict({"model.distillation.teacher": options.teacher})
-    if options.qat:
-        if not config.get("load_from"):
-            raise InputError("--qat fine-tunes a trained model: give it with --load-from")
-        if config.model.get("distillation"):
-            raise InputError("--qat cannot learn from a teacher; distil first, and then fine-tune without one")
-        config.custom_hooks = [*config.get("custom_hooks", []), dict(type="QuantisationAwareHook")]
-        config.optim_wrapper.optimizer.lr /= 10
-        config.update(amp=False, find_unused_parameters=True)  # auxiliary heads take no part
-    if options.epochs:
-        set_epochs(config, options.epochs)
-    return config
 
 
 def _report(trainer: Any) -> None:
@@ -97,8 +63,8 @@ def _report(trainer: Any) -> None:
     if not trainer.history.scores:
         print(f"\nThe checkpoints are in {folder}")
         return
-    step, score = max(trainer.history.scores, key=lambda point: point[::-1])
-    print(f"\nBest validation {trainer.score_name}: {score:.3f}, at step {step} of {trainer.max_iters}")
+    step, score = trainer.best()
+    print(f"\nBest validation {trainer.history.score_name}: {score:.3f}, at step {step} of {trainer.max_iters}")
     print(f"  checkpoint   {folder / 'best.pth'}\n  curves       {folder / 'curves.png'}")
     draw_predictions(
         folder / "best.pth", trainer.saved_config, trainer.val_dataloader.dataset, folder / "predictions.png"

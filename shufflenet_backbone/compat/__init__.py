@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from . import config_paths, mmcv_finder, safe_globals
 
 _OPTIONAL = {
-    "faster_coco_eval", "ftfy", "halide", "llvmlite", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
-    "onnxruntime", "platformdirs", "pnnx", "regex", "timm", "tqdm",
+    "ftfy", "halide", "llvmlite", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
+    "onnxruntime", "platformdirs", "pnnx", "regex", "scipy", "simplejpeg", "timm", "tqdm",
 }  # fmt: skip
 
 

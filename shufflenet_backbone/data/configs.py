@@ -29,15 +29,24 @@ def dicts_in(value: Any) -> Iterator[Any]:
             yield from dicts_in(item)
 
 
+def steps_in(value: Any, *types: str) -> list[Any]:
+    """The dicts of these types, at any depth."""
+    return [part for part in dicts_in(value) if part.get("type") in types]
+
+
+def load_upright(step: dict[str, Any]) -> None:
+    """Make a stock ``LoadImageFromFile`` step ours."""
+    to_float32 = step.get("to_float32", False)
+    step.clear()
+    step.update(type="LoadUprightImage", to_float32=to_float32)
+
+
 def replace_dataset(config: Config, loader: str, kind: str, **options: Any) -> Any:
     """Put one of our data sets in place of a stock one, keeping its pipeline and class list."""
     holder = dataset_holder(config[loader])
     stock = holder["dataset"]
-    for step in dicts_in(stock.get("pipeline", [])):
-        if step.get("type") == "LoadImageFromFile":
-            to_float32 = step.get("to_float32", False)
-            step.clear()
-            step.update(type="LoadUprightImage", to_float32=to_float32)
+    for step in steps_in(stock, "LoadImageFromFile"):
+        load_upright(step)
     if classes := (stock.get("metainfo") or {}).get("classes"):
         config.setdefault("classes", [classes] if isinstance(classes, str) else list(classes))
     holder["dataset"] = dict(

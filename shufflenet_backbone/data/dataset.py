@@ -1,24 +1,29 @@
 """The data set that each task's readers fill."""
 
+import copy
 import difflib
 import hashlib
+import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from mmengine.dataset import BaseDataset
-from mmengine.dist import is_main_process
-from tqdm import tqdm
+from mmengine.dataset import BaseDataset, Compose
+from mmengine.logging import print_log
 
 from ..errors import FileError
-from .folders import clean_name
-from .problems import Problems
+from . import hold_out as holding_out
+from .folders import NoSuchSplit, class_name
+from .problems import Problems, few
+from .repeats import Seen, radius_for
+from .survey import SURVEY, survey
 
-HOLD_OUT_EVERY = 5
-Item = TypeVar("Item")
+MOST_UNREADABLE = 20  # in a row; more means that the disk has gone
+MAX_CLASSES = 1_000_000
+Data = TypeVar("Data", bound="LabelledImages")
 
 
 class LabelledImages(BaseDataset):
@@ -32,8 +37,10 @@ class LabelledImages(BaseDataset):
         split: ``"train"``, ``"val"`` or ``"test"``.
         pipeline: MMEngine transforms.
         classes: The model's class names, in order. By default, those of the data.
-        hold_out: In data that comes with no splits, keep every fifth image for validation. Otherwise each
-            split is the whole of it. Given an ``unsplit_digest``, only the data that has it is shared out.
+        hold_out: In data with no validation split, keep a fifth of the training images for it. Otherwise both
+            splits are all of them.
+        named_only: Never take training images for the validation split.
+        skip_bad: Leave out the images whose files are refused.
         strict: Raise on a problem that cannot be mended. Either way, ``problems`` lists them all.
         lazy_init: Read nothing. MMDet's inferencer builds a data set so, only for its ``metainfo``.
     """
@@ -46,36 +53,49 @@ class LabelledImages(BaseDataset):
         split: str = "train",
         pipeline: Sequence[Any] = (),
         classes: Sequence[str] | None = None,
-        hold_out: bool | str = True,
+        hold_out: bool = True,
+        named_only: bool = False,
+        skip_bad: bool = False,
         strict: bool = True,
         lazy_init: bool = False,
     ) -> None:
         super().__init__(pipeline=list(pipeline), lazy_init=True, serialize_data=False, test_mode=split != "train")
-        self.root, self.split, self.hold_out = Path(data_root).expanduser(), split, hold_out
-        self.classes = [clean_name(str(name)) for name in classes or ()]
-        self.problems, self.unsplit_digest = Problems(), ""
-        self.paths = np.array([], np.bytes_)
+        self.root, self.split, self.named_only = Path(data_root).expanduser(), split, named_only
+        self.classes = [class_name(str(name)) for name in classes or ()]
+        self.problems, self._unreadable = Problems(skip_bad), set[str]()
+        self.paths, self.images = np.array([], np.bytes_), np.zeros(0, SURVEY)
+        self.absent = self.unsplit = False
+        # What checkpoints without fingerprints know their split by: the file names, and each one's place from the end.
+        self.names_digest, self.places = "", np.zeros(0, int)
         self._metainfo = {"classes": tuple(self.classes)}
         if lazy_init:
             return
-        with self.problems.collected():
-            if not self.root.is_dir():
-                raise FileError(self.root.absolute(), f"no such folder. {self.expected_layouts()}")
-            if len(set(self.classes)) < len(self.classes):
-                raise FileError(self.root, f"the list of classes repeats a name: {self.classes}")
-            self.read()
-            if not len(self) and not self.problems.errors:
-                raise FileError(self.root, f"the {split} split has no images")
-            if split == "train" and not self.problems.errors and (counts := self.counts()).min() == 0:
-                unseen = [name for name, count in zip(self.classes, counts, strict=True) if not count]
-                self.problems.note(self.root, f"these classes have no training labels: {_few(unseen)}")
+        try:
+            self._read_and_check()
+        except FileError as error:
+            self.absent = isinstance(error, NoSuchSplit)
+            self.problems.error(error.file, error.cause)
+        if self.unsplit and hold_out and len(self):
+            self.keep(np.flatnonzero(self.hold_out(Seen(), radius_for(self.images)) != (split == "train")))
         self._metainfo["classes"] = tuple(self.classes)
         self._fully_initialized = True
         if strict:
             self.problems.raise_errors()
 
+    def _read_and_check(self) -> None:
+        if not self.root.is_dir():
+            raise FileError(self.root.absolute(), f"no such folder. {self.expected_layouts()}")
+        if len(set(self.classes)) < len(self.classes):
+            raise FileError(self.root, f"the list of classes repeats a name: {few(self.classes)}")
+        self.read()
+        if not len(self) and not self.problems.errors:
+            raise NoSuchSplit(self.root, f"the {self.split} split has no images")
+        if self.split == "train" and not self.problems.errors and (counts := self.counts()).min() == 0:
+            unseen = [name for name, count in zip(self.classes, counts, strict=True) if not count]
+            self.problems.note(self.root, f"these classes have no training labels: {few(unseen)}")
+
     def read(self) -> None:
-        """Fill ``classes``, ``paths`` and the labels, and report to ``problems``."""
+        """Fill ``classes`` and the labels, call ``take_images``, and report to ``problems``."""
         raise NotImplementedError
 
     def labels_of(self, index: int) -> dict[str, Any]:
@@ -86,11 +106,61 @@ class LabelledImages(BaseDataset):
         """Usable labels of each class."""
         raise NotImplementedError
 
+    def strata(self) -> np.ndarray:
+        """A number from 0 for each image, such that holding out a share of each number does so for each class."""
+        raise NotImplementedError
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Narrow the data to these images, in this order. Arrays are replaced, so copies keep their own."""
+        self.paths, self.images, self.places = self.paths[rows], self.images[rows], self.places[rows]
+
+    def take_images(self, paths: Sequence[str], unsplit: bool) -> np.ndarray:
+        """Survey the files, and return which can be read. ``unsplit`` says that there is no validation split."""
+        if unsplit and self.named_only:
+            raise NoSuchSplit(self.root, f"has no {self.split} split")
+        self.unsplit = unsplit and self.split != "test"
+        if self.unsplit:
+            names = "\n".join(sorted(path.rpartition("/")[2] for path in paths))
+            self.names_digest = hashlib.sha256(os.fsencode(names)).hexdigest()[:16]
+        self.images = survey(paths, self.problems, f"{self.root.absolute()} {self.unsplit or self.split}")
+        readable = self.images["size"][:, 0] > 0
+        # A refused path may be of any length, and all would be stored at that length.
+        self.paths = pack_paths([path if good else "" for path, good in zip(paths, readable, strict=True)])
+        self.places = np.arange(len(paths))[::-1]
+        return readable
+
+    def hold_out(self, seen: Seen, radius: int) -> np.ndarray:
+        """Which images should validate. None is one that the starting weights have ``seen``."""
+        return holding_out.choose(self.paths, self.images, self.strata(), seen.covers(self.images), radius)
+
+    def for_validation(self: Data, rows: np.ndarray, pipeline: Sequence[Any]) -> Data:
+        """Some of these images, as a data set of their own."""
+        part = copy.copy(self)
+        part.split, part.test_mode, part.pipeline, part.problems = "val", True, Compose(pipeline), Problems()
+        part.keep(rows)
+        return part
+
     def __len__(self) -> int:
         return len(self.paths)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "LabelledImages":
-        return self  # it never changes, and MMEngine copies a loader's config whole
+        return self  # a runner never changes it, and MMEngine copies a loader's config whole
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """A file that was damaged after the checks is named, and the next one comes marked as its ``stand_in``."""
+        rows = [range(len(self))[index], *((index + step) % len(self) for step in range(1, MOST_UNREADABLE))]
+        for attempt, row in enumerate(rows):
+            try:
+                sample = super().__getitem__(row)
+            except FileError as error:
+                if error.file not in self._unreadable:
+                    self._unreadable.add(error.file)
+                    print_log(f"Going on without {error}", "current", logging.WARNING)
+                continue
+            if attempt:
+                sample["data_samples"].set_metainfo(dict(stand_in=True))
+            return sample
+        raise FileError(self.root, f"{MOST_UNREADABLE} images in a row can no longer be read")
 
     def get_data_info(self, index: int) -> dict[str, Any]:
         return dict(img_path=os.fsdecode(self.paths[index]), img_id=index, sample_idx=index, **self.labels_of(index))
@@ -103,46 +173,38 @@ class LabelledImages(BaseDataset):
         advice = ", or try --demo" if self.split == "train" else ""
         return f"Looked for {self.LAYOUTS.replace('train', self.split)}. Point --data-root at your data{advice}."
 
-    def share_of_unsplit(self, images: Sequence[str]) -> np.ndarray:
-        """Which of the images belong to this split, when the data has no splits of its own."""
-        names, count = "\n".join(sorted(image.rpartition("/")[2] for image in images)), len(images)
-        self.unsplit_digest = hashlib.sha256(os.fsencode(names)).hexdigest()[:16]
-        if self.hold_out not in (True, self.unsplit_digest):
-            return np.arange(count)
-        self.problems.note(self.root, f"has no validation split, so one image in {HOLD_OUT_EVERY} serves as that")
-        held_out = np.arange(count)[::-1] % HOLD_OUT_EVERY == 0
-        return np.flatnonzero(held_out != (self.split == "train"))
-
     def label_table(self, found: Sequence[str], source: str | Path) -> np.ndarray:
         """For each class name that the data has, its index in ``classes``, or -1."""
-        found = [clean_name(name) for name in found]
+        found = [class_name(name) for name in found]
+        if "" in found or len(found) > MAX_CLASSES:
+            raise FileError(source, "has a class with no name" if "" in found else f"has over {MAX_CLASSES:,} classes")
         self.classes = self.classes or list(dict.fromkeys(found))
         index_of = {name: index for index, name in enumerate(self.classes)}
         unknown = [name for name in dict.fromkeys(found) if name not in index_of]
         by_letters = {_letters(name): name for name in unknown}
-        for name in sorted(set(self.classes) - set(found)):
-            # A validation set may well lack a class, but not have it under another spelling.
-            if self.split == "train" or _letters(name) in by_letters:
-                nearest = by_letters.get(_letters(name)) or "".join(difflib.get_close_matches(name, found, 1, 0))
-                self.problems.error(source, f"has no class {name!r}; the nearest is {nearest!r}")
+        # A validation set may well lack a class, but not have it under another spelling.
+        missing = sorted(set(self.classes) - set(found))
+        for name in [name for name in missing if self.split == "train" or _letters(name) in by_letters][:20]:
+            nearest = by_letters.get(_letters(name)) or "".join(difflib.get_close_matches(name, found, 1, 0))
+            self.problems.error(source, f"has no class {name!r}; the nearest is {nearest!r}")
         if found and not index_of.keys() & set(found):
-            self.problems.error(source, f"has none of the model's classes: {_few(found)}, not {_few(self.classes)}")
+            self.problems.error(source, f"has none of the model's classes: {few(found)}, not {few(self.classes)}")
         elif unknown:
-            self.problems.note(source, f"classes that the model lacks are left out: {_few(unknown)}")
+            self.problems.note(source, f"classes that the model lacks are left out: {few(unknown)}")
         return np.array([index_of.get(name, -1) for name in found], np.int32)
 
-    def checking(self, items: Iterable[Item], total: int) -> Iterable[Item]:
-        hidden = None if is_main_process() else True
-        return tqdm(items, f"Checking {self.split}", total, leave=False, delay=2, disable=hidden)
 
-
-def pack_paths(paths: Iterable[str | Path]) -> np.ndarray:
+def pack_paths(paths: Sequence[str]) -> np.ndarray:
     return np.array([os.fsencode(path) for path in paths], np.bytes_)
+
+
+def rarest_labels(images: np.ndarray, labels: np.ndarray, image_count: int) -> np.ndarray:
+    """Strata for images that have many labels each: 0 for none, and otherwise by the rarest class in view."""
+    ranks = np.argsort(np.argsort(-np.bincount(labels), kind="stable")) + 1
+    strata = np.zeros(image_count, int)
+    np.maximum.at(strata, images, ranks[labels])
+    return strata
 
 
 def _letters(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.casefold())
-
-
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")

@@ -1,16 +1,19 @@
 """Colours, captions and contact sheets."""
 
 import colorsys
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 Colour = tuple[int, ...]
+LONGEST_CAPTION = 100  # characters
 
 
 @cache
@@ -21,7 +24,7 @@ def class_colour(index: int) -> Colour:
 
 
 def text_size(picture: Image.Image) -> int:
-    return max(11, max(picture.size) // 50)
+    return max(11, min(max(picture.size) // 50, min(picture.size) // 10))
 
 
 def caption(picture: Image.Image, corner: tuple[float, float], text: str, colour: Colour) -> int:
@@ -32,27 +35,59 @@ def caption(picture: Image.Image, corner: tuple[float, float], text: str, colour
     return tag.height
 
 
+def legible(name: str, label: int) -> str:
+    """A class's name, or its number if no font here has the name's letters."""
+    return name if _font_file(_foreign_letters(name)) else f"class {label}"
+
+
+def _foreign_letters(text: str) -> frozenset[str]:
+    return frozenset(letter for letter in text if not letter.isascii())
+
+
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+def _font_file(letters: frozenset[str]) -> str | None:
+    def candidates() -> Iterator[str]:
+        yield str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
+        from matplotlib.font_manager import findSystemFonts  # slow to import, and rarely needed
+
+        yield from sorted(findSystemFonts())
+
+    for file in candidates():
+        with contextlib.suppress(OSError, RuntimeError):  # a font that FreeType cannot use
+            font = FT2Font(file)
+            if font.scalable and all(font.get_char_index(ord(letter)) for letter in {*letters, "0"}):
+                return file
+    return None
+
+
+@cache
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
 
 
 @lru_cache(maxsize=2048)  # rendering text costs more than finding what it says
 def _tag(text: str, colour: Colour, size: int) -> Image.Image:
-    text, font = " ".join(text.split()), _font(size)
+    text, font = " ".join(text.split())[:LONGEST_CAPTION], _font(_font_file(_foreign_letters(text)), size)
     tag = Image.new("RGB", (math.ceil(font.getlength(text)) + 4, sum(font.getmetrics())), colour)
     bright = np.dot(colour, (0.3, 0.59, 0.11)) > 120
     ImageDraw.Draw(tag).text((2, 0), text, "black" if bright else "white", font)
     return tag
 
 
+def fitted(picture: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """As large as fits in ``size``. Pillow's own would round a thin strip to nothing."""
+    scale = min(size[0] / picture.shape[1], size[1] / picture.shape[0])
+    width, height = (max(round(side * scale), 1) for side in picture.shape[1::-1])
+    return Image.fromarray(picture).resize((width, height))
+
+
 def contact_sheet(pictures: Sequence[np.ndarray], columns: int = 4, cell_width: int = 400) -> Image.Image:
     height, width = pictures[0].shape[:2]
-    cell = cell_width, min(round(cell_width * height / width), 2 * cell_width)
+    cell = cell_width, int(np.clip(cell_width * height / width, 32, 2 * cell_width))
     columns, gap = min(columns, len(pictures)), 4
     rows = math.ceil(len(pictures) / columns)
     sheet = Image.new("RGB", (columns * (cell[0] + gap) - gap, rows * (cell[1] + gap) - gap), "white")
     for index, picture in enumerate(pictures):
         corner = index % columns * (cell[0] + gap), index // columns * (cell[1] + gap)
-        sheet.paste(ImageOps.pad(Image.fromarray(picture), cell, color="white"), corner)
+        sheet.paste(ImageOps.pad(fitted(picture, cell), cell, color="white"), corner)
     return sheet

@@ -9,7 +9,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import FileError
-from .images import SUFFIXES
+from .images import SUFFIXES, is_image
+
+MAX_TEXT_BYTES = 256 << 20
+MAX_LINE = 1 << 20  # characters; a polygon may be long
+MAX_PATH = 4096
+_DEEPEST_PATH = 64
+_IMAGE_ENDINGS = tuple(SUFFIXES)
 
 _SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -17,28 +23,66 @@ _SPLIT_OF_WORD = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _FILLER = "(?:set|data|images|imgs)"
+_NEVER_IMAGES = (
+    ".txt",
+    ".xml",
+    ".json",
+    ".csv",
+    ".yaml",
+    ".yml",
+    ".npy",
+    ".cache",
+    ".db",
+    ".bak",
+    ".dng",
+    ".nef",
+    ".cr2",
+)
 
 
-def read_text(path: Path) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark."""
+class NoSuchSplit(FileError):
+    """The data lacks the split that was asked for."""
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """A file of labels, if it has at most ``limit`` bytes."""
     try:
-        content = path.read_bytes()
+        if not path.is_file():
+            raise FileError(path, "is not a file" if path.exists() else "is missing")
+        if path.stat().st_size > limit:
+            raise FileError(path, f"is larger than {limit >> 20:,} MB, the limit for such a file")
+        return path.read_bytes()
+    except OSError as error:
+        raise FileError(path, f"cannot be read: {error.strerror}") from None
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark."""
+    content = read_bytes(path, limit)
+    try:
         return content.decode(json.detect_encoding(content))
-    except FileNotFoundError:
-        raise FileError(path, "is missing") from None
     except UnicodeDecodeError:
         raise FileError(path, "is not UTF-8 or UTF-16 text; save it as UTF-8") from None
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
+def read_lines(path: Path, longest: int = MAX_PATH, limit: int = MAX_TEXT_BYTES) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers."""
-    numbered = enumerate(read_text(path).splitlines(), start=1)
-    return [(number, line.strip()) for number, line in numbered if line.strip()]
+    numbered = enumerate(read_text(path, limit).splitlines(), start=1)
+    lines = [(number, line.strip()) for number, line in numbered if line.strip()]
+    for number, line in lines:
+        if len(line) > longest or "\0" in line:
+            raise FileError(path, f"line {number} is not text, or has more than {longest:,} characters")
+    return lines
 
 
 def clean_name(name: str) -> str:
     """macOS stores accents apart from their letters; other systems join them."""
     return unicodedata.normalize("NFC", name.strip())
+
+
+def class_name(name: str) -> str:
+    """With plain single spaces, since names that look the same must be the same."""
+    return clean_name(" ".join(name.replace("\ufeff", "").replace("\u200b", "").split()))
 
 
 def match_key(name: str) -> str:
@@ -57,28 +101,26 @@ def is_split_name(name: str) -> bool:
 
 
 def split_folder(parent: Path, split: str) -> tuple[Path | None, bool]:
-    """The subfolder for ``split``, or ``parent`` if it has none for any split; and whether that is all the data."""
+    """``choose_split`` among the subfolders, or ``parent`` itself if none is named for a split."""
     named = [(split_of(folder.name), folder) for folder in subfolders(parent) if is_split_name(folder.name)]
     return choose_split([*named, (None, parent)], split)
 
 
 def choose_split(candidates: Iterable[tuple[str | None, Path]], split: str) -> tuple[Path | None, bool]:
-    """Of paths and the splits they are named for, the one to read, and whether it is all the data there is.
+    """Of paths and the splits they are named for, the one to read, and whether there is no validation split.
 
-    Data with a test split but no validation split validates on that. A lone training split, or a lone
-    path named for no split, serves for both.
+    The training split then serves for both, and so does a lone path named for no split. A test split never does.
     """
     paths = defaultdict(list)
     for name, path in candidates:
         paths[name].append(path)
-    validation = paths["val"] or paths["test"]
-    if validation:
-        found = validation if split == "val" else paths[split]
+    if paths["val"] or split == "test":
+        found = paths[split]
     else:
-        found = [] if split == "test" else paths["train"] or paths[None]
+        found = paths["train"] or ([] if paths["test"] else paths[None])
     if len(found) > 1:
         raise FileError(found[0], f"could be the {split} split, and so could {found[1]}; move one away")
-    return (found[0] if found else None), not validation
+    return (found[0] if found else None), not paths["val"] and split != "test"
 
 
 def _visible(name: str) -> bool:
@@ -101,28 +143,57 @@ def files_in(folder: Path, *suffixes: str) -> list[Path]:
         return sorted(Path(e) for e in entries if e.name.lower().endswith(suffixes) and _visible(e.name))
 
 
-def files_under(folder: Path, suffixes: Iterable[str] = SUFFIXES) -> Iterator[str]:
-    """Every file with one of the suffixes, images by default, at any depth and in a fixed order."""
-    endings = tuple(suffixes)
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        here = os.path.realpath(parent) + os.sep
-        # A link to a folder above would never end.
-        folders[:] = sorted(
-            name
-            for name in folders
-            if _visible(name) and not here.startswith(os.path.realpath(f"{parent}/{name}") + os.sep)
-        )
-        yield from (f"{parent}/{n}" for n in sorted(names) if n.lower().endswith(endings) and _visible(n))
+def images_in(folder: Path) -> list[Path]:
+    """The images directly in ``folder``, whatever their suffixes."""
+    return [file for file in files_in(folder, "") if _is_image(file.name, str(file))]
 
 
-def by_stem(folder: Path, suffixes: Iterable[str] = SUFFIXES) -> dict[str, str]:
+def _is_image(name: str, path: str) -> bool:
+    return name.lower().endswith(_IMAGE_ENDINGS) or (not name.lower().endswith(_NEVER_IMAGES) and is_image(path))
+
+
+def files_under(folder: Path, suffixes: Iterable[str] | None = None) -> Iterator[str]:
+    """Every image, or every file with one of the suffixes, at any depth and in a fixed order.
+
+    A folder is read once, however many links lead to it, and a link to a folder above is not followed.
+    """
+    endings, top = tuple(suffixes or ()), folder.resolve()
+    pending, visited = [str(folder)] * folder.is_dir(), set(top.parents)
+    while pending:
+        if (real := Path(parent := pending.pop()).resolve()) in visited:
+            continue
+        visited.add(real)
+        with os.scandir(parent) as listing:
+            entries = sorted((entry for entry in listing if _visible(entry.name)), key=lambda entry: entry.name)
+        inner = []
+        for entry in entries:
+            path = f"{parent}/{entry.name}"
+            if not (os.path.isdir(path) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+                if entry.name.lower().endswith(endings) if endings else _is_image(entry.name, path):
+                    yield path
+            elif not (entry.is_symlink() and _has_its_own_name(Path(path), top)):
+                inner.append(path)
+        pending += reversed(inner)
+
+
+def _has_its_own_name(link: Path, top: Path) -> bool:
+    """Whether the walk from ``top`` comes to the link's folder anyway."""
+    return (target := link.resolve()).is_relative_to(top) and all(map(_visible, target.relative_to(top).parts))
+
+
+def by_stem(folder: Path, suffixes: Iterable[str] | None = None) -> dict[str, str]:
     """Files by their path below ``folder`` without the suffix, which is what pairs an image with its labels."""
     files: dict[str, str] = {}
     for file in files_under(folder, suffixes):
-        stem = clean_name(file[len(str(folder)) + 1 :].rpartition(".")[0])
+        stem = clean_name(os.path.splitext(file[len(str(folder)) + 1 :])[0])  # noqa: PTH122
         if files.setdefault(stem, file) != file:
             raise FileError(file, f"shares its name with {files[stem]}, so their labels cannot be told apart")
     return files
+
+
+def exists(path: str | Path) -> bool:
+    """Also for a path from a user's file, which may be too long or hold any character."""
+    return os.path.exists(path)  # noqa: PTH110
 
 
 class LenientPaths:
@@ -133,13 +204,13 @@ class LenientPaths:
 
     def find_text(self, path: str) -> str:
         """``find``, without the cost of making a ``Path`` for each of many files that are where they should be."""
-        return path if os.path.exists(path) else str(self.find(Path(path)))  # noqa: PTH110
+        return path if exists(path) else str(self.find(Path(path)))
 
     def find(self, path: Path) -> Path:
-        if path.exists() or path.parent == path:
+        if exists(path) or path.parent == path or len(path.parts) > _DEEPEST_PATH:
             return path
         folder = self.find(path.parent)
         if folder not in self._listings:
-            entries = folder.iterdir() if folder.is_dir() else ()
+            entries = folder.iterdir() if exists(folder) and folder.is_dir() else ()
             self._listings[folder] = {match_key(entry.name): entry for entry in entries}
         return self._listings[folder].get(match_key(path.name), path)

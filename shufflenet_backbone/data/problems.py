@@ -1,6 +1,6 @@
 """What is wrong with a data set, collected so that one run shows all of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -14,32 +14,47 @@ class Problem(NamedTuple):
     file: str
     cause: str
     fatal: bool  # otherwise it was mended, and is only reported
+    skippable: bool = False  # it spoils one image, and the rest could be used
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}"
 
 
 class Problems(list[Problem]):
+    """With ``skip_bad``, a refused file is only noted."""
+
+    def __init__(self, skip_bad: bool = False) -> None:
+        super().__init__()
+        self.skip_bad = skip_bad
+
     def error(self, file: str | Path, cause: str) -> None:
+        """Report what spoils the whole data set."""
         self.append(Problem(str(file), cause, fatal=True))
 
+    def refuse(self, file: str | Path, cause: str) -> None:
+        """Report what spoils one image, which the caller leaves out."""
+        self.append(Problem(str(file), cause + "; skipped" * self.skip_bad, not self.skip_bad, skippable=True))
+
     def note(self, file: str | Path, cause: str) -> None:
+        """Report what was mended."""
         self.append(Problem(str(file), cause, fatal=False))
 
     @contextmanager
-    def collected(self) -> Iterator[None]:
+    def refusing(self) -> Iterator[None]:
+        """Around the reading of one image's labels."""
         try:
             yield
         except FileError as error:
-            self.error(error.file, error.cause)
+            self.refuse(error.file, error.cause)
 
     @property
     def errors(self) -> list[Problem]:
         return [problem for problem in self if problem.fatal]
 
     def raise_errors(self) -> None:
-        if self.errors:
-            raise InputError(summarise(self.errors))
+        if errors := self.errors:
+            advice = "\nMend these files, or go on without them with --skip-bad."
+            raise InputError(summarise(errors) + advice * all(problem.skippable for problem in errors))
 
 
 def summarise(problems: list[Problem]) -> str:
@@ -47,3 +62,13 @@ def summarise(problems: list[Problem]) -> str:
     if len(problems) > SHOWN:
         lines.append(f"... and {len(problems) - SHOWN} more; `shufflenet inspect-data` lists them all")
     return "\n".join(lines)
+
+
+def few(names: Sequence[str]) -> str:
+    """The start of a list, for a message."""
+    return ", ".join(map(quoted, names[:8])) + (", ..." if len(names) > 8 else "")
+
+
+def quoted(text: str) -> str:
+    """The start of a user's text, for a message."""
+    return repr(text[:100]) + "..." * (len(text) > 100)

@@ -12,6 +12,7 @@ from .images import read_bgr
 
 Sample = dict[str, Any]
 PADDING = MEAN[::-1]
+_LONGEST_WARPED = 32_000  # OpenCV keeps coordinates in 16 bits
 
 
 def sample_of(bgr: np.ndarray) -> Sample:
@@ -20,13 +21,17 @@ def sample_of(bgr: np.ndarray) -> Sample:
 
 @TRANSFORMS.register_module()
 class LoadUprightImage:
-    """``LoadImageFromFile``, but through the same reader as the data checks and ``predict``."""
+    """``LoadImageFromFile``, but through the same reader as the data checks and ``predict``.
 
-    def __init__(self, to_float32: bool = False) -> None:
-        self.to_float32 = to_float32
+    Args:
+        levels: The values of black and white, in images of more than 8 bits. By default, each image's own.
+    """
+
+    def __init__(self, to_float32: bool = False, levels: Sequence[float] | None = None) -> None:
+        self.to_float32, self.levels = to_float32, levels
 
     def __call__(self, sample: Sample) -> Sample:
-        image = read_bgr(sample["img_path"])
+        image = read_bgr(sample["img_path"], self.levels)
         return sample | sample_of(image.astype(np.float32) if self.to_float32 else image)
 
 
@@ -39,7 +44,7 @@ class JitterColours:
         contrast: The range of the factor, which comes before or after saturation and hue.
         saturation: The range of the factor.
         hue: The largest turn, in degrees.
-        swap_channels: Also permute the colours half the time, as MMDet does.
+        swap_channels: Also permute the colours half the time, as MMDet does. Our commands make None true on COCO.
     """
 
     def __init__(
@@ -48,7 +53,7 @@ class JitterColours:
         contrast: Sequence[float] = (0.5, 1.5),
         saturation: Sequence[float] = (0.5, 1.5),
         hue: float = 18,
-        swap_channels: bool = False,
+        swap_channels: bool | None = False,
     ) -> None:
         self.ranges = np.array([(-brightness, brightness), contrast, saturation, (-hue, hue)]).T
         self.swap_channels = swap_channels
@@ -84,6 +89,9 @@ def warp(
     The window may reach past the image, and x2 < x1 mirrors.
     """
     x1, y1, x2, y2 = window
+    if max(image.shape) > _LONGEST_WARPED:
+        step = -(-max(image.shape) // _LONGEST_WARPED)
+        return warp(image[::step, ::step], np.divide([x1, y1, x2, y2], step), size, fill, nearest)
     step_x, step_y = (x2 - x1) / size[0], (y2 - y1) / size[1]
     # Windows are measured at pixel corners, and OpenCV's coordinates at their centres.
     to_source = np.array([[step_x, 0, x1 + (step_x - 1) / 2], [0, step_y, y1 + (step_y - 1) / 2]])

@@ -1,5 +1,6 @@
 """Anchors fitted to the training boxes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from mmengine.registry import TASK_UTILS
 STRIDES = np.array([8, 16, 32, 64])
 CELLS_PER_SIDE = 4  # an anchor suits the level where it is about this many cells across
 MOST_BOXES = 50_000
+COCO_SIZE = (320, 320)  # for which the COCO configs give their strides
 
 
 @TASK_UTILS.register_module()
@@ -23,6 +25,15 @@ class ListedAnchors(AnchorGenerator):
     def gen_base_anchors(self) -> list[torch.Tensor]:
         halves = [torch.tensor(sizes, dtype=torch.float32) / 2 for sizes in self.sizes]
         return [torch.cat([-half, half], 1) + s / 2 for half, (s, _) in zip(halves, self.strides, strict=True)]
+
+
+def ssd_strides(size: Sequence[int], levels: int) -> list[int | tuple[int, int]]:
+    """SSD's strides from 16, for an input's width and height. The few cells of a coarse level are spread over it."""
+    strides: list[int | tuple[int, int]] = [16 << level for level in range(min(levels, 3))]
+    for level in range(3, levels):
+        across, down = (math.ceil(side / math.ceil(side / (16 << level))) for side in size)
+        strides.append(across if across == down else (across, down))
+    return strides
 
 
 def fit_anchors(sizes: np.ndarray, count: int) -> dict[str, object]:

@@ -1,17 +1,23 @@
 """Boxes from any format, checked against their images."""
 
 import os
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from mmengine.registry import DATASETS
 
-from ..data.dataset import LabelledImages, pack_paths
-from ..data.folders import LenientPaths
-from ..data.images import Orientation, check_image
+from ..data.dataset import LabelledImages, rarest_labels
+from ..data.folders import LenientPaths, NoSuchSplit, class_name
+from ..data.images import Orientation
 from ..errors import FileError, InputError
+from .box_checks import likelier_reading
 from .formats import READERS, Annotations, coco
-from .formats.annotations import BOX, UNKNOWN_AREA
+from .formats.annotations import BOX, LARGEST_COORDINATE
+
+MAX_BOXES_PER_IMAGE = 50_000
+MOST_CROWDS = 1 / 3  # of all boxes. COCO has 1%, and VOC marks about 15% as difficult
+_FRACTION = 1.5  # an image's boxes that all end before this many pixels are fractions of it
 
 
 @DATASETS.register_module()
@@ -22,6 +28,8 @@ class BoxData(LabelledImages):
         format: ``"coco"``, ``"yolo"`` or ``"voc"``. By default, the first of these that is found.
         ann_file: A COCO JSON file, relative to ``data_root``, in place of searching for one.
         image_dir: The folder of that file's images, likewise.
+        crowds_are_objects: Whether boxes marked as crowds, or as difficult, are ordinary objects. By default they are
+            not, and data that is full of them is refused.
     """
 
     LAYOUTS = (
@@ -30,31 +38,38 @@ class BoxData(LabelledImages):
     )
 
     def __init__(
-        self, format: str | None = None, ann_file: str | None = None, image_dir: str | None = None, **common: Any
+        self,
+        format: str | None = None,
+        ann_file: str | None = None,
+        image_dir: str | None = None,
+        crowds_are_objects: bool | None = None,
+        **common: Any,
     ) -> None:
         if format not in (None, *READERS):
             raise InputError(f"format must be one of {', '.join(READERS)}; got {format!r}")
         self.format, self.json_file, self.image_dir = format, ann_file, image_dir
+        self.crowds_are_objects = crowds_are_objects
         self.boxes = np.empty(0, BOX)
         super().__init__(**common)
 
     def read(self) -> None:
-        found = self.read_annotations()
-        chosen = self.share_of_unsplit(found.images) if found.unsplit else np.arange(len(found.images))
-        boxes = found.boxes[np.isin(found.boxes["image"], chosen)]
-        boxes["image"] = np.searchsorted(chosen, boxes["image"])
-        boxes["label"] = self.label_table(found.classes, found.source)[boxes["label"]]
-        boxes = boxes[boxes["label"] >= 0]
-        self._keep(boxes[np.argsort(boxes["image"], kind="stable")], len(chosen))
+        found, lenient = self.read_annotations(), LenientPaths()
+        # An image that is listed twice is one image, with the boxes of both.
+        row_of: dict[str, int] = {}
+        rows = np.array([row_of.setdefault(lenient.find_text(path), len(row_of)) for path in found.images], int)
+        recorded = np.zeros((len(row_of), 2), int)
+        recorded[rows] = np.reshape(found.sizes, (-1, 2))
+        boxes = found.boxes
+        boxes["image"], boxes["label"] = rows[boxes["image"]], self._labels(found)[boxes["label"]]
+        usable = self.take_images(list(row_of), found.unsplit)
+        boxes = boxes[(boxes["label"] >= 0) & usable[boxes["image"]]]
+        self._set_boxes(boxes[np.argsort(boxes["image"], kind="stable")])
 
-        paths, lenient = [], LenientPaths()
-        self.sizes = np.zeros((len(chosen), 2), np.int32)
-        for index, row in enumerate(self.checking(chosen, len(chosen))):
-            paths.append(lenient.find_text(found.images[row]))
-            with self.problems.collected():
-                self._measure(index, paths[-1], found.sizes[row])
-        self.paths = pack_paths(paths)
-        self._mend_boxes(found)
+        usable &= self._fit_recorded_sizes(recorded, usable) & self._have_sane_boxes(found.relative)
+        self.keep(np.flatnonzero(usable))
+        if len(self.boxes):
+            self._mend_boxes(found)
+            self._check_crowds(found)
         if len(self) and self.split == "train" and not self.counts().any() and not self.problems.errors:
             raise FileError(found.source, "has no boxes to train on")
 
@@ -65,7 +80,7 @@ class BoxData(LabelledImages):
         for name in [self.format] if self.format else READERS:
             if found := READERS[name](self.root, self.split, self.problems):
                 return found
-        raise FileError(self.root, f"has no {self.split} annotations. {self.expected_layouts()}")
+        raise NoSuchSplit(self.root, f"has no {self.split} annotations. {self.expected_layouts()}")
 
     def boxes_of(self, index: int) -> np.ndarray:
         return self.boxes[self._starts[index] : self._starts[index + 1]]
@@ -74,42 +89,119 @@ class BoxData(LabelledImages):
         boxes = self.boxes_of(index)
         columns = zip(boxes["box"].tolist(), boxes["label"].tolist(), boxes["crowd"].tolist(), strict=True)
         instances = [dict(bbox=box, bbox_label=label, ignore_flag=crowd) for box, label, crowd in columns]
-        width, height = self.sizes[index].tolist()
+        width, height = self.images["size"][index].tolist()
         return dict(width=width, height=height, instances=instances, truth=boxes)
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.boxes["label"][~self.boxes["crowd"]], minlength=len(self.classes))
 
-    def _keep(self, boxes: np.ndarray, images: int) -> None:
-        self.boxes, self._starts = boxes, np.searchsorted(boxes["image"], np.arange(images + 1))
+    def strata(self) -> np.ndarray:
+        objects = self.boxes[~self.boxes["crowd"]]
+        return rarest_labels(objects["image"], objects["label"], len(self))
 
-    def _measure(self, index: int, path: str, recorded: tuple[int, int]) -> None:
-        size, orientation = check_image(path)
-        if all(recorded) and recorded != size:
-            if not (orientation.transpose and recorded == size[::-1]):
-                sizes = "is {}x{}, but its labels were made for {}x{}".format(*size, *recorded)
-                raise FileError(path, sizes)
-            # The labelling tool ignored the EXIF rotation, so the boxes are on the stored pixels.
-            boxes = self.boxes_of(index)
-            boxes["box"] = _turn(boxes["box"], orientation, size)
-        self.sizes[index] = size
+    def most_objects(self) -> int:
+        """In any one image."""
+        return int(np.bincount(self.boxes["image"][~self.boxes["crowd"]]).max(initial=0))
+
+    def keep(self, rows: np.ndarray) -> None:
+        starts, counts = self._starts[rows], np.diff(self._starts)[rows]
+        boxes = self.boxes[np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())]
+        boxes["image"] = np.repeat(np.arange(len(rows)), counts)
+        super().keep(rows)
+        self._set_boxes(boxes)
+
+    def _set_boxes(self, boxes: np.ndarray) -> None:
+        self.boxes, self._starts = boxes, np.searchsorted(boxes["image"], np.arange(len(self) + 1))
+
+    def _labels(self, found: Annotations) -> np.ndarray:
+        """For each of the file's classes, its label or -1."""
+        real = [name not in found.headings or class_name(name) in self.classes for name in found.classes]
+        if not any(real):
+            real = [True] * len(real)
+        labels = np.full(len(real), -1, np.int32)
+        labels[np.array(real, bool)] = self.label_table(list(compress(found.classes, real)), found.source)
+        return labels
+
+    def _fit_recorded_sizes(self, recorded: np.ndarray, readable: np.ndarray) -> np.ndarray:
+        fitting = ~recorded.all(1) | (recorded == self.images["size"]).all(1)
+        for row in np.flatnonzero(readable & ~fitting).tolist():
+            size, orientation = self.images["size"][row], Orientation(*self.images["orientation"][row])
+            if orientation.transpose and (recorded[row] == size[::-1]).all():
+                # The labelling tool ignored the EXIF rotation, so the boxes are on the stored pixels.
+                boxes, fitting[row] = self.boxes_of(row), True
+                boxes["box"] = _turn(boxes["box"], orientation, size)
+            else:
+                sizes = "is {}x{}, but its labels were made for {}x{}".format(*size, *recorded[row])
+                self.problems.refuse(os.fsdecode(self.paths[row]), sizes)
+        return fitting
+
+    def _have_sane_boxes(self, relative: bool) -> np.ndarray:
+        def count(marked: np.ndarray) -> np.ndarray:
+            return np.bincount(self.boxes["image"][marked], minlength=len(self))
+
+        corners, totals = self.boxes["box"], np.diff(self._starts)
+        farthest, extended = np.abs(corners).max(1, initial=0), (corners[:, 2:] != corners[:, :2]).all(1)
+        faults = {
+            "has a box whose numbers are not finite, or are absurdly large": count(~(farthest < LARGEST_COORDINATE))
+            > 0,
+            f"has more than {MAX_BOXES_PER_IMAGE:,} boxes": totals > MAX_BOXES_PER_IMAGE,
+        }
+        if not relative:
+            fractions = (count(extended) > 0) & (count(farthest < _FRACTION) == totals)
+            faults["its boxes are fractions of the image; this format has them in pixels"] = fractions
+        for cause, affected in faults.items():
+            for path in self.paths[affected]:
+                self.problems.refuse(os.fsdecode(path), cause)
+        return ~np.any(list(faults.values()), 0)
 
     def _mend_boxes(self, found: Annotations) -> None:
-        boxes = self.boxes[self.sizes[self.boxes["image"], 0] > 0]  # of readable images
-        limits = np.tile(self.sizes[boxes["image"]], 2)
-        corners = boxes["box"] * (limits if found.relative else 1)
-        boxes["box"] = corners.clip(0, limits)
-        extents = boxes["box"][:, 2:] - boxes["box"][:, :2]
-        usable = (extents > 0).all(1)
-        overhanging = usable & (np.abs(corners - corners.clip(0, limits)) > 1).any(1)
-        boxes["area"] = np.where(boxes["area"] <= UNKNOWN_AREA, extents.prod(1), boxes["area"])
-        for affected, outcome in ((~usable, "of zero area dropped"), (overhanging, "past the edge clipped")):
+        boxes = self.boxes
+        sizes = self.images["size"][boxes["image"]]
+        corners = boxes["box"].reshape(-1, 2, 2) * (sizes[:, None] if found.relative else 1)
+        if reading := likelier_reading(corners, sizes, found.written_as):
+            cause = f"many boxes do not fit their images as {found.written_as}, which this format has"
+            raise FileError(found.source, f"{cause}, but all fit as {reading}; convert them")
+        backwards = (corners[:, 1] < corners[:, 0]).any(1)
+        corners[backwards] = np.sort(corners[backwards], 1)
+        clipped = corners.clip(0, sizes[:, None])
+        boxes["box"], extents = clipped.reshape(-1, 4), clipped[:, 1] - clipped[:, 0]
+        boxes["area"] = np.where((boxes["area"] > 0) & (boxes["area"] < np.inf), boxes["area"], extents.prod(1))
+        empty, repeated = (extents <= 0).any(1), _repeats(boxes)
+        outcomes = {
+            "of zero area dropped": empty,
+            "repeated, and counted once": repeated & ~empty,
+            "with reversed corners mended": backwards & ~empty,
+            "past the edge clipped": ~empty & (np.abs(corners - clipped) > 1).any((1, 2)),
+        }
+        for outcome, affected in outcomes.items():
             for image, count in zip(*np.unique(boxes["image"][affected], return_counts=True), strict=True):
                 self.problems.note(os.fsdecode(self.paths[image]), f"{count} box{'es' * int(count > 1)} {outcome}")
-        self._keep(boxes[usable], len(self))
+        self._set_boxes(boxes[~(empty | repeated)])
+
+    def _check_crowds(self, found: Annotations) -> None:
+        crowds = self.boxes["crowd"]
+        if self.crowds_are_objects:
+            crowds[:] = False
+        elif self.crowds_are_objects is None and self.split == "train" and crowds.sum() > MOST_CROWDS * len(crowds):
+            raise FileError(
+                found.source,
+                f"{crowds.sum():,} of its {len(crowds):,} boxes are marked as crowds or as difficult, so they would "
+                "not be learnt. If they are objects, as CVAT's brush masks are, add --cfg-options "
+                "crowds_are_objects=True; if not, crowds_are_objects=False",
+            )
 
 
-def _turn(boxes: np.ndarray, orientation: Orientation, upright_size: tuple[int, int]) -> np.ndarray:
+def _repeats(boxes: np.ndarray) -> np.ndarray:
+    """Which boxes have the image, label and corners of an earlier one, to a hundredth of a pixel."""
+    keys = np.zeros(len(boxes), np.int64)
+    for column in (boxes["image"], boxes["label"], boxes["crowd"], *np.rint(100 * boxes["box"]).T):
+        keys = keys * 0x2545F4914F6CDD1D + column.astype(np.int64)  # one key sorts far quicker than seven
+    repeated = np.ones(len(boxes), bool)
+    repeated[np.unique(keys, return_index=True)[1]] = False
+    return repeated
+
+
+def _turn(boxes: np.ndarray, orientation: Orientation, upright_size: np.ndarray) -> np.ndarray:
     corners = boxes.reshape(-1, 2, 2)[..., :: -1 if orientation.transpose else 1]
     mirrored = np.subtract(upright_size, corners[:, ::-1])
     return np.where([orientation.mirror_x, orientation.mirror_y], mirrored, corners).reshape(-1, 4)

@@ -8,7 +8,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from .overlaps import areas, edges_of, intersections, overlaps_of
+from .overlaps import areas, blocks, edges_of, intersections, overlaps_of
 
 CROWD_COVER = 0.5  # an anchor with more than this share inside a crowd is not taught as background
 
@@ -26,10 +26,15 @@ def match_anchors(
     """MMDet's ``MaxIoUAssigner``: by overlap, and each box also takes its best anchor."""
     boxes = _padded([get_box_tensor(truth.bboxes) for truth in truths]).to(anchors.device)
     labels = _padded([truth.labels for truth in truths]).to(anchors.device)
-    overlaps = overlaps_of(edges_of(boxes)[..., None], edges_of(anchors))  # images x boxes x anchors
-    overlap, matched = overlaps.max(1)
+    edges, overlap = edges_of(anchors), anchors.new_full((len(boxes), len(anchors)), -1)
+    matched, bests = torch.zeros_like(overlap, dtype=torch.long), []
+    for part in blocks(boxes.shape[1], overlap.numel()):
+        overlaps = overlaps_of(edges_of(boxes[:, part])[..., None], edges)  # images x boxes x anchors
+        most, closest = overlaps.max(1)
+        overlap, matched = overlap.maximum(most), torch.where(most > overlap, closest + part.start, matched)
+        bests.append(overlaps.max(2))
 
-    best_overlap, best_anchor = overlaps.max(2)
+    best_overlap, best_anchor = (torch.cat(column, 1) for column in zip(*bests, strict=True))
     claims = torch.where(best_overlap > 0, torch.arange(boxes.shape[1], device=boxes.device), -1)
     claimed = torch.full_like(matched, -1).scatter_reduce_(1, best_anchor, claims, "amax")  # the last box wins
     matched = torch.where(claimed >= 0, claimed, matched)
@@ -44,8 +49,10 @@ def match_anchors(
 def in_crowds(anchors: Tensor, crowds: list[InstanceData]) -> Tensor:
     """Images x anchors."""
     regions = _padded([get_box_tensor(crowd.bboxes) for crowd in crowds]).to(anchors.device)
-    edges = edges_of(anchors)
-    return intersections(edges_of(regions)[..., None], edges).amax(1) > CROWD_COVER * areas(edges)
+    edges, covered = edges_of(anchors), anchors.new_zeros(len(regions), len(anchors))
+    for part in blocks(regions.shape[1], covered.numel()):
+        covered = covered.maximum(intersections(edges_of(regions[:, part])[..., None], edges).amax(1))
+    return covered > CROWD_COVER * areas(edges)
 
 
 def mine_negatives(losses: Tensor, matches: Matches, ratio: int) -> Tensor:

@@ -1,19 +1,25 @@
 """COCO's twelve box figures, on the labels as the data set read them."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 from mmengine.evaluator import BaseMetric
 from mmengine.registry import METRICS
 
-FIGURES = "mAP mAP_50 mAP_75 mAP_s mAP_m mAP_l AR_1 AR_10 AR_100 AR_s AR_m AR_l".split()  # noqa: SIM905
+from .result import Boxes
+from .scoring import evaluate
+
+COCO_LIMIT = 100  # detections of one class in an image
 
 
 @METRICS.register_module()
 class BoxMetric(BaseMetric):
-    """Needs ``"truth"`` among the pipeline's ``meta_keys``. A figure with nothing to measure is -1."""
+    """Needs ``"truth"`` among the pipeline's ``meta_keys``. A figure with nothing to measure is -1.
+
+    Where an image has more objects than COCO's limit, every detection counts, and ``AR_all`` is given too.
+    """
 
     default_prefix = "coco"
 
@@ -27,35 +33,17 @@ class BoxMetric(BaseMetric):
             self.results.append((sample["truth"], *found))
 
     def compute_metrics(self, results: list[tuple[np.ndarray, ...]]) -> dict[str, float]:
-        classes = self.dataset_meta["classes"]
-        truths, detections = [], []
-        for image, (truth, boxes, scores, labels) in enumerate(results):
-            truths += _records(image, truth["box"], truth["label"], area=truth["area"], iscrowd=truth["crowd"] * 1)
-            areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-            detections += _records(image, boxes, labels, area=areas, score=scores)
-        evaluation = COCOeval_faster(
-            *(_indexed(records, len(results), len(classes)) for records in (truths, detections)),
-            iouType="bbox",
-            print_function=lambda *_: None,
-        )
-        evaluation.run()
-        figures = dict(zip(FIGURES, map(float, evaluation.stats), strict=False))
-        for label, name in enumerate(classes if self.per_class else ()):
-            precision = evaluation.eval["precision"][:, :, label, 0, -1]
-            if (precision >= 0).any():
-                figures[f"class/{name}"] = float(precision.mean())
-        return figures
-
-
-def _records(image: int, boxes: np.ndarray, labels: np.ndarray, **more: np.ndarray) -> list[dict[str, Any]]:
-    sized = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1)
-    columns = dict(bbox=sized, category_id=labels, **more)
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True), image_id=image) for row in rows]
-
-
-def _indexed(records: list[dict[str, Any]], images: int, classes: int) -> COCO:
-    for number, record in enumerate(records, start=1):
-        record["id"] = number
-    content = dict(images=[{"id": i} for i in range(images)], categories=[{"id": i} for i in range(classes)])
-    return COCO(dict(content, annotations=records), print_function=lambda *_: None)
+        classes, truths = self.dataset_meta["classes"], [truth for truth, *_ in results]
+        limits = {f"AR_{limit}": limit for limit in (1, 10, COCO_LIMIT)}
+        if max((~truth["crowd"]).sum() for truth in truths) > COCO_LIMIT:
+            limits["AR_all"] = sys.maxsize
+        precision, recall = evaluate(truths, [Boxes(*found) for _, *found in results], len(classes), [*limits.values()])
+        sizes = dict(s=1, m=2, l=3)
+        figures = dict(mAP=precision[:, 0], mAP_50=precision[:, 0, 0], mAP_75=precision[:, 0, 5])
+        figures |= {f"mAP_{name}": precision[:, size] for name, size in sizes.items()}
+        figures |= {name: recall[:, limit, 0] for limit, name in enumerate(limits)}
+        figures |= {f"AR_{name}": recall[:, -1, size] for name, size in sizes.items()}
+        for name, own in zip(classes, precision[:, 0], strict=True):
+            if self.per_class and not np.isnan(own).all():
+                figures[f"class/{name}"] = own
+        return {name: -1.0 if np.isnan(each).all() else float(np.nanmean(each)) for name, each in figures.items()}

@@ -3,6 +3,14 @@
 import torch
 from torch import Tensor
 
+PAIRS_AT_ONCE = 1 << 22  # of a box and an anchor; a table of them all would take gigabytes on crowded images
+
+
+def blocks(count: int, pairs_each: int) -> list[slice]:
+    """Slices of ``count`` boxes, each of which makes so many pairs, that are few enough to work on at once."""
+    step = max(PAIRS_AT_ONCE // pairs_each, 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
 
 def edges_of(boxes: Tensor) -> Tensor:
     return boxes.movedim(-1, 0).contiguous()

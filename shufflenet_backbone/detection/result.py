@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..data.drawing import caption, class_colour, text_size
+from ..data.drawing import caption, class_colour, legible, text_size
 
 
 class Boxes(NamedTuple):
@@ -33,6 +33,6 @@ class Boxes(NamedTuple):
         pen, size = ImageDraw.Draw(picture), text_size(picture)
         for box, score, label in reversed(self._rows()):
             pen.rectangle(box, outline=class_colour(label), width=size // 5)
-            text = classes[label] if np.isnan(score) else f"{classes[label]} {score:.2f}"
+            text = legible(classes[label], label) + ("" if np.isnan(score) else f" {score:.2f}")
             caption(picture, (box[0], box[1] - size - 2), text, class_colour(label))
         return np.asarray(picture)

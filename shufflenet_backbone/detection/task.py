@@ -1,29 +1,35 @@
 """Detection, as the commands see it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mmdet.datasets import CocoDataset
 from mmdet.structures.bbox import get_box_tensor
 from mmengine import Config
 
-from ..data.configs import datasets_in, dicts_in, replace_dataset
+from ..data.configs import datasets_in, dicts_in, replace_dataset, steps_in
 from ..data.dataset import LabelledImages
 from ..data.shapes import SHAPES, scenes
 from ..data.task import Task
-from .anchors import fit_anchors
+from .anchors import COCO_SIZE, fit_anchors, ssd_strides
 from .dataset import BoxData
+from .metric import COCO_LIMIT
 from .result import Boxes
 
 META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
+BOXES_PER_OBJECT = 2  # of the most crowded image: room for a fuller one, and for some false boxes
+CANDIDATES_PER_BOX = 10
 
 
 class Detection(Task):
     dataset = BoxData
     counted = "boxes"
     score = "coco/mAP"
+    least_classes = 1
+    settings = ("fitted_anchors", "crowds_are_objects")
 
     def write_demo(self, root: Path) -> None:
         (root / "annotations").mkdir(parents=True)
@@ -40,6 +46,9 @@ class Detection(Task):
                     boxes.append(dict(identity, bbox=box, area=box[2] * box[3], iscrowd=0))
             content = json.dumps(dict(images=images, annotations=boxes, categories=categories))
             (root / "annotations" / f"instances_{split}2017.json").write_text(content)
+
+    def is_benchmark(self, classes: Sequence[str]) -> bool:
+        return set(classes) == set(CocoDataset.METAINFO["classes"])
 
     def adopt(self, config: Config, any_dataset: bool) -> None:
         datasets = datasets_in(config)
@@ -65,11 +74,28 @@ class Detection(Task):
         assert isinstance(data, BoxData)
         if anchors is None:  # a checkpoint's box layers were trained for its own
             boxes = data.boxes[~data.boxes["crowd"]]
-            sizes = (boxes["box"][:, 2:] - boxes["box"][:, :2]) / data.sizes[boxes["image"]]
-            pipeline = datasets_in(config)["val_dataloader"]["pipeline"]
-            input_size = next(step["size"] for step in pipeline if step["type"] == "Stretch")
-            anchors = fit_anchors(sizes * input_size, config.fitted_anchors)
+            sizes = (boxes["box"][:, 2:] - boxes["box"][:, :2]) / data.images["size"][boxes["image"]]
+            anchors = fit_anchors(sizes * np.array(_input_size(config) or COCO_SIZE), config.fitted_anchors)
         config.model.bbox_head.anchor_generator = anchors
+
+    def fit_limits(self, config: Config, data: LabelledImages) -> None:
+        assert isinstance(data, BoxData)
+        if (most := data.most_objects()) <= COCO_LIMIT and self.is_benchmark(data.classes):
+            return
+        for settings in dicts_in([config.model.get("test_cfg"), config.model.get("train_cfg")]):
+            if 0 < settings.get("max_per_img", 0) < BOXES_PER_OBJECT * most:
+                settings["max_per_img"] = BOXES_PER_OBJECT * most
+                if settings.get("nms_pre", 0) > 0:
+                    settings["nms_pre"] = max(settings["nms_pre"], CANDIDATES_PER_BOX * BOXES_PER_OBJECT * most)
+
+    def follow_settings(self, config: Config, trained_as: Mapping[str, Any] | None) -> None:
+        size, trained_size = _input_size(config), _input_size(trained_as or {})
+        if config.model.type != "SSDLite" or size is None or size == trained_size:
+            return
+        for anchors in steps_in(config.model, "SSDAnchorGenerator"):
+            strides = [tuple(each) if isinstance(each, list) else each for each in anchors["strides"]]
+            if strides in (ssd_strides(known, len(strides)) for known in (COCO_SIZE, trained_size or COCO_SIZE)):
+                anchors["strides"] = ssd_strides(size, len(strides))
 
     def truth(self, sample: Any) -> Boxes:
         truth = sample.gt_instances
@@ -78,3 +104,8 @@ class Detection(Task):
     def prediction(self, sample: Any) -> Boxes:
         found = sample.pred_instances.cpu().numpy()
         return Boxes(found.bboxes, found.scores, found.labels)
+
+
+def _input_size(config: Config | Mapping[str, Any]) -> tuple[int, ...] | None:
+    steps = steps_in([config.get("test_dataloader"), config.get("val_dataloader")], "Stretch")
+    return tuple(steps[0]["size"]) if steps else None

@@ -37,7 +37,10 @@ void model_run(const uint8_t *pixels, model_output outputs[MODEL_OUTPUTS], void 
 _DETECTION_TABLES = """
 #define MODEL_LEVELS {levels}
 #define MODEL_SOFTMAX {softmax}
+#define MODEL_SCORE_THRESHOLD {score}f
 #define MODEL_IOU_THRESHOLD {iou}
+#define MODEL_MOST_CANDIDATES {candidates} /* of an image, before NMS */
+#define MODEL_MOST_BOXES {boxes} /* after it */
 #define MODEL_LARGEST_LOG_SCALE {largest_log_scale:.9g}
 
 /* A level's scores are [anchor][MODEL_CLASSES + MODEL_SOFTMAX][cell] logits: for a softmax with background
@@ -85,6 +88,9 @@ def _detection_tables(job: Job, graph: Graph) -> str:
     return _DETECTION_TABLES.format(
         levels=levels,
         softmax=int(job.decoding.softmax),
+        score=float(job.decoding.score_threshold),
+        candidates=job.decoding.most_candidates,
+        boxes=job.decoding.most_boxes,
         iou=float(job.decoding.iou_threshold),
         largest_log_scale=job.decoding.largest_log_scale,
         rows=", ".join(map(_braced, rows)),

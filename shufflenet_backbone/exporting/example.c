@@ -11,7 +11,6 @@ static model_output outputs[MODEL_OUTPUTS];
 static _Alignas(64) char workspace[MODEL_WORKSPACE_BYTES];
 
 #if defined(MODEL_DETECTION)
-#define SCORE_THRESHOLD 0.3f
 typedef struct { float score, corners[4]; int label; } box;
 
 static int by_falling_score(const void *a, const void *b) {
@@ -27,7 +26,7 @@ static float overlap(const float *a, const float *b) {
 static float probability(const float *logits, int label, int step) {
     float own = logits[label * step], lead = own - (MODEL_SOFTMAX ? logits[MODEL_CLASSES * step] : 0);
     float total = 1 + expf(-lead);
-    if (1 / total <= SCORE_THRESHOLD) return 0; /* the other classes could only lower it */
+    if (1 / total <= MODEL_SCORE_THRESHOLD) return 0; /* the other classes could only lower it */
     for (int c = 0; MODEL_SOFTMAX && c < MODEL_CLASSES; c++) total += c == label ? 0 : expf(logits[c * step] - own);
     return 1 / total;
 }
@@ -54,19 +53,20 @@ static void report(void) {
                 for (int c = 0; c < MODEL_CLASSES; c++) {
                     boxes[count] = (box){.score = probability(logits, c, cells), .label = c};
                     const float *deltas = outputs + model_levels[level].boxes + a * 4 * cells + cell;
-                    if (boxes[count].score > SCORE_THRESHOLD) place(&boxes[count++], model_anchors[anchor], deltas, cells);
+                    if (boxes[count].score > MODEL_SCORE_THRESHOLD) place(&boxes[count++], model_anchors[anchor], deltas, cells);
                 }
             }
         }
     }
     qsort(boxes, count, sizeof *boxes, by_falling_score);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && i < MODEL_MOST_CANDIDATES && kept < MODEL_MOST_BOXES; i++) {
+        const float *at = boxes[i].corners;
+        if (at[2] <= at[0] || at[3] <= at[1]) continue;
         int repeated = 0;
         for (int j = 0; j < kept; j++)
             repeated |= boxes[j].label == boxes[i].label && overlap(boxes[j].corners, boxes[i].corners) > MODEL_IOU_THRESHOLD;
         if (repeated) continue;
         boxes[kept++] = boxes[i];
-        const float *at = boxes[i].corners;
         printf("%.3f %.1f %.1f %.1f %.1f %s\n", boxes[i].score, at[0], at[1], at[2], at[3], model_class_names[boxes[i].label]);
     }
 }

@@ -12,6 +12,8 @@ from ..deploy.graph import Graph
 from ..deploy.quantising import Statistics
 from ..deploy.tracing import trace
 
+DETECTIONS, ALL_BOXES = "detections", "all_boxes"
+
 
 class BoxDecoding(NamedTuple):
     """How a detector's maps, the scores of each level and then the boxes of each, become detections."""
@@ -22,7 +24,8 @@ class BoxDecoding(NamedTuple):
     largest_log_scale: float  # either way
     score_threshold: float
     iou_threshold: float
-    most_boxes: int
+    most_candidates: int  # of an image, before NMS
+    most_boxes: int  # of an image, after it
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Written(NamedTuple):
     input: str  # the convention, in words
     run: Callable[[Tensor], dict[str, np.ndarray]]  # the export's outputs by name, for pixels like the job's
     check: str  # what ``run`` really runs
-    # For an export that decodes boxes: ``run`` with no score threshold, giving the raw maps too.
+    # For an export that decodes boxes: ``run`` with no score threshold, giving the raw maps and ALL_BOXES too.
     probe: Callable[[Tensor], dict[str, np.ndarray]] | None = None
 
 

@@ -11,8 +11,8 @@ from .onnx_graph import Builder
 
 def add_detections(
     builder: Builder, maps: Sequence[str], decoding: BoxDecoding, classes: int, size: Sequence[int]
-) -> str:
-    """Rows of image, class, score, x1, y1, x2, y2, with the corners as fractions of the image."""
+) -> tuple[str, str]:
+    """Rows of image, class, score, x1, y1, x2, y2; and every anchor's box. Corners are fractions of the image."""
     op, levels = builder.op, len(maps) // 2
 
     def by_anchor(names: Sequence[str], values: int) -> str:
@@ -25,7 +25,6 @@ def add_detections(
 
     logits = by_anchor(maps[:levels], classes + decoding.softmax)
     scores = columns(op("Softmax", logits, axis=2), 0, classes, 2) if decoding.softmax else op("Sigmoid", logits)
-    scores = op("Transpose", scores, perm=[0, 2, 1])
     corners = decoding.anchors.reshape(-1, 2, 2).astype(np.float64) / list(size)[::-1]
     sizes, limit = corners[:, 1] - corners[:, 0], decoding.largest_log_scale
     deltas = op("Mul", by_anchor(maps[levels:], 4), np.array(decoding.stds, float))
@@ -33,12 +32,17 @@ def add_detections(
     halves = op("Mul", op("Exp", op("Clip", columns(deltas, 2, 4, 2), -limit, limit)), sizes / 2)
     boxes = op("Clip", op("Concat", op("Sub", centres, halves), op("Add", centres, halves), axis=2), 0.0, 1.0)
 
+    # ONNX limits the boxes of each class. So all are made one class, with each true one's moved out of the others' way.
+    most = min(decoding.most_candidates, len(decoding.anchors) * classes)
+    scores, places = builder.op_with_outputs(2, "TopK", op("Reshape", scores, [0, -1]), [most], axis=1)
+    anchors = op("Div", places := op("Reshape", places, [0, -1, 1]), classes)
+    labels = op("Cast", op("Sub", places, op("Mul", anchors, classes)), to=TensorProto.FLOAT)
+    candidates = op("GatherElements", boxes, op("Concat", *[anchors] * 4, axis=2), axis=1)
+    sides = op("Sub", columns(candidates, 2, 4, 2), columns(candidates, 0, 2, 2))
+    scores = op("Mul", op("Reshape", scores, [0, -1, 1]), op("Ceil", op("ReduceMin", sides, axes=[2])))  # 0 if empty
+    apart = op("Add", candidates, op("Mul", labels, 2.0))
+
     limits = [decoding.most_boxes], [float(decoding.iou_threshold)], [float(decoding.score_threshold)]
-    kept = op("NonMaxSuppression", boxes, scores, *limits)  # rows of image, class, anchor
-    return op(
-        "Concat",
-        op("Cast", columns(kept, 0, 2, 1), to=TensorProto.FLOAT),
-        op("Reshape", op("GatherND", scores, kept), [-1, 1]),
-        op("GatherND", boxes, op("Gather", kept, [0, 2], axis=1)),
-        axis=1,
-    )
+    kept = op("NonMaxSuppression", apart, op("Reshape", scores, [0, 1, -1]), *limits)  # rows of image, 0, candidate
+    found = op("GatherND", op("Concat", labels, scores, candidates, axis=2), op("Gather", kept, [0, 2], axis=1))
+    return op("Concat", op("Cast", columns(kept, 0, 1, 1), to=TensorProto.FLOAT), found, axis=1), boxes

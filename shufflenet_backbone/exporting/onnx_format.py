@@ -12,7 +12,7 @@ from onnx import TensorProto
 from torch import Tensor
 
 from ..deploy.equalising import equalised
-from .job import Job, Written, output_names
+from .job import ALL_BOXES, DETECTIONS, Job, Written, output_names
 from .onnx_boxes import add_detections
 from .onnx_graph import Builder, Translation
 
@@ -47,8 +47,10 @@ def _build(job: Job, keep_maps: bool = False) -> onnx.ModelProto:
             else:
                 described[name] = TensorProto.INT32, ["batch", "height", "width"]
     if job.decoding:
-        builder.op("Identity", add_detections(builder, maps, job.decoding, len(job.classes), size), name="detections")
-        described["detections"] = TensorProto.FLOAT, ["detections", 7]
+        rows, boxes = add_detections(builder, maps, job.decoding, len(job.classes), size)
+        described[builder.op("Identity", rows, name=DETECTIONS)] = TensorProto.FLOAT, ["detections", 7]
+        if keep_maps:
+            described[builder.op("Identity", boxes, name=ALL_BOXES)] = TensorProto.FLOAT, ["batch", None, 4]
     any_size = translation.takes_any_size and not job.decoding
     model = builder.model(["batch", *(("height", "width") if any_size else size), 3], described)
     onnx.helper.set_model_props(model, {"classes": json.dumps(list(job.classes))})

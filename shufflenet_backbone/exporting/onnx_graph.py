@@ -48,6 +48,11 @@ class Builder:
         self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return name
 
+    def op_with_outputs(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
+        name = self.op(kind, *inputs, **attributes)
+        self.nodes[-1].output.extend(f"{name}_{number}" for number in range(1, count))
+        return list(self.nodes[-1].output)
+
     def model(self, input_shape: Sequence[int | str], outputs: dict[str, tuple[int, Sequence[Any]]]) -> onnx.ModelProto:
         inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, input_shape)]
         results = [helper.make_tensor_value_info(name, *description) for name, description in outputs.items()]
@@ -195,6 +200,9 @@ class Translation:
         parameters: list[Any] = [weight.astype(self.real), bias.astype(self.real)]
         if self.ranges is not None:  # as TensorRT requires: signed, with zero points of 0 and one scale for a map
             step = max(self.ranges[node.source.channels].max(), 1e-8) / LARGEST_WEIGHT, np.int8(0)
+            if source.startswith("concat"):
+                # OpenVINO would quantise each piece instead, and then join them wrongly. It drops a Clip to -128.
+                source = self.op("Clip", source, *(sign * LARGEST_WEIGHT * float(step[0]) for sign in (-1, 1)))
             source = self.op("DequantizeLinear", self.op("QuantizeLinear", source, *step), *step)
             steps = np.abs(weight).max((1, 2, 3)).clip(1e-20) / LARGEST_WEIGHT
             integers = np.rint(weight / steps[:, None, None, None]).astype(np.int8)

@@ -1,12 +1,9 @@
 """``accelerate``: a module's forward pass on the fused kernels."""
 
+import contextlib
 import copy
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -18,13 +15,14 @@ from ..deploy.graph import Graph
 from ..deploy.quantising import Statistics
 from ..deploy.tracing import trace
 from ..errors import InputError, check_choice
+from ..forking import preparing
 from .compiler import is_compiled
 from .execution import Linked, Workspace
 from .lowering import lower
 from .processor import host_processor
 from .program import Program
 
-PLANS_KEPT = 8
+PLANS_KEPT = 32
 WORK_PER_THREAD = 20_000_000  # multiply-adds; waking a thread for less costs more than it saves
 
 
@@ -54,21 +52,21 @@ def accelerate(
     return accelerated
 
 
-@dataclass
 class _Plan:
-    graph: Graph
-    program: Program
+    """For one shape of image. It lets go of the graph, whose weights are several times the program's."""
 
-    @cached_property
-    def results(self) -> list[tuple[tuple[int, ...], torch.dtype]]:
-        """What the kernels write: labels are bytes."""
-        return [
-            (out.shape, torch.float32 if out.dtype.is_floating_point else torch.uint8) for out in self.graph.outputs
-        ]
+    def __init__(self, graph: Graph, program: Program) -> None:
+        self.outputs, self.structure, self.kernels = graph.outputs, graph.structure, program.kernels
+        # What the kernels write: labels are bytes.
+        self.results = [(o.shape, torch.float32 if o.dtype.is_floating_point else torch.uint8) for o in graph.outputs]
+        self._program: Program | Linked = program
 
-    @cached_property
     def linked(self) -> Linked:
-        return Linked(self.program, host_processor())
+        if not isinstance(self._program, Linked):
+            with preparing:
+                if not isinstance(self._program, Linked):
+                    self._program = Linked(self._program, host_processor())
+        return self._program
 
 
 class Accelerated:
@@ -80,9 +78,8 @@ class Accelerated:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1; got {threads}")
         self.network, self.threads, self.statistics = network, threads or torch.get_num_threads(), statistics
-        self._plans: OrderedDict[object, _Plan] = OrderedDict()
+        self._plans: dict[object, _Plan] = {}
         self._idle: list[Workspace] = []
-        self._lock = threading.Lock()
 
     def graph_for(self, images: Tensor) -> Graph:
         if not isinstance(images, Tensor) or images.ndim != 4 or 0 in images.shape[1:]:
@@ -93,7 +90,7 @@ class Accelerated:
 
     def kernels_to_compile(self, images: Tensor) -> int:
         """How many kernels a first call on such images would have to wait for."""
-        return sum(not is_compiled(kernel, host_processor()) for kernel in self._plan(images).program.kernels)
+        return sum(not is_compiled(kernel, host_processor()) for kernel in self._plan(images).kernels)
 
     def __call__(self, images: Tensor) -> Any:
         plan = self._plan(images)
@@ -103,11 +100,11 @@ class Accelerated:
         count = images.shape[0]
         results = [torch.empty(count, *shape, dtype=dtype) for shape, dtype in plan.results]
         memory = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)]
-        self._run(plan.linked, [[start + index * size for start, size in memory] for index in range(count)])
-        for index, output in enumerate(plan.graph.outputs):
+        self._run(plan.linked(), [[start + index * size for start, size in memory] for index in range(count)])
+        for index, output in enumerate(plan.outputs):
             if output.dtype != results[index].dtype:
                 results[index] = results[index].to(output.dtype)
-        return tree_unflatten(results, plan.graph.structure)
+        return tree_unflatten(results, plan.structure)
 
     def _by_image(self, images: Tensor) -> bool:
         """Whole images keep each core's data in its own cache, so they are the better way to share a batch."""
@@ -116,22 +113,27 @@ class Accelerated:
     def _plan(self, images: Tensor) -> _Plan:
         valid = isinstance(images, Tensor) and images.ndim == 4 and images.is_cpu
         key = valid and (images.shape[1:], images.dtype, _is_channels_last(images), self._by_image(images))
-        with self._lock:
+        if (plan := self._plans.get(key)) is not None:
+            return plan
+        with preparing:
             if key not in self._plans:
                 graph = self.graph_for(images)
                 threads = 1 if self._by_image(images) else min(self.threads, graph.multiply_adds // WORK_PER_THREAD)
                 program = lower(graph, host_processor(), self.statistics, max(threads, 1), _is_channels_last(images))
+                if len(self._plans) == PLANS_KEPT:
+                    self._plans.popitem()  # the newest: of shapes that come in turn, the oldest is the next
                 self._plans[key] = _Plan(graph, program)
-                if len(self._plans) > PLANS_KEPT:
-                    self._plans.popitem(last=False)
-            self._plans.move_to_end(key)
             return self._plans[key]
 
+    def _workspace(self) -> Workspace:
+        with contextlib.suppress(IndexError):
+            while (workspace := self._idle.pop()).process != os.getpid():
+                pass
+            return workspace
+        return Workspace(self.threads - 1)
+
     def _run(self, program: Linked, images: list[list[int]], sharing: int | None = None) -> None:
-        with self._lock:
-            if self._idle and self._idle[0].process != os.getpid():
-                self._idle.clear()
-            workspace = self._idle.pop() if self._idle else Workspace(self.threads - 1)
+        workspace = self._workspace()
         sharing = sharing or (min(self.threads, len(images)) if program.threads == 1 else 1) or 1
         helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]
         try:

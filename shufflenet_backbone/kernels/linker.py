@@ -1,7 +1,6 @@
 """Loading object code into this process. Halide's own JIT cannot keep code on disk; llvmlite needs no compiler."""
 
 import ctypes
-import threading
 import uuid
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -9,12 +8,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ..forking import preparing
 from . import driver
 from .compiler import object_code, symbol
 from .operands import Kernel
 from .processor import Processor
 
-_lock = threading.RLock()
 _libraries: dict[str, Any] = {}  # dropping one would unload its code
 
 
@@ -27,7 +26,7 @@ def _jit() -> Any:
 
 
 def _address(name: str, fill: Callable[[Any], Any]) -> int:
-    with _lock:
+    with preparing:
         if name not in _libraries:
             builder = fill(llvm.JITLibraryBuilder()).add_current_process().export_symbol(name)
             _libraries[name] = builder.link(_jit(), name)
@@ -53,5 +52,5 @@ def load_objects(objects: Sequence[bytes], entry: str) -> Any:
     builder = llvm.JITLibraryBuilder().add_current_process().export_symbol(entry)
     for code in objects:
         builder.add_object_img(code)
-    with _lock:
+    with preparing:
         return builder.link(_jit(), uuid.uuid4().hex)

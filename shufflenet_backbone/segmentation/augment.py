@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from mmengine.registry import TRANSFORMS
 
-from ..data.images import read_indices
 from ..data.transforms import Sample, warp
+from .masks import read_mask
 from .result import IGNORE
 
 TRIES = 10
@@ -17,9 +17,14 @@ PROBE = (32, 32)  # a crop's mix of classes is judged on this many points
 @TRANSFORMS.register_module()
 class LoadMask:
     def __call__(self, sample: Sample) -> Sample:
-        values = sample["mask_orientation"].turn(read_indices(sample["seg_map_path"]))
-        labels = cv2.LUT(values.astype(np.uint8, copy=False), sample["mask_table"])
+        mask = read_mask(sample["seg_map_path"])
+        values = sample["mask_orientation"].turn(mask.greys() if sample["mask_by_grey"] else mask.values)
+        labels = cv2.LUT(values, sample["mask_table"])
         return sample | dict(gt_seg_map=labels, seg_fields=["gt_seg_map"])
+
+
+def limited_size(sides: Sequence[int], max_side: int) -> tuple[int, ...]:
+    return tuple(max(round(side * min(max_side, max(sides)) / max(sides)), 1) for side in sides)
 
 
 @TRANSFORMS.register_module()
@@ -33,7 +38,7 @@ class LimitSize:
         shape = sample["img"].shape[:2]
         if max(shape) <= self.max_side:
             return sample
-        height, width = (max(round(side * self.max_side / max(shape)), 1) for side in shape)
+        height, width = limited_size(shape, self.max_side)
         image = cv2.resize(sample["img"], (width, height), interpolation=cv2.INTER_AREA)
         return sample | dict(img=image, img_shape=(height, width))
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ..data.drawing import caption, class_colour
+from ..data.drawing import caption, class_colour, legible
 
 IGNORE = 255
 PALETTE = np.array([*map(class_colour, range(IGNORE)), (0, 0, 0)], np.uint8)
@@ -27,7 +27,7 @@ class Mask(NamedTuple):
         colours = cv2.applyColorMap(self.labels, PALETTE[:, None])
         picture, top = Image.fromarray(cv2.addWeighted(image, 0.5, colours, 0.5, 0)), 0
         for label in self._shares():
-            top += caption(picture, (0, top), classes[label], class_colour(label))
+            top += caption(picture, (0, top), legible(classes[label], label), class_colour(label))
         return np.asarray(picture)
 
     def index_picture(self) -> Image.Image:

@@ -3,15 +3,16 @@
 import re
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 from mmengine.logging import print_log
 
 from ..errors import InputError
-from ..weights.files import Checkpoint, read_checkpoint, write_checkpoint
+from ..weights.files import read_checkpoint
 
 BEST = "best.pth"
-_COMPANIONS = ("curves.png", "predictions.png", "trained_config.py", "*.int8")
+_COMPANIONS = ("curves.png", "predictions.png", "trained_config.py", "*.int8", "best_*.pth")
 _RESUMABLE = re.compile(r"(epoch|iter)_\d+\.pth")
 
 
@@ -28,9 +29,13 @@ def _step(path: Path) -> int:
 
 
 def newest(folder: Path) -> Path | None:
-    """The whole checkpoint that is furthest on. Copying changes file times, so this reads them all."""
-    steps = {path: _step(path) for path in _resumable(folder)}
-    if steps and max(steps.values()) < 0:
+    """The whole checkpoint that is furthest on. Copying changes file times, so this goes by names and contents."""
+    paths = sorted(_resumable(folder), key=lambda path: -int(path.stem.partition("_")[2]))
+    steps: dict[Path, int] = {}
+    for unit in ("epoch", "iter"):
+        candidates = ((path, _step(path)) for path in paths if path.name.startswith(unit))
+        steps |= dict(islice(((path, step) for path, step in candidates if step >= 0), 1))
+    if paths and not steps:
         raise InputError(f"{folder}: none of its checkpoints can be resumed")
     return max(steps, key=lambda path: steps[path], default=None)
 
@@ -49,16 +54,18 @@ def set_aside(folder: Path) -> Path | None:
 class Rotation:
     """Keeps the last ``keep`` checkpoints, or all if that is -1. One goes only once a newer one is whole."""
 
-    def __init__(self, folder: Path, keep: int) -> None:
-        self.folder, self.keep = folder, keep
-        for abandoned in folder.glob(".*.pth.*.partial"):
-            abandoned.unlink()
+    def __init__(self, folder: Path, keep: int, steps_per_epoch: int) -> None:
+        self.folder, self.keep, self.steps_per_epoch = folder, keep, steps_per_epoch
+        for abandoned in folder.glob(".*.partial"):
+            if abandoned.is_file():
+                abandoned.unlink()
 
-    def save(self, name: str, checkpoint: Checkpoint) -> Path:
-        path = self.folder / name
-        write_checkpoint(path, checkpoint)
-        if self.keep > 0:
-            others = sorted(set(_resumable(self.folder)) - {path}, key=lambda other: -other.stat().st_mtime_ns)
-            for old in others[self.keep - 1 :]:
-                old.unlink()
-        return path
+    def retire_before(self, newest: Path) -> None:
+        """Go by the steps in the names, since clocks and copying change file times."""
+        earlier = [path for path in _resumable(self.folder) if self._order(path) < self._order(newest)]
+        for old in sorted(earlier, key=self._order, reverse=True)[self.keep - 1 :] if self.keep > 0 else ():
+            old.unlink()
+
+    def _order(self, path: Path) -> tuple[int, bool]:
+        unit, _, count = path.stem.partition("_")
+        return int(count) * (self.steps_per_epoch if unit == "epoch" else 1), unit == "epoch"

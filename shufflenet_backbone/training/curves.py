@@ -19,6 +19,8 @@ class History:
     losses: list[tuple[float, float]] = field(default_factory=list)
     scores: list[tuple[float, float]] = field(default_factory=list)
     pending: list[tuple[float, float]] = field(default_factory=list)
+    score_name: str | None = None
+    bests: dict[str, float] = field(default_factory=dict)  # of any further figures that keep a checkpoint
 
     def add_loss(self, step: int, loss: float, total_steps: int) -> None:
         self.pending.append((step, loss))
@@ -27,10 +29,10 @@ class History:
             self.losses.append((mean_step, mean_loss))
             self.pending.clear()
 
-    def draw(self, path: Path, score_name: str) -> None:
+    def draw(self, path: Path) -> None:
         figure = Figure((9, 3.4))
         figure.subplots_adjust(left=0.07, right=0.98, bottom=0.14, top=0.9)
-        titles = "training loss", f"validation {score_name}"
+        titles = "training loss", f"validation {self.score_name}"
         for axes, title, points, marker in zip(
             figure.subplots(1, 2, sharex=True), titles, (self.losses, self.scores), ("", "o"), strict=True
         ):

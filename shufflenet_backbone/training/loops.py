@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from mmengine.dist import all_reduce, get_rank
+from mmengine.dist import all_reduce, get_rank, get_world_size
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
-from ..errors import InputError, Interrupted
+from ..errors import FileError, InputError, Interrupted
 from .loading import seeded_loader
 from .workers import workers_kept_alive
 
@@ -32,6 +32,8 @@ class _Resumable:
     def run(self) -> torch.nn.Module:
         with self._signals_deferred(), workers_kept_alive():
             self.runner.call_hook("before_train")
+            if self.runner.owes_validation:
+                self._validate_and_save(self._epoch if self.unit == "epoch" else self._iter)
             while self._iter < self._max_iters and not self.stop_training:
                 self._run_pass()
             self.runner.call_hook("after_train")
@@ -55,14 +57,30 @@ class _Resumable:
         self._iter += 1
         runner.history.add_loss(self._iter, outputs["loss"].item(), self._max_iters)
 
+    def _batches(self) -> Iterator[Any]:
+        try:
+            yield from self.dataloader
+        except FileError as error:  # the data has gone
+            if get_world_size() > 1:  # the others are in the middle of a step
+                raise
+            cause, path = str(error).strip().splitlines()[-1], self.runner.save(f"iter_{self._iter}.pth")
+            raise InputError(f"{cause}. Saved {path}; add --resume to go on.") from None
+
+    def _saving_is_due(self) -> bool:
+        settings = self.runner.saving
+        by_epoch = settings.get("by_epoch", self.unit == "epoch")
+        steps = settings.get("interval", 1) * (len(self.dataloader.batch_sampler) if by_epoch else 1)
+        return bool(steps > 0 and self._iter % steps == 0)
+
     def _validate_and_save(self, count: int) -> None:
-        """In that order, so that a run killed in between validates again."""
-        runner, last = self.runner, self._iter == self._max_iters
+        runner, name, last = self.runner, f"{self.unit}_{count}.pth", self._iter == self._max_iters
+        due = last or self._saving_is_due()
         if runner.val_loop is not None and (last or (count >= self.val_begin and count % self.val_interval == 0)):
-            runner.record_validation(runner.val_loop.run())
+            with runner.saved_meanwhile(name, keep=due):
+                runner.record_validation(runner.val_loop.run())
             runner.model.train()
-        if last or self.stop_training or count % runner.save_interval == 0:
-            runner.save(f"{self.unit}_{count}.pth")
+        if due or self.stop_training:
+            runner.save(name)
 
     def _stop_if_signalled(self) -> None:
         received = torch.tensor(self._signal)
@@ -101,8 +119,10 @@ class ResumableEpochLoop(_Resumable, EpochBasedTrainLoop):
         self.dataloader.batch_sampler.start_at(self._epoch, done)
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
-        for index, batch in enumerate(self.dataloader, start=done):
+        for index, batch in enumerate(self._batches(), start=done):
             self._step(index, batch)
+            if self._saving_is_due() and index + 1 < len(self.dataloader):
+                self.runner.save(f"iter_{self._iter}.pth")
             self._stop_if_signalled()
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
@@ -123,7 +143,7 @@ class ResumableIterLoop(_Resumable, IterBasedTrainLoop):
         batches.start_at(*((0, self._iter) if batches.endless else divmod(self._iter, len(batches))))
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
-        for batch in self.dataloader:
+        for batch in self._batches():
             self._step(self._iter, batch)
             self._decide_current_val_interval()
             self._validate_and_save(self._iter)

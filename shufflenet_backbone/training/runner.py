@@ -2,20 +2,23 @@
 
 import atexit
 import gc
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine import Config
 from mmengine.device import get_device
-from mmengine.dist import is_distributed, is_main_process
+from mmengine.dist import broadcast_object_list, is_distributed, is_main_process
 from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from torch import nn
 
+from ..atomic import exclusively
 from ..backbone import ShuffleNet
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
 from ..data.configs import LOADERS, dataset_holder
@@ -25,6 +28,7 @@ from ..weights.files import Checkpoint, State, write_checkpoint
 from ..weights.pretrained import load_what_fits, unfilled
 from . import checkpoints
 from .allocator import keep_freed_memory
+from .best import Criterion
 from .curves import History
 from .loading import default_workers
 from .loops import ResumableEpochLoop, ResumableIterLoop
@@ -33,13 +37,15 @@ from .replay import ReplayedForward
 from .schedule import count_in_steps
 
 _RUN_NUMBERS = count()
-_ADVICE = "Repeat its options, or start a new run with --load-from."
+_ADVICE = "Start a new run from it with --load-from."
 
 
 class Trainer(Runner):
     """Runs any MMEngine config. Its loops save the checkpoints, with the settings of the config's hook."""
 
-    score_name: str | None = None  # higher is better; by default, the first metric
+    criteria: Sequence[Criterion] = ()  # the first picks best.pth
+    provenance: Mapping[str, object] = {}  # more entries for each checkpoint's ``meta``
+    owes_validation = False  # at this step, to a run that was stopped during it
     initial_state: State | None = None  # weights to start from
     resumed: Checkpoint | None = None
 
@@ -82,13 +88,29 @@ class Trainer(Runner):
         else:
             torch.set_num_threads(1)  # more would wait for cores that the workers hold
         try:
-            return super().train()
+            with self._work_folder_held():
+                return super().train()
         finally:
             torch.set_num_threads(threads)
             # Left to the garbage collector, each lasting worker takes five seconds to stop.
             for loop in (self._train_loop, self._val_loop):
                 if hasattr(loop, "dataloader"):
                     loop.dataloader._iterator = None
+
+    @contextmanager
+    def _work_folder_held(self) -> Iterator[None]:
+        """Two runs in one folder would delete each other's checkpoints."""
+        with ExitStack() as stack:
+            refusal = [""]
+            try:
+                if is_main_process():
+                    stack.enter_context(exclusively(Path(self.work_dir)))
+            except InputError as error:
+                refusal = [f"{error} with --work-dir"]
+            broadcast_object_list(refusal)
+            if refusal[0]:
+                raise InputError(refusal[0])
+            yield
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.distributed and not is_distributed():
@@ -112,9 +134,7 @@ class Trainer(Runner):
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
         hooks = dict(hooks or {})
-        saving = hooks.get("checkpoint") or {}
-        self.save_interval = max(saving.get("interval", 1), 0) or float("inf")
-        self._keep = saving.get("max_keep_ckpts", -1)
+        self.saving = hooks.get("checkpoint") or {}
         super().register_default_hooks(hooks | dict(checkpoint=None, sampler_seed=None))
 
     def build_train_loop(self, loop: Any) -> Any:
@@ -123,6 +143,14 @@ class Trainer(Runner):
         options = {key: value for key, value in loop.items() if key not in ("type", "by_epoch", "_scope_")}
         kind = ResumableEpochLoop if "max_epochs" in loop else ResumableIterLoop
         return kind(self, dataloader=self._train_dataloader, **options)
+
+    def build_evaluator(self, evaluator: Any) -> Any:
+        built = super().build_evaluator(evaluator)
+        process = built.process
+        built.process = lambda data_samples, data_batch=None: process(
+            [sample for sample in data_samples if not sample.get("stand_in")], data_batch
+        )
+        return built
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict) and self.cfg.get("amp"):
@@ -162,17 +190,16 @@ class Trainer(Runner):
             self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
         if self._train_loop is not None and is_main_process():
             if not self._continues_work_folder():
-                self.history.scores.clear()  # their best checkpoint is not in this folder
+                self.history.scores, self.history.bests = [], {}  # their checkpoints are not in this folder
                 if archive := checkpoints.set_aside(Path(self.work_dir)):
                     self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
             self.cfg.dump(self.saved_config)
-            self._rotation = checkpoints.Rotation(Path(self.work_dir), self._keep)
+            keep, steps = self.saving.get("max_keep_ckpts", -1), len(self.train_dataloader)
+            self._rotation = checkpoints.Rotation(Path(self.work_dir), keep, steps)
 
     def _continues_work_folder(self) -> bool:
         if self.resumed is None:
             return False
-        if not isinstance(self.cfg.resume, str):  # no file was named, so the newest was taken
-            return True
         newest = checkpoints.newest(Path(self.work_dir))
         return newest is not None and newest.samefile(self.cfg.resume)
 
@@ -194,23 +221,50 @@ class Trainer(Runner):
         for scheduler, state in zip(self.param_schedulers or [], checkpoint["param_schedulers"], strict=True):
             scheduler.load_state_dict(state)
         loop._epoch, loop._iter, self.history = meta["epoch"], meta["iter"], History(**meta["history"])
+        self.owes_validation = meta.get("owes_validation", False)
         self.logger.info(f"Resuming at step {self.iter} of {self.max_iters}")
 
     def record_validation(self, metrics: dict[str, float]) -> None:
-        if not (metrics and is_main_process()):
+        names = [criterion.key_in(metrics) for criterion in self.criteria]
+        self.owes_validation, history, folder = False, self.history, Path(self.work_dir)
+        if not is_main_process():
             return
-        name = self.score_name if self.score_name in metrics else next(iter(metrics))
-        if all(metrics[name] >= earlier for _, earlier in self.history.scores):
+        if names[0] != (history.score_name or self.criteria[0].name):  # the earlier scores are of another figure
+            history.scores = []
+        history.score_name = names[0]
+        history.scores.append((self.iter, metrics[names[0]]))
+        files = [checkpoints.BEST] * (self.best()[0] == self.iter)
+        for name, (_, sign) in zip(names[1:], self.criteria[1:], strict=True):
+            if sign * metrics[name] >= sign * history.bests.get(name, metrics[name]):
+                history.bests[name] = metrics[name]
+                files.append(f"best_{name.replace('/', '_')}.pth")
+        for file in files:
             checkpoint = self._checkpoint()
             weights = dict(meta=checkpoint["meta"] | dict(metrics=metrics), state_dict=checkpoint["state_dict"])
-            write_checkpoint(Path(self.work_dir, checkpoints.BEST), weights)
-        self.history.scores.append((self.iter, metrics[name]))
-        self.history.draw(Path(self.work_dir, "curves.png"), name)
+            write_checkpoint(folder / file, weights)
+        history.draw(folder / "curves.png")
+
+    def best(self) -> tuple[float, float]:
+        """The step and the score of the best validation. Of equals, the later."""
+        sign = self.criteria[0].sign
+        return max(self.history.scores, key=lambda point: (np.nan_to_num(sign * point[1], nan=-np.inf), point[0]))
 
     def save(self, name: str) -> Path:
+        path = Path(self.work_dir, name)
         if is_main_process():
-            self._rotation.save(name, self._checkpoint())
-        return Path(self.work_dir, name)
+            write_checkpoint(path, self._checkpoint())
+            self._rotation.retire_before(path)
+        return path
+
+    @contextmanager
+    def saved_meanwhile(self, name: str, keep: bool) -> Iterator[None]:
+        """Around a validation, so that no training is lost if it fails. A resumed run then starts with it."""
+        path, self.owes_validation = Path(self.work_dir, name), True
+        if written := is_main_process() and not path.exists():
+            write_checkpoint(path, self._checkpoint())
+        yield
+        if written and not keep:
+            path.unlink()
 
     def _checkpoint(self) -> Checkpoint:
         state = self.bare_model.state_dict()
@@ -225,6 +279,8 @@ class Trainer(Runner):
             steps_per_epoch=len(self.train_dataloader),
             max_iters=self.max_iters,
             history=asdict(self.history),
+            owes_validation=self.owes_validation,
+            **self.provenance,
         )
         checkpoint = dict(
             meta=meta,

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from ..compat.safe_globals import load_data
 from ..errors import InputError
 
 FORMAT_VERSION = 1
+LARGEST_EXPANSION = 100  # PyTorch does not compress, and weights hardly can be
 
 Checkpoint = dict[str, Any]
 State = dict[str, Tensor]
@@ -27,6 +29,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, when the file is something else
+            _check_sums(Path(path))
             content = load_data(path)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(f"{path}: damaged, or not a checkpoint of tensors and plain data") from error
@@ -39,8 +42,20 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     if not (state and isinstance(state, Mapping) and all(isinstance(v, Tensor) for v in state.values())):
         raise InputError(f"{path}: holds no model weights")
     checkpoint["state_dict"] = {str(key).removeprefix("module."): value for key, value in state.items()}
-    checkpoint["meta"] = checkpoint.get("meta") or {}
+    checkpoint["meta"] = checkpoint["meta"] if isinstance(checkpoint.get("meta"), dict) else {}
     return checkpoint
+
+
+def _check_sums(path: Path) -> None:
+    """PyTorch writes a CRC for each tensor, but never reads it. Its older format has none."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > LARGEST_EXPANSION * path.stat().st_size:
+            raise zipfile.BadZipFile("it unpacks to too much")
+        if any(member.CRC for member in archive.infolist()) and archive.testzip():  # writing them can be turned off
+            raise zipfile.BadZipFile("a CRC differs")
 
 
 def classes_of(checkpoint: Checkpoint) -> list[str]:
@@ -49,18 +64,18 @@ def classes_of(checkpoint: Checkpoint) -> list[str]:
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     content = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
-    torch.save({**_plain(checkpoint), "format_version": FORMAT_VERSION}, content)
+    torch.save({**plain(checkpoint), "format_version": FORMAT_VERSION}, content)
     write_atomically(path, content.getvalue())
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Reduce to what ``weights_only=True`` loads with no allow-list."""
     if isinstance(value, Tensor):
         return value.detach().cpu()
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [_plain(item) for item in value]
+        items = [plain(item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()

@@ -1,5 +1,6 @@
 """``init_cfg=dict(type="Pretrained")``, made strict: the whole backbone loads, or it is an error."""
 
+import logging
 import shlex
 from pathlib import Path
 
@@ -8,11 +9,13 @@ from mmengine.registry import WEIGHT_INITIALIZERS
 from torch import nn
 
 from ..backbone import ShuffleNet
+from ..backbone.layers import RELU
 from ..errors import InputError
 from .catalogue import locate
-from .files import State, read_checkpoint
+from .files import Checkpoint, State, read_checkpoint
 from .published import backbones_in, convert
 from .variants import FIRST_SHUFFLE, describe_variant
+from .wiring import is_same_activation, passes_negatives, recorded_activation
 
 
 @WEIGHT_INITIALIZERS.register_module()
@@ -23,14 +26,9 @@ class PretrainedShuffleNet:
         self.checkpoint, self.prefix = checkpoint, prefix or ""
 
     def __call__(self, module: nn.Module) -> None:
-        state = read_checkpoint(locate(self.checkpoint))["state_dict"]
-        if any(key.startswith(self.prefix) for key in state):  # it only has to choose between two backbones
-            state = {key: value for key, value in state.items() if key.startswith(self.prefix)}
-        if len(prefixes := backbones_in(state)) > 1:
-            raise InputError(f"{self.checkpoint}: holds several backbones; set prefix to one of {list(prefixes)}")
-        state = convert(state)
+        checkpoint = read_checkpoint(locate(self.checkpoint))
         backbone = module if isinstance(module, ShuffleNet) else module.get_submodule("backbone")
-        check_backbone(backbone, state, self.checkpoint)
+        state = fitting_backbone(backbone, checkpoint, self.checkpoint, self.prefix, starting_point=True)
         holder = nn.ModuleDict({"backbone": module}) if module is backbone else module
         left_out = load_what_fits(holder, state)
         fresh = f"; these start fresh: {', '.join(left_out)}" if left_out else ""
@@ -52,6 +50,35 @@ def load_what_fits(model: nn.Module, state: State) -> list[str]:
     left_out = unfilled(current, state)
     model.load_state_dict(current | {key: state[key] for key in (current.keys() & state.keys()) - {*left_out}})
     return left_out
+
+
+def fitting_backbone(
+    backbone: nn.Module, checkpoint: Checkpoint, source: str | Path, prefix: str = "", starting_point: bool = False
+) -> State:
+    """The file's tensors under our names, once they are known to compute in ``backbone`` what they did at home.
+
+    As a ``starting_point`` for training, weights from a ReLU may go into a backbone that was given another activation.
+    """
+    state = checkpoint["state_dict"]
+    prefix = prefix if any(key.startswith(prefix) for key in state) else ""  # it only has to choose between two
+    if starting_point and len(prefixes := [each for each in backbones_in(state) if each.startswith(prefix)]) > 1:
+        raise InputError(f"{source}: holds several backbones; set prefix to one of {prefixes}")
+    state = convert(state, prefix)
+    check_backbone(backbone, state, source)
+
+    layer, recorded = backbone.get_submodule("stages.0.conv.act"), recorded_activation(checkpoint)
+    if recorded is None and passes_negatives(state):
+        if isinstance(layer, nn.ReLU | nn.ReLU6):
+            cause = "its BatchNorm statistics show that it was not trained with ReLU"
+            raise InputError(f"{source}: {cause}; set model.backbone.act_cfg to its activation")
+    elif not is_same_activation(layer, trained := recorded or dict(RELU)):
+        cause = f"{source} was trained with {trained.get('type')}, but the model's backbone has {layer}"
+        if recorded and not (starting_point and trained == RELU):
+            options = " ".join(f"model.backbone.act_cfg.{name}={value}" for name, value in trained.items())
+            raise InputError(f"{cause}. To build that one, add --cfg-options {options}")
+        if starting_point:
+            print_log(f"{cause}; it will have to adapt", "current", logging.WARNING)
+    return state
 
 
 def check_backbone(backbone: nn.Module, state: State, source: str | Path) -> None:

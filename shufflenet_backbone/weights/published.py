@@ -12,15 +12,25 @@ from .variants import UNITS, group_count
 _STEM = "stages.0.conv"
 
 
-def convert(state: State) -> State:
+def convert(state: State, under: str = "") -> State:
     """Return ``state`` under the names of our classifier: ``backbone.*``, then ``head.*`` if it has one.
 
-    The backbone may sit under any prefix. With none recognised, the result is empty.
+    The backbone may sit under any prefix that starts with ``under``. With none recognised, the result is empty.
     """
     for prefix, converter in backbones_in(state).items():
+        if not prefix.startswith(under):
+            continue
         own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith((prefix, "head."))}
-        return converter({key: value.float() if value.is_floating_point() else value for key, value in own.items()})
+        ours = converter({key: value.float() if value.is_floating_point() else value for key, value in own.items()})
+        if converter is _torchvision and is_nanodet(state):  # it takes BGR, with the same means and deviations
+            ours[f"backbone.{_STEM}.conv.weight"] = ours[f"backbone.{_STEM}.conv.weight"].flip(1)
+        return ours
     return {}
+
+
+def is_nanodet(state: State) -> bool:
+    """Its backbone has torchvision's names, but not its wiring."""
+    return any(key.endswith("head.distribution_project.project") for key in state)
 
 
 def backbones_in(state: State) -> dict[str, Callable[[State], State]]:

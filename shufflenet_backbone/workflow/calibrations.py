@@ -1,50 +1,67 @@
-"""INT8 calibration for a checkpoint, done once and kept beside it."""
+"""INT8 calibration for a checkpoint, done once for each size and source, and kept beside it."""
 
 import contextlib
 import hashlib
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from ..data.folders import files_under
 from ..data.images import read_bgr
+from ..data.repeats import Seen
 from ..deploy.calibration import CALIBRATION_IMAGES, calibrate
 from ..deploy.quantising import Statistics
 from ..deploy.tracing import trace
-from ..errors import InputError
+from ..errors import FileError, InputError
 from ..weights.files import read_checkpoint, write_checkpoint
-from .data import read_split
+from .seen import read_training_data
 from .trained import Trained
+
+CALIBRATIONS_KEPT = 8
+SPARED_SHARE = 10  # one in so many of a folder's images is never calibrated on, so that exports can be checked on it
+_TRAINING_DATA = "the training data"
 
 
 def saved_calibration(
-    model: Any, network: Callable[[Any], Any], trained: Trained, image_root: str | None
+    model: Any,
+    network: Callable[[Any], Any],
+    trained: Trained,
+    image_root: str | None,
+    size: tuple[int, int] | None = None,
 ) -> Statistics:
+    """Ranges for the model's input as its pipeline gives it, or at ``size`` (width, height)."""
     if trained.statistics and image_root is None:
         return trained.statistics
     file = trained.path.with_name(trained.path.name + ".int8")
-    fingerprint = hashlib.sha256(str(model).encode() + trained.path.read_bytes()).hexdigest()
-    source = image_root and str(Path(image_root).resolve())
+    inputs = _digest(model, trained.pipeline, size, hashlib.sha256(trained.path.read_bytes()).hexdigest())
+    files = calibration_images(trained, image_root) if image_root else []
+    source = _digest([(name, os.path.getmtime(name)) for name in files]) if image_root else _TRAINING_DATA  # noqa: PTH204
+    entries = []
     with contextlib.suppress(InputError):
-        meta = read_checkpoint(file)["meta"]
-        if (
-            meta.get("fingerprint") == fingerprint
-            and source in (None, meta["source"])
-            and (saved := Statistics.load(meta))
-        ):
-            return saved
+        entries = read_checkpoint(file)["meta"].get("calibrations", [])
+    fitting = [entry for entry in entries if entry["inputs"] == inputs and Statistics.load(entry)]
+    found = [entry for entry in fitting if entry["source"] == source]
+    if not found and not (files := files or calibration_images(trained, None)):
+        if not fitting:
+            raise InputError("int8 needs calibrating once: give a folder of typical images with --calibration-root")
+        if len({entry["folder"] for entry in fitting}) > 1:
+            raise InputError(f"{file} has been calibrated on several folders; choose one with --calibration-root")
+        found = fitting
+    if found and (saved := Statistics.load(found[-1])):
+        return saved
 
-    files = calibration_images(trained, image_root)
-    images = map(read_bgr, tqdm(files, "Calibrating", leave=False, disable=None))
-    batches = (model.data_preprocessor(trained.batch_of(image))["inputs"] for image in images)
-    statistics = calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), batches)
+    statistics = _calibrate(model, network, trained, files, size)
+    folder = image_root and str(Path(image_root).resolve())
+    entries.append(dict(inputs=inputs, source=source, folder=folder, **statistics.stored()))
     try:
-        meta = dict(fingerprint=fingerprint, source=source, **statistics.stored())
+        meta = dict(calibrations=entries[-CALIBRATIONS_KEPT:])
         write_checkpoint(file, dict(state_dict=dict(images=torch.tensor(len(files))), meta=meta))
         print(f"Calibrated on {len(files)} images, and saved that as {file}", file=sys.stderr)
     except OSError as error:
@@ -52,19 +69,52 @@ def saved_calibration(
     return statistics
 
 
-def calibration_images(trained: Trained, image_root: str | None, split: str = "train") -> list[str]:
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(os.fsencode(repr(parts))).hexdigest()
+
+
+def _calibrate(
+    model: Any, network: Callable[[Any], Any], trained: Trained, files: Sequence[str], size: tuple[int, int] | None
+) -> Statistics:
+    def batch_of(file: str) -> torch.Tensor:
+        image = read_bgr(file, trained.levels, page=0)
+        return pixels_at(image, size) if size else model.data_preprocessor(trained.batch_of(image))["inputs"]
+
+    batches = map(batch_of, tqdm(files, "Calibrating", leave=False, disable=None))
+    return calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), batches)
+
+
+def pixels_at(bgr: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
+    """A batch of one image for our models, stretched to a width and a height."""
+    rgb = cv2.cvtColor(cv2.resize(bgr, size, interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB)
+    return torch.from_numpy(rgb)[None].permute(0, 3, 1, 2)
+
+
+def calibration_images(trained: Trained, image_root: str | None) -> list[str]:
+    """Most of those in ``image_root``; or else those that the model was trained on, if they are at hand."""
     if image_root:
-        files = list(files_under(Path(image_root)))
-    elif trained.data_root and Path(trained.data_root).is_dir():
-        options = {
-            key: value
-            for key, value in trained.training_data.items()
-            if key in ("data_root", "ann_file", "image_dir", "format")
-        }
-        data = read_split(trained.config, trained.task, "test_dataloader", trained.classes, split=split, **options)
-        files = [data.get_data_info(index)["img_path"] for index in range(len(data))] if data else []
-    else:
-        files = []
-    if not files:
-        raise InputError("int8 needs calibrating once: give a folder of typical images with --calibration-root")
-    return [files[index] for index in np.random.default_rng(0).permutation(len(files))[:CALIBRATION_IMAGES]]
+        files = _images_under(image_root)
+        return files[: min(CALIBRATION_IMAGES, len(files) - len(files) // SPARED_SHARE)]
+    if (data := read_training_data(trained.meta)) is None:
+        return []
+    seen = Seen.load(trained.meta) or Seen()
+    paths = data.paths[np.isin(data.images["digest"], seen.prints["digest"])]
+    return _shuffled((paths if len(paths) else data.paths).tolist())[:CALIBRATION_IMAGES]
+
+
+def trial_images(trained: Trained, image_root: str | None) -> list[str]:
+    """Typical images that calibration does not use: the validation split's, or else the rest of ``image_root``."""
+    val = read_training_data(trained.meta, "val")
+    files = _shuffled(val.paths.tolist()) if val else _images_under(image_root) if image_root else []
+    used = set(calibration_images(trained, image_root)) if image_root or (val and val.unsplit) else set()
+    return [file for file in files if file not in used]
+
+
+def _images_under(root: str) -> list[str]:
+    if not (files := list(files_under(Path(root).resolve()))):
+        raise FileError(root, "holds no images to calibrate on")
+    return _shuffled(files)
+
+
+def _shuffled(files: Sequence[str | bytes]) -> list[str]:
+    return [os.fsdecode(files[index]) for index in np.random.default_rng(0).permutation(len(files))]

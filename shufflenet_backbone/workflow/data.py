@@ -7,16 +7,17 @@ from typing import Any
 from mmengine import Config
 from mmengine.registry import DATASETS, init_default_scope
 
-from ..data.configs import datasets_in
+from ..data.configs import LOADERS, datasets_in, load_upright, steps_in
 from ..data.dataset import LabelledImages
 from ..data.task import Task
 from ..errors import InputError
-from .configs import apply_image_size
 
 
 def point_at_data(config: Config, task: Task, data_root: str | None) -> None:
     task.adopt(config, any_dataset=data_root is not None)
-    apply_image_size(config)
+    for step in steps_in([config.get(loader) for loader in LOADERS], "LoadImageFromFile"):
+        if not any(value for key, value in step.items() if key not in ("type", "to_float32", "_scope_")):
+            load_upright(step)  # as `predict` reads images
     for dataset in datasets_in(config).values():
         if dataset["type"] == task.dataset.__name__:
             dataset["data_root"] = str(Path(data_root or dataset["data_root"]).expanduser().absolute())
@@ -27,9 +28,13 @@ def point_at_data(config: Config, task: Task, data_root: str | None) -> None:
 def read_split(
     config: Config, task: Task, loader: str, classes: Sequence[str] | None, **overrides: Any
 ) -> LabelledImages | None:
-    """A loader's data set, or None where it is not one of ours and MMEngine is left to build it."""
+    """A loader's data set, or None where it is not one of ours and MMEngine is left to build it.
+
+    Nothing is held out, and nothing is raised: ``problems`` has what is wrong.
+    """
     options = datasets_in(config).get(loader)
     if options is None or options["type"] != task.dataset.__name__:
         return None
     init_default_scope(config.get("default_scope") or "mmengine")
-    return DATASETS.build(dict(options, classes=classes or options.get("classes"), **overrides))
+    whole = dict(classes=classes or options.get("classes"), hold_out=False, strict=False)
+    return DATASETS.build({**options, **whole, **overrides})

@@ -1,13 +1,14 @@
 """A run on generated shapes, which needs no data."""
 
-import os
-import shutil
 from pathlib import Path
 
 from mmengine import Config
 
+from ..atomic import new_folder
 from ..compat.config_paths import SHIPPED_CONFIGS
 from .tasks import task_name, task_of
+
+DEMO_FOLDER = "demo_data"
 
 
 def prepare_demo(config: Config) -> None:
@@ -19,12 +20,12 @@ def prepare_demo(config: Config) -> None:
 
 
 def write_demo_data(config: Config) -> Path:
-    root = Path(config.work_dir, "demo_data")
+    root = Path(config.work_dir, DEMO_FOLDER)
     if not root.is_dir():
-        partial = root.with_name(f".demo_data.{os.getpid()}")
-        task_of(config).write_demo(partial)
         try:
-            partial.rename(root)
-        except OSError:  # another process of the same run was first
-            shutil.rmtree(partial)
+            with new_folder(root) as scratch:
+                task_of(config).write_demo(scratch)
+        except OSError:
+            if not root.is_dir():  # otherwise another process of the same run was first
+                raise
     return root

@@ -1,6 +1,5 @@
 """Choosing between PyTorch and the fused kernels."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from torch import Tensor
 from ..data.pixels import PixelModel
 from ..deploy.tracing import UnsupportedOp, trace
 from ..errors import InputError, check_choice
+from ..forking import preparing
 from .calibrations import saved_calibration
 from .trained import Trained
 
@@ -67,32 +67,43 @@ class _WhenItPays:
     def __init__(self, network: Callable[[Any], Any], images: int, threads: int | None) -> None:
         self.network, self.images, self.threads = network, images, threads
         self._seen: Counter[Any] = Counter()
+        self._images_done = 0
         self._moved: dict[Any, bool] = {}  # False for a shape that the kernels cannot take
-        self._multiply_adds: dict[Any, int] = {}
+        self._set_up: dict[Any, float] = {}  # its cost, for the shapes that have been lowered
+        self._multiply_adds_per_pixel = 0.0
         self._kernels: Any = None
-        self._lock = threading.Lock()
 
     def __call__(self, batch: Tensor) -> Any:
-        shape = batch.shape[1:]
-        with self._lock:
-            seen = self._seen.total()
-            # Until shown otherwise, all images are like the first. A shape met once may never come again.
-            expected = len(batch) + max(self.images - seen - len(batch), 0) * (self._seen[shape] / seen if seen else 1)
-            self._seen[shape] += len(batch)
-            try:
-                if shape not in self._moved and self._pays(batch, expected):
-                    self._moved[shape] = True
-            except UnsupportedOp:
-                self._moved[shape] = False
+        if (shape := batch.shape[1:]) not in self._moved:
+            with preparing:
+                self._consider(batch)
+        self._images_done += len(batch)
         return self._kernels(batch) if self._moved.get(shape) else self.network(batch)
 
+    def _consider(self, batch: Tensor) -> None:
+        shape, seen = batch.shape[1:], self._images_done
+        # Until shown otherwise, all images are like the first. A shape met once may never come again.
+        expected = len(batch) + max(self.images - seen - len(batch), 0) * (self._seen[shape] / seen if seen else 1)
+        self._seen[shape] += len(batch)
+        try:
+            if self._pays(batch, expected):
+                self._moved[shape] = True
+        except UnsupportedOp:
+            self._moved[shape] = False
+
     def _pays(self, batch: Tensor, expected: float) -> bool:
-        if (shape := batch.shape[1:]) not in self._multiply_adds:
-            self._multiply_adds[shape] = trace(self.network, shape, batch.dtype).multiply_adds
-        saving = expected * (SAVED_PER_CALL / len(batch) + SAVED_PER_MULTIPLY_ADD * self._multiply_adds[shape])
+        shape, pixels = batch.shape[1:], batch.shape[2] * batch.shape[3]
+        if not self._multiply_adds_per_pixel:
+            self._multiply_adds_per_pixel = trace(self.network, shape, batch.dtype).multiply_adds / pixels
+        multiply_adds = self._multiply_adds_per_pixel * pixels
+        saving = expected * (SAVED_PER_CALL / len(batch) + SAVED_PER_MULTIPLY_ADD * multiply_adds)
         if saving < LOWERING:
             return False
-        from ..kernels import Accelerated
+        from ..kernels.accelerated import PLANS_KEPT, Accelerated
 
-        self._kernels = self._kernels or Accelerated(self.network, self.threads)
-        return saving > COMPILING_A_KERNEL * self._kernels.kernels_to_compile(batch)
+        if shape not in self._set_up:
+            if 2 * len(self._set_up) >= PLANS_KEPT:  # a shape may need two, and one that is dropped is lowered again
+                return False
+            self._kernels = self._kernels or Accelerated(self.network, self.threads)
+            self._set_up[shape] = COMPILING_A_KERNEL * self._kernels.kernels_to_compile(batch)
+        return saving > self._set_up[shape]

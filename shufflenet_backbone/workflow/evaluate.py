@@ -1,16 +1,22 @@
 """Scoring a checkpoint."""
 
 import tempfile
-from pathlib import Path
 
 from mmengine import Config
 
-from ..data.configs import datasets_in
+from ..data.configs import dicts_in
+from ..data.dataset import LabelledImages
 from ..data.problems import summarise
+from ..errors import InputError
 from ..training import Trainer
+from .configs import follow_settings
 from .data import point_at_data, read_split
 from .engines import EngineChoice
+from .seen import seen_by
+from .splits import leave_out_seen
 from .trained import Trained
+
+_ADVICE = "score every image with --score-seen"
 
 
 def evaluate(
@@ -19,15 +25,14 @@ def evaluate(
     data_root: str | None = None,
     split: str | None = None,
     launcher: str = "none",
+    score_seen: bool = False,
 ) -> dict[str, float]:
+    """Score a split, leaving out the images that the model was trained on unless they are asked for."""
     config = trained.config
     point_at_data(config, trained.task, data_root)
-    root = datasets_in(config)["test_dataloader"].get("data_root", ".")
-    # Of data with no splits, score all, unless most of it is what the model was trained on.
-    same_folder = trained.data_root is not None and Path(root).resolve() == Path(trained.data_root).resolve()
-    hold_out = same_folder or trained.training_data.get("hold_out", False)
-    chosen = dict(split=split) if split else {}
-    data = read_split(config, trained.task, "test_dataloader", trained.classes, hold_out=hold_out, **chosen)
+    follow_settings(config, trained.task, trained_as=config.to_dict())
+    if (data := _images_to_score(trained, split, score_seen or split == "train")) is not None:
+        trained.task.fit_limits(config, data)
 
     with tempfile.TemporaryDirectory() as scratch:
         parts = {key: config[key] for key in ("model", "test_dataloader", "test_evaluator", "env_cfg") if key in config}
@@ -41,3 +46,32 @@ def evaluate(
         trained.load_into(runner.bare_model)
         engine.attach(runner.bare_model.eval(), trained, images=len(runner.test_dataloader.dataset))
         return runner.test()
+
+
+def _images_to_score(trained: Trained, split: str | None, score_seen: bool) -> LabelledImages | None:
+    def read(**options: object) -> LabelledImages | None:
+        return read_split(trained.config, trained.task, "test_dataloader", trained.classes, **options)
+
+    data = read(split=split) if split else read(named_only=True)
+    if data is not None and data.absent and not split:
+        data = read(split="test")
+        assert data is not None
+        if any(not error.skippable for error in data.problems.errors) or not data.counts().any():  # it has no labels
+            data = read()
+        else:
+            data.problems.note(data.root, "has no validation split, so its test split is scored")
+    if data is None:
+        return None
+    data.problems.raise_errors()
+    if not score_seen:
+        leave_out_seen(data, seen := seen_by(trained.meta, trained.path, data, _ADVICE))
+        if not (len(data) or split or data.unsplit) and (train := read(split="train")) and not train.problems.errors:
+            leave_out_seen(train, seen)  # what training held out, if its validation split was all repeats
+            train.problems[:0], data = data.problems, train
+        if not len(data):
+            cause = f"has nothing to score, since every image is or repeats one that {trained.path} was trained on"
+            raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
+    writes_masks = any(part.get("label_ids_dir") for part in dicts_in(trained.config.test_evaluator))
+    if not (data.counts().any() or writes_masks):
+        raise InputError(f"{data.root}: the {data.split} split has no labels, so there is nothing to score")
+    return data

@@ -1,34 +1,35 @@
 """Exporting a checkpoint: the files appear only once they have run and agreed with PyTorch."""
 
 import contextlib
-import copy
 import json
-import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils._pytree import tree_leaves
 
-from ..data.configs import datasets_in
+from ..atomic import new_folder
+from ..data.configs import steps_in
 from ..data.images import read_bgr
 from ..data.pixels import PixelModel
 from ..data.shapes import scenes
-from ..errors import InputError, check_choice
+from ..errors import FileError, InputError, check_choice
 from ..exporting.job import BoxDecoding, Job, Written
-from .calibrations import calibration_images, saved_calibration
+from .calibrations import pixels_at, saved_calibration, trial_images
+from .configs import SIZED_STEPS
+from .export_check import check_export
 from .outputs import check_output_folder
 from .predictor import Predictor
+from .trained import Trained
 
-# The largest difference from PyTorch that passes, as a share of the outputs' root mean square or of the labels.
-# INT8's rounding differs so much between models that its limit catches only gross faults.
-TOLERANCES = {"fp32": 1e-3, "fp16": 0.05, "int8": 0.5}
 FORMAT_VERSION = 1
+TRIALS = 32
+GENERATED_SIDE = 512
 
 
 @torch.no_grad()
@@ -52,20 +53,29 @@ def export(
     check_choice(f"{format}'s precision", precision, module.PRECISIONS)
     if not isinstance(model, PixelModel):
         raise InputError(f"export takes this package's own models, and {type(model).__name__} is not one")
-    check_output_folder(out).parent.mkdir(parents=True, exist_ok=True)
-    image, trial = _sample_images(predictor, sample, size, calibration_root)
-    pixels, trial_pixels = (torch.from_numpy(each)[None].permute(0, 3, 1, 2) for each in (image, trial))
-    decoding = _box_decoding(model, pixels)
+    check_output_folder(out)
+    included = read_bgr(sample, trained.levels) if sample else _generated(1)[0]
+    # A segmenter takes any size. The other models' pipelines set theirs, which ``size`` has already changed.
+    fixed_size = bool(steps_in(trained.pipeline, *SIZED_STEPS))
+    width, height = size or trained.config.get("typical_size") or predictor.resized(included).shape[1::-1]
 
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as scratch:
-        (folder := Path(scratch, "export")).mkdir()
-        statistics = cache(partial(saved_calibration, model, model.network, trained, calibration_root))
-        decoded = None if raw and format == "onnx" else decoding
+    def as_input(bgr: np.ndarray) -> torch.Tensor:
+        return pixels_at(predictor.resized(bgr) if fixed_size else bgr, (width, height))
+
+    pixels = as_input(included)
+    image, decoding = pixels[0].permute(1, 2, 0).numpy(), _box_decoding(model, pixels)
+    typical = list(map(as_input, _typical_images(trained, calibration_root)))
+    trials = [pixels] * bool(sample) + (typical or list(map(as_input, _generated(TRIALS // 8))))
+
+    with new_folder(out) as folder:
+        calibration = model, model.network, trained, calibration_root, None if fixed_size else (width, height)
+        decoded, statistics = (
+            None if raw and format == "onnx" else decoding,
+            cache(partial(saved_calibration, *calibration)),
+        )
         job = Job(folder, model, predictor.classes, pixels, precision, target, decoded, statistics)
         written: Written = module.write(job)
-        difference = _difference(model, trial_pixels, (written.probe or written.run)(trial_pixels))
-        if not difference <= TOLERANCES[precision]:
-            raise InputError(f"the export differs from PyTorch by {difference:.2g}, so nothing was written")
+        verdict = check_export(replace(job, decoding=decoding), written, trials)
 
         outputs = written.run(pixels)
         Image.fromarray(image).save(folder / "sample.ppm")
@@ -77,45 +87,39 @@ def export(
             precision=precision,
             classes=predictor.classes,
             input=dict(
-                layout=written.input, width=image.shape[1], height=image.shape[0], resizing=_resizing(predictor)
+                layout=written.input,
+                width=width,
+                height=height,
+                resizing=_resizing(predictor),
+                levels=trained.levels,
             ),
             outputs={name: dict(shape=value.shape, dtype=value.dtype.name) for name, value in outputs.items()},
             boxes=decoding and {name: value for name, value in decoding._asdict().items() if name != "anchors"},
-            difference_from_pytorch=difference,
+            difference_from_pytorch=verdict.difference,
+            agreement_with_pytorch=verdict.agreement,
         )
         (folder / "model.json").write_text(json.dumps(description, indent=2))
-        if out.is_dir():  # empty, and perhaps where the user's shell is
-            for file in folder.iterdir():
-                file.rename(out / file.name)
-        else:
-            folder.rename(out)
-    return f"{written.check}; it differs from PyTorch by {difference:.2g}"
+    images = f"{len(trials)} {'of your' if typical else 'generated'} images"
+    return f"{written.check} at {width}x{height}; on {images}, its results agree with PyTorch's {verdict.agreement:.0%}"
 
 
 def _resizing(predictor: Predictor) -> list[dict[str, Any]]:
-    pipeline = datasets_in(predictor.trained.config)["test_dataloader"]["pipeline"]
     return [
         {key: value for key, value in step.items() if key != "size"}
-        for step in pipeline
+        for step in predictor.trained.pipeline
         if not step["type"].startswith(("Load", "Pack"))
     ]
 
 
-def _sample_images(
-    predictor: Predictor, file: Path | None, size: tuple[int, int] | None, calibration_root: str | None
-) -> list[np.ndarray]:
-    """RGB at the model's size: one to include, and one to check on.
+def _generated(count: int) -> list[np.ndarray]:
+    return [np.array(scene.image) for scene in scenes("sample", count, GENERATED_SIDE, grid=2)]
 
-    A validation image makes the better check, but it may be private, so it is never included unasked.
-    """
-    included = trial = read_bgr(file) if file else np.array(next(scenes("sample", 1, side=512, grid=2)).image)
-    if file is None:
-        with contextlib.suppress(InputError):
-            trial = read_bgr(calibration_images(predictor.trained, calibration_root, "val")[0])
-    trial = predictor.resized(trial)
-    trial = cv2.resize(trial, size) if size else trial
-    included = trial if file else cv2.resize(included, trial.shape[1::-1])
-    return [cv2.cvtColor(image, cv2.COLOR_BGR2RGB) for image in (included, trial)]
+
+def _typical_images(trained: Trained, calibration_root: str | None) -> Iterator[np.ndarray]:
+    """To check on. They may be private, so they never go into the export."""
+    for file in trial_images(trained, calibration_root)[:TRIALS]:
+        with contextlib.suppress(FileError):
+            yield read_bgr(file, trained.levels, page=0)
 
 
 def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
@@ -133,26 +137,6 @@ def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
         LARGEST_LOG_SCALE,
         settings["score_thr"],
         settings["nms"]["iou_threshold"],
+        settings["nms_pre"],
         settings["max_per_img"],
     )
-
-
-def _difference(model: Any, pixels: torch.Tensor, outputs: dict[str, np.ndarray]) -> float:
-    rows = outputs.pop("detections", None)
-    if rows is not None and not _decoding_error(model, pixels, list(outputs.values()), rows) <= TOLERANCES["fp32"]:
-        raise InputError("the export's box decoding differs from PyTorch's, so nothing was written")
-    if "labels" in outputs:
-        return float((outputs["labels"] != model.network(pixels).numpy()).mean())
-    pairs = zip(outputs.values(), tree_leaves(model.scores(pixels)), strict=True)
-    found, wanted = (np.concatenate([np.ravel(part) for part in parts]) for parts in zip(*pairs, strict=True))
-    return float(np.sqrt(np.mean((found - wanted) ** 2) / np.mean(wanted**2)))
-
-
-def _decoding_error(model: Any, pixels: torch.Tensor, maps: list[np.ndarray], rows: np.ndarray) -> float:
-    """How far the best boxes that PyTorch decodes from the export's own maps are from the export's rows."""
-    head, tensors = copy.copy(model.bbox_head), list(map(torch.from_numpy, maps))
-    head.test_cfg = dict(head.test_cfg, score_thr=0)
-    (wanted,) = head.decode(tensors[: len(maps) // 2], tensors[len(maps) // 2 :], pixels.shape[2:], [(1, 1)])
-    best = np.column_stack([wanted.labels, wanted.scores, wanted.boxes])[:9]
-    # The median, since NMS may keep either of two boxes that score alike.
-    return float(np.median(np.abs(best[:, None] - rows[:, 1:]).max(2).min(1, initial=np.inf)))

@@ -1,82 +1,141 @@
 """Predicting on many files. No input and no earlier result is ever overwritten."""
 
-import json
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import hashlib
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import cv2
 import torch
 from PIL import Image
 from tqdm import tqdm
 
+from ..atomic import exclusively
 from ..data.cores import usable_cores
 from ..data.folders import files_under, match_key
-from ..data.images import read_image
+from ..data.images import page_count, read_image
 from ..errors import FileError
+from .outputs import check_output_folder
 from .predictor import Predictor
+from .results_file import Record, ResultsFile, has_work_left
 
-RESULTS = "predictions.json"
 MOST_THREADS = 16
+LONGEST_JPEG_SIDE = 65_500
+LONGEST_NAME = 200  # bytes, which leaves room for a number and a suffix
 
 
-def list_images(sources: Sequence[Path]) -> dict[Path, str]:
-    """Each image, with a name for its results that no other has, even on a disk that ignores case."""
+class Outcome(NamedTuple):
+    done: int
+    failures: list[FileError]
+
+
+def list_images(sources: Sequence[Path], out: Path | None = None) -> dict[Path, str]:
+    """Each image outside ``out``, with a name for its results that no other has, even on a disk that ignores case."""
     names: dict[Path, str] = {}
-    taken = set()
+    taken, numbers = set(), Counter[str]()
     for source in sources:
         if not source.exists():
             raise FileError(source, "no such file or folder")
         images = [Path(file) for file in files_under(source)] if source.is_dir() else [source]
         if not images:
             raise FileError(source, "holds no images")
-        for image in images:
-            stem = (image.relative_to(source) if source.is_dir() else Path(image.name)).with_suffix("")
-            tries = (f"{stem}_{number}" if number > 1 else str(stem) for number in count(1))
-            taken.add(match_key(names.setdefault(image, next(n for n in tries if match_key(n) not in taken))))
+        if out and out.resolve() != source.resolve() and out.resolve().is_relative_to(source.resolve()):
+            results = source / out.resolve().relative_to(source.resolve())
+            images = [image for image in images if not image.is_relative_to(results)]
+        for image in (image for image in images if image not in names):
+            folder = image.parent.relative_to(source) if source.is_dir() else Path()
+            name = stem = str(folder / os.fsdecode(os.fsencode(image.stem)[:LONGEST_NAME]))
+            while match_key(name) in taken:
+                numbers[match_key(stem)] += 1
+                name = f"{stem}_{numbers[match_key(stem)] + 1}"
+            taken.add(match_key(name))
+            names[image] = name
     return names
 
 
-def next_output_folder() -> Path:
-    return next(path for number in count(1) if not (path := Path("predictions", str(number))).exists())
+def job_of(predictor: Predictor, files: dict[Path, str], *settings: object) -> str:
+    """A digest of all that decides the results."""
+    digest = hashlib.sha256(predictor.trained.path.read_bytes())
+    digest.update(os.fsencode(repr((predictor.trained.config.to_dict(), Path.cwd(), files, settings))))
+    return digest.hexdigest()[:32]
 
 
-def predict_files(predictor: Predictor, files: dict[Path, str], out: Path, pictures: bool) -> list[FileError]:
-    """Write the results of every readable file, and return the errors of the others."""
+def output_folder(given: Path | None, job: str) -> Path:
+    """A new or empty folder, or the one in which this job was left unfinished."""
+    if given:
+        return given if has_work_left(given, job) else check_output_folder(given)
+    numbered = (Path("predictions", str(number)) for number in count(1))
+    return next(folder for folder in numbered if not folder.exists() or has_work_left(folder, job))
 
-    def save(picture: Image.Image, name: str, **options: Any) -> str:
+
+def predict_files(predictor: Predictor, files: dict[Path, str], out: Path, job: str, pictures: bool) -> Outcome:
+    """Write the results of every readable image as they come."""
+
+    def save(picture: Image.Image, name: str) -> str:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
-        picture.save(out / name, **options)
+        picture.save(out / name, quality=90, compress_level=1)
         return name
 
-    def process(file: Path) -> dict[str, Any] | FileError:
+    def process(file: Path, page: int | None) -> Record:
+        image = read_image(file, predictor.trained.levels, page or 0)
+        record: Record = dict(image=str(file), width=image.shape[1], height=image.shape[0])
+        name = files[file] if page is None else f"{files[file]}.pages/{page}"
         try:
-            image = read_image(file)
-        except FileError as error:
-            return error
-        result = predictor(image)
-        record = dict(image=str(file), width=image.shape[1], height=image.shape[0])
-        if pictures:
-            drawn = Image.fromarray(result.draw(image, predictor.classes))
-            record["picture"] = save(drawn, f"pictures/{files[file]}.jpg", quality=90)
+            result = predictor(image)
+            if pictures:
+                drawn = Image.fromarray(result.draw(image, predictor.classes))
+                suffix = "jpg" if max(drawn.size) <= LONGEST_JPEG_SIDE else "png"
+                record["picture"] = save(drawn, f"pictures/{name}.{suffix}")
+        except (ValueError, RuntimeError, MemoryError, cv2.error) as error:
+            raise FileError(file, f"could not be processed: {' '.join(str(error).split())}") from None
         if hasattr(result, "index_picture"):
-            record["mask"] = save(result.index_picture(), f"masks/{files[file]}.png", compress_level=1)
-        return record | result.to_json(predictor.classes)
+            record["mask"] = save(result.index_picture(), f"masks/{name}.png")
+        return record | ({} if page is None else dict(page=page)) | result.to_json(predictor.classes)
 
-    out.mkdir(parents=True, exist_ok=True)
-    workers = min(usable_cores(), len(files), MOST_THREADS)
-    torch_threads = torch.get_num_threads()
+    def pending() -> Iterator[tuple[Path, int | None]]:
+        for file in tqdm(files, "Predicting", leave=False, disable=None):
+            try:
+                pages = 1 if (str(file), None) in results.done else page_count(file)
+            except FileError as error:
+                failures.append(error)
+                continue
+            yield from (
+                (file, p) for p in (range(pages) if pages > 1 else [None]) if (str(file), p) not in results.done
+            )
+
+    with exclusively(out):
+        results, finished = ResultsFile(out, job, predictor.classes), False
+        failures: list[FileError] = []
+        try:
+            with closing(_in_order(process, pending(), min(usable_cores(), len(files), MOST_THREADS))) as futures:
+                for future in futures:
+                    try:
+                        results.add(future.result())
+                    except FileError as error:
+                        failures.append(error)
+            finished = True
+        finally:
+            results.close(failures, finished)
+    return Outcome(results.count, failures)
+
+
+def _in_order(
+    process: Callable[[Path, int | None], Record], images: Iterator[tuple[Path, int | None]], workers: int
+) -> Generator[Future[Record], None, None]:
+    """Only a few images are under way at a time, so memory stays flat and stopping loses little."""
+    torch_threads, under_way = torch.get_num_threads(), deque[Future[Record]]()
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(max(torch_threads // workers, 1),))
     try:
-        outcomes = list(tqdm(pool.map(process, files), "Predicting", len(files), leave=False, disable=None))
+        for image in images:
+            under_way.append(pool.submit(process, *image))
+            if len(under_way) > 4 * workers:
+                yield under_way.popleft()
+        yield from under_way
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(torch_threads)
-    failures = [outcome for outcome in outcomes if isinstance(outcome, FileError)]
-    records = ",\n".join(json.dumps(outcome) for outcome in outcomes if not isinstance(outcome, FileError))
-    failed = json.dumps([dict(image=failure.file, cause=failure.cause) for failure in failures])
-    (out / RESULTS).write_text(
-        f'{{"classes": {json.dumps(predictor.classes)},\n"images": [\n{records}\n],\n"failed": {failed}}}\n'
-    )
-    return failures

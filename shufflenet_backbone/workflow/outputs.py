@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from ..atomic import LOCK
 from ..errors import FileError
 
 
 def check_output_folder(out: Path) -> Path:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out.exists() and (not out.is_dir() or any(file.name != LOCK for file in out.iterdir())):
         raise FileError(out, "is in use; --out must be a new or empty folder")
     return out

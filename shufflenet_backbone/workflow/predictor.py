@@ -21,7 +21,8 @@ from ..errors import InputError
 from .engines import EngineChoice
 from .trained import Trained
 
-_GEOMETRY_ONLY = {"Stretch", "CentreCrop", "LimitSize"}
+SCORE_THRESHOLD = 0.3
+_GEOMETRY_ONLY = {"Stretch", "CentreCrop", "Squash", "LimitSize"}
 
 
 class Predictor:
@@ -32,7 +33,7 @@ class Predictor:
         config: A config file or a shipped config's name, in place of the checkpoint's own.
         engine: ``"kernels"``, ``"torch"``, or ``"auto"`` for whichever finishes ``expected_images`` first.
         precision: ``"fp32"``, or ``"int8"`` on the kernels.
-        score_threshold: Leave out boxes that score less.
+        score_threshold: Leave out boxes that score less. By default, 0.3.
         threads: For the kernels. By default, as many as PyTorch uses.
         calibration_root: Images to calibrate INT8 on, in place of the training data or of ranges from ``--qat``.
     """
@@ -44,19 +45,22 @@ class Predictor:
         *,
         engine: str = "auto",
         precision: str = "fp32",
-        score_threshold: float = 0.3,
+        score_threshold: float | None = None,
         threads: int | None = None,
         expected_images: int = 10_000,
         calibration_root: str | None = None,
         cfg_options: Mapping[str, Any] | None = None,
     ) -> None:
         choice = EngineChoice(engine, precision, threads, calibration_root)
+        if score_threshold is not None and not 0 <= score_threshold <= 1:
+            raise InputError(f"the score threshold must be from 0 to 1; got {score_threshold!r}")
         trained = Trained.read(checkpoint, config, cfg_options)
         self.classes, self.trained = trained.classes, trained
         model = copy.deepcopy(trained.config.model)
-        for settings in dicts_in(model.get("test_cfg")):
-            if "score_thr" in settings:
-                settings["score_thr"] = score_threshold
+        if score_threshold is not None or not any(key.endswith(".score_thr") for key in cfg_options or {}):
+            for settings in dicts_in(model.get("test_cfg")):
+                if "score_thr" in settings:
+                    settings["score_thr"] = SCORE_THRESHOLD if score_threshold is None else score_threshold
         init_default_scope(trained.config.get("default_scope") or "mmengine")
         self._device = get_device() if choice.allows_gpu else "cpu"
         self.model: Any = revert_sync_batchnorm(MODELS.build(model)).to(self._device).eval()
@@ -74,7 +78,7 @@ class Predictor:
 
     def __call__(self, image: str | Path | np.ndarray) -> Result:
         if isinstance(image, str | Path):
-            return self.on_bgr(read_bgr(image))
+            return self.on_bgr(read_bgr(image, self.trained.levels))
         return self.on_bgr(cv2.cvtColor(_checked(image), cv2.COLOR_RGB2BGR))
 
     @torch.no_grad()

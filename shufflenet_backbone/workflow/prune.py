@@ -9,6 +9,7 @@ from ..deploy.pruning import multiply_adds, prune
 from ..errors import FileError
 from ..weights.files import write_checkpoint
 from .predictor import Predictor
+from .stored_configs import training_data
 
 
 def prune_checkpoint(predictor: Predictor, macs: float, out: Path) -> tuple[int, int]:
@@ -20,8 +21,8 @@ def prune_checkpoint(predictor: Predictor, macs: float, out: Path) -> tuple[int,
     smaller: Any = prune(model, example, macs)
     config = trained.config.to_dict()
     config["model"]["backbone"]["bottlenecks"] = smaller.backbone.bottlenecks
-    config["train_dataloader"] = dict(dataset=trained.training_data)  # calibration and hold-out look for it
-    meta = dict(config=config, dataset_meta=dict(classes=trained.classes))
+    config["train_dataloader"] = dict(dataset=training_data(trained.meta))  # calibration looks for it
+    meta = dict(config=config, dataset_meta=dict(classes=trained.classes), seen=trained.meta.get("seen"))
     out.parent.mkdir(parents=True, exist_ok=True)
     write_checkpoint(out, dict(meta=meta, state_dict=smaller.state_dict()))
     return multiply_adds(model, example), multiply_adds(smaller, example)

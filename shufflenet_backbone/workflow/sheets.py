@@ -1,5 +1,6 @@
 """Contact sheets of training samples and of predictions."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..data.dataset import LabelledImages
 from ..data.drawing import contact_sheet
 from ..data.images import read_image
 from ..data.task import Task
+from ..errors import FileError
 from .predictor import Predictor
 
 
@@ -19,21 +21,19 @@ def _spread(total: int, count: int) -> list[int]:
 def draw_predictions(checkpoint: Path, config: Path, dataset: Any, sheet: Path) -> None:
     predictor, pictures = Predictor(checkpoint, str(config), engine="torch"), []
     for index in _spread(len(dataset), 8):
-        image = read_image(dataset.get_data_info(index)["img_path"])
-        pictures.append(predictor(image).draw(image, predictor.classes))
-    contact_sheet(pictures).save(sheet)
+        with contextlib.suppress(FileError):  # validation has named it
+            image = read_image(dataset.get_data_info(index)["img_path"], predictor.trained.levels)
+            pictures.append(predictor(image).draw(image, predictor.classes))
+    if pictures:
+        contact_sheet(pictures).save(sheet)
 
 
-def draw_samples(task: Task, dataset: LabelledImages, sheet: Path) -> bool:
-    """Draw augmented samples with their labels. False if none could be read."""
-    pictures, bad_files = [], {problem.file for problem in dataset.problems.errors}
+def draw_samples(task: Task, dataset: LabelledImages, sheet: Path) -> None:
+    """Draw augmented samples with their labels."""
+    pictures = []
     for index in _spread(len(dataset), 16):
-        if bad_files & {value for value in dataset.get_data_info(index).values() if isinstance(value, str)}:
-            continue
         sample = dataset[index]
         image = sample["inputs"].flip(0).permute(1, 2, 0).clamp(0, 255).byte().contiguous().numpy()
         pictures.append(task.truth(sample["data_samples"]).draw(image, dataset.classes))
-    if pictures:
-        sheet.parent.mkdir(parents=True, exist_ok=True)
-        contact_sheet(pictures).save(sheet)
-    return bool(pictures)
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    contact_sheet(pictures).save(sheet)

@@ -1,106 +1,156 @@
 """Setting up a training run."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mmengine import Config
 from mmengine.registry import MODELS
 
 from ..backbone import ShuffleNet
-from ..data.configs import datasets_in, set_class_count
+from ..data.configs import datasets_in, set_class_count, steps_in
+from ..data.dataset import LabelledImages
 from ..data.problems import summarise
+from ..data.repeats import Seen, radius_for
 from ..data.task import Task
 from ..errors import InputError
-from ..training import Trainer, checkpoints
-from ..weights.catalogue import locate
+from ..training import Trainer
+from ..training.best import criteria
+from ..weights.catalogue import CATALOGUE, locate
 from ..weights.files import Checkpoint, State, classes_of, read_checkpoint
-from ..weights.pretrained import check_backbone, unfilled
-from ..weights.published import convert
-from .configs import fit_to_checkpoint, stored_anchors
+from ..weights.pretrained import fitting_backbone, unfilled
+from . import resuming
+from .configs import fit_to_checkpoint, follow_settings
 from .data import point_at_data, read_split
+from .demo import DEMO_FOLDER, write_demo_data
+from .fitting import fit_to_data
+from .request import Request
+from .seen import seen_by
+from .splits import Splits, read_splits
+from .stored_configs import stored_anchors, training_data
 from .tasks import task_of
+
+_ADVICE = "give the data a validation split of new images, in another folder"
+
+
+class Start(NamedTuple):
+    """Weights that a run begins from."""
+
+    path: Path
+    checkpoint: Checkpoint
+
+    @classmethod
+    def read(cls, source: str | Path) -> "Start":
+        return cls(path := locate(source), read_checkpoint(path))
+
+
+def prepare_request(request: Request) -> Trainer:
+    """A new run, or the one that the request resumes."""
+    asked = request.configure() if request.config else None
+    resume, work_dir = (asked.resume, asked.work_dir) if asked else (request.resume, request.work_dir)
+    file, its_folder = resuming.find_checkpoint(resume, work_dir) if resume else (None, None)
+    if file is not None:
+        start = Start.read(file)
+        config = resuming.continued_config(request, asked, start.checkpoint, file)
+        config.work_dir = request.work_dir or its_folder or work_dir or str(Path("work_dirs", file.stem))
+        config.update(resume=str(file), launcher=request.launcher)
+        return _prepare_resuming(config, request.data_root, start)
+    if asked is None:
+        raise InputError("give a config to train, or --resume with a run's folder")
+    if request.choices.get("--qat") and not asked.get("load_from"):
+        raise InputError("--qat fine-tunes a trained model: give it with --load-from")
+    asked.update(resume=False, launcher=request.launcher)
+    trainer = prepare_training(asked, str(write_demo_data(asked)) if "--demo" in request.choices else request.data_root)
+    trainer.provenance = {**trainer.provenance, **resuming.record_of(request)}
+    return trainer
 
 
 def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
     """Read and check the data, fit the model to it, and find the weights to start from."""
-    task, source = task_of(config), _starting_file(config)
-    start = read_checkpoint(source) if source else None
-    resuming = start is not None and bool(config.get("resume"))
-    if start is not None:
-        fit_to_checkpoint(config.model, start)
-        if resuming:
-            _continue_as_begun(config, start, source)
+    task, start = task_of(config), Start.read(config.load_from) if config.get("load_from") else None
+    if start:
+        fit_to_checkpoint(config.model, start.checkpoint)
     point_at_data(config, task, data_root)
-    datasets = _read_data(config, task, start)
-    if resuming and start and datasets and list(config.classes) != classes_of(start):
-        raise InputError(f"Cannot resume {source}: it was trained on other classes; start from it with --load-from")
+    follow_settings(config, task)
+    if datasets_in(config).get("val_dataloader", {}).get("split") == "test":
+        raise InputError("a test split must not pick best.pth; set val_dataloader.dataset.split to 'val'")
 
+    def earlier(data: LabelledImages) -> Seen:
+        seen = Seen()
+        for each in [start] if start else map(Start.read, _pretrained_files(config)):
+            seen = seen.including(seen_by(each.checkpoint["meta"], each.path, data, _ADVICE))
+        return seen
+
+    listed, known = config.get("classes"), classes_of(start.checkpoint) if start else []
+    splits = read_splits(config, task, listed, earlier)
+    if splits and not listed and known != splits.train.classes and sorted(known) == sorted(splits.train.classes):
+        splits = read_splits(config, task, known, earlier)  # keep the last layers usable
+    if splits:
+        splits.raise_errors()
+        fit_to_data(config, task, splits, stored_anchors(start.checkpoint if start else None))
+        _fit_batch(config, len(splits.train))
+    trainer = _build(config, task, splits)
+    if start:
+        trainer.initial_state = _fine_tuning_state(trainer, start)
+    return trainer
+
+
+def _prepare_resuming(config: Config, data_root: str | None, start: Start) -> Trainer:
+    task, meta = task_of(config), start.checkpoint["meta"]
+    began_on = Path(training_data(meta).get("data_root", ""))
+    if began_on.name == DEMO_FOLDER and data_root is None:
+        data_root = str(write_demo_data(config))
+    point_at_data(config, task, data_root)
+    follow_settings(config, task, trained_as=meta["config"])
+    recorded = "seen" in meta or isinstance(training_data(meta).get("hold_out"), str)
+
+    def earlier(data: LabelledImages) -> Seen:
+        if recorded:
+            return seen_by(meta, start.path, data, "start a new run")
+        return Seen.of(data.images, radius_for(data.images))
+
+    val = None if recorded else read_split(config, task, "val_dataloader", None, named_only=True)
+    if val is not None and val.absent:  # such a run validated on its test split, and has trained on all the rest
+        datasets_in(config)["val_dataloader"]["split"] = "test"
+    if splits := read_splits(config, task, config.get("classes"), earlier, resuming=True):
+        splits.raise_errors()
+    trainer = _build(config, task, splits)
+    trainer.resumed = start.checkpoint
+    trainer.provenance = {**trainer.provenance, "request": meta.get("request", {})}
+    return trainer
+
+
+def _pretrained_files(config: Config) -> Sequence[str]:
+    """Those that may be checkpoints of ours."""
+    ours = [part.get("init_cfg") for part in steps_in(config.model, "ShuffleNet", "ShuffleClassifier")]
+    return [step["checkpoint"] for step in steps_in(ours, "Pretrained") if step["checkpoint"] not in CATALOGUE]
+
+
+def _fit_batch(config: Config, images: int) -> None:
+    loader, smallest = config.train_dataloader, 2 if config.model.type in ("SSDLite", "ShuffleClassifier") else 1
+    if loader.batch_size < smallest:  # BatchNorm fails on 1x1 maps
+        raise InputError(f"train_dataloader.batch_size must be at least {smallest}; got {loader.batch_size!r}")
+    loader.batch_size = min(loader.batch_size, max(images, 2))  # the learning rate follows this
+
+
+def _build(config: Config, task: Task, splits: Splits | None) -> Trainer:
+    chosen_by = criteria(config.get("default_hooks", {}).get("checkpoint") or {}, task.score)
+    datasets = splits.by_loader() if splits else {}
     trainer = Trainer.build(config, datasets)
-    trainer.score_name = task.score
+    trainer.criteria, trainer.provenance = chosen_by, splits.seen.stored() if splits else {}
     for data in datasets.values():
         amounts = {"images": len(data), task.counted: data.counts().sum(), "classes": len(data.classes)}
         counts = ", ".join(f"{amount:,} {unit}" for unit, amount in amounts.items())
         trainer.logger.info("\n".join([f"{data.split}: {counts}", summarise(data.problems)]).strip())
-    if resuming:
-        trainer.resumed = start
-    elif start and source:
-        trainer.initial_state = _fine_tuning_state(trainer, start, source)
     return trainer
 
 
-def _continue_as_begun(config: Config, start: Checkpoint, source: Path | None) -> None:
-    """A config's defaults may have changed since the run began."""
-    if not {"optimizer", "format_version"} <= start.keys():
-        raise InputError(f"{source}: holds no training state to resume; start from it with --load-from")
-    config.randomness = dict(config.get("randomness", {}), seed=start["meta"]["seed"])
-    stored = start["meta"]["config"]["optim_wrapper"].get("optimizer", {})
-    for setting in ("lr", "weight_decay"):  # the optimiser's state brings its own, so the record must agree
-        if isinstance(stored.get(setting), float):
-            config.optim_wrapper.optimizer[setting] = stored[setting]
-    if config.model.get("distillation") and "distillation.projections.0.weight" not in start["state_dict"]:
-        config.model.distillation.map_weight = 0
-
-
-def _starting_file(config: Config) -> Path | None:
-    """To resume, the work folder's newest checkpoint comes before the file that the run began from."""
-    if isinstance(config.get("resume"), str):
-        return Path(config.resume)
-    if config.get("resume") and (newest := checkpoints.newest(Path(config.work_dir))):
-        return newest
-    config.resume = False
-    return locate(config.load_from) if config.get("load_from") else None
-
-
-def _read_data(config: Config, task: Task, start: Checkpoint | None) -> dict:
-    listed = config.get("classes")
-    train = read_split(config, task, "train_dataloader", listed)
-    if train is None:
-        return {}
-    known = classes_of(start) if start else []
-    if not listed and known != train.classes and sorted(known) == sorted(train.classes):
-        train = read_split(config, task, "train_dataloader", known) or train  # keep the last layers usable
-    val = read_split(config, task, "val_dataloader", **train.class_settings())
-
-    config.classes = train.classes
-    if train.unsplit_digest:
-        datasets_in(config)["train_dataloader"]["hold_out"] = train.unsplit_digest
-    for dataset in datasets_in(config).values():
-        dataset.update(train.class_settings())
-    set_class_count(config.model, len(train.classes))
-    task.fit(config, train, stored_anchors(start))
-    loader, smallest = config.train_dataloader, 2 if config.model.type in ("SSDLite", "ShuffleClassifier") else 1
-    if not isinstance(loader.batch_size, int) or loader.batch_size < smallest:  # BatchNorm fails on 1x1 maps
-        raise InputError(f"train_dataloader.batch_size must be at least {smallest}; got {loader.batch_size!r}")
-    loader.batch_size = min(loader.batch_size, max(len(train), 2))  # the learning rate follows this
-    return dict(train_dataloader=train) | (dict(val_dataloader=val) if val else {})
-
-
-def _fine_tuning_state(trainer: Trainer, start: Checkpoint, source: Path) -> State:
-    state, model, config = start["state_dict"], trainer.bare_model, trainer.cfg
+def _fine_tuning_state(trainer: Trainer, start: Start) -> State:
+    state, model, config = start.checkpoint["state_dict"], trainer.bare_model, trainer.cfg
     if isinstance(getattr(model, "backbone", None), ShuffleNet):
-        state = state | convert(state)
-        check_backbone(model.backbone, state, source)
-    if "classes" in config and classes_of(start) != list(config.classes):
+        state = state | fitting_backbone(model.backbone, start.checkpoint, start.path)
+    if config.get("classes") and classes_of(start.checkpoint) != list(config.classes):
         # The last layers are those whose shape follows the number of classes. They must start again even
         # when only the names differ.
         wider = copy.deepcopy(config.model)
@@ -108,5 +158,5 @@ def _fine_tuning_state(trainer: Trainer, start: Checkpoint, source: Path) -> Sta
         set_class_count(wider, len(config.classes) + 1)
         last_layers = unfilled(MODELS.build(wider).state_dict(), model.state_dict())
         state = {key: value for key, value in state.items() if key not in last_layers}
-        trainer.logger.info(f"{source} was trained on other classes, so the last layers are reset.")
+        trainer.logger.info(f"{start.path} was trained on other classes, so the last layers are reset.")
     return state

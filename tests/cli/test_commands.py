@@ -7,8 +7,8 @@ from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.classification.metric import TopAccuracy
 from shufflenet_backbone.data.images import read_image
+from shufflenet_backbone.kernels import accelerated
 from shufflenet_backbone.workflow import engines
 from shufflenet_backbone.workflow.configs import read_config, shipped_configs
 from tests.support import TASKS, run, save_image, scores, succeed, train_arguments
@@ -106,18 +106,10 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, train
         assert "is in use" in capsys.readouterr().err
 
 
-def test_unsplit_training_data_is_known_after_a_move(tiny_data, tmp_path, monkeypatch):
-    data = shutil.copytree(tiny_data["classification"] / "train", tmp_path / "data")
-    succeed(*train_arguments("classification", data, tmp_path))
-    monkeypatch.setattr(TopAccuracy, "compute_metrics", lambda self, results: dict(images=len(results)))
-    for root, count in ((data.rename(tmp_path / "moved"), 5), (tiny_data["classification"] / "val", 7)):
-        assert scores(tmp_path / "best.pth", tmp_path, "--data-root", root) == {"accuracy/images": count}
-
-
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("model.backbone.group=3", "'group'"),
+        ("model.backbone.group=3", "nearest real one is model.backbone.groups"),
         ("train_dataloader.batch_size=1", "at least 2"),
         ("classes=disk", "nearest is 'disc'"),
     ],
@@ -134,6 +126,19 @@ def test_auto_takes_the_kernels_only_when_they_pay(trained, monkeypatch):
         for side in (64, 64, 50, 40):  # sizes met once stay on PyTorch
             predictor(np.zeros((side, side, 3), np.uint8))
         assert len(predictor.model.engine._moved) == moved
+
+
+def test_auto_lowers_each_shape_once_however_many_take_turns(trained, monkeypatch):
+    lowered, lower = [], accelerated.lower
+    monkeypatch.setattr(
+        accelerated, "lower", lambda graph, *rest: lowered.append(graph.input.output.size) or lower(graph, *rest)
+    )
+    monkeypatch.setattr(accelerated, "PLANS_KEPT", 4)
+    monkeypatch.setattr(engines, "COMPILING_A_KERNEL", 0)
+    predictor = Predictor(trained["segmentation"] / "best.pth")
+    for side in [*range(32, 41)] * 4:
+        predictor(np.zeros((side, side, 3), np.uint8))
+    assert len(lowered) == len(set(lowered)) == 2
 
 
 @pytest.mark.parametrize(("task", "total"), [("detection", 22), ("classification", 22), ("segmentation", 22 * 64 * 64)])

@@ -12,7 +12,7 @@ import pytest
 from shufflenet_backbone.data.images import read_image
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.errors import InputError
-from tests.support import save_image
+from tests.support import save_image, splits_of, write, write_yolo_photos
 
 BOXES = {"a 1": [("cat", 10, 5, 30, 25), ("no", 0, 20, 80, 40)], "bé": [("no", 40, 10, 60, 30)], "c": []}
 BLANK = np.zeros((40, 80, 3), np.uint8)
@@ -32,11 +32,6 @@ def found(root, split="train", **options):
 def images(folder, suffix=".jpg"):
     for name in BOXES:
         save_image(folder / (name + suffix), BLANK)
-
-
-def write(path, text, encoding="utf-8"):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode(encoding))
 
 
 def coco(ids=(("cat", 1), ("no", 2)), prefix=""):
@@ -196,7 +191,8 @@ def test_other_voc_splits(tmp_path, layout):
         for file in [file for file in tmp_path.glob("*/*.*") if file.stem in names]:
             (file.parent / split).mkdir(exist_ok=True)
             file.rename(file.parent / split / file.name)
-    assert (list(found(tmp_path)), found(tmp_path, "val")) == (["a 1", "c"], {"bé": BOXES["bé"]})
+    other = found(tmp_path, "test" if layout == "trainval" else "val")
+    assert (list(found(tmp_path, hold_out=False)), other) == (["a 1", "c"], {"bé": BOXES["bé"]})
 
 
 def test_data_without_splits_is_shared_out(tmp_path):
@@ -257,3 +253,112 @@ def test_cocos_own_tree(real_data):
     train, val = (BoxData(data_root=real_data / "coco", split=split) for split in ("train", "val"))
     assert (len(train), len(val), len(train.classes), train.classes[-1]) == (48, 16, 80, "toothbrush")
     assert train.boxes["crowd"].sum() + val.boxes["crowd"].sum() == 10
+
+
+def with_boxes(*rows, **changes):
+    annotations = [dict(image_id=0, category_id=1) | (row if isinstance(row, dict) else dict(bbox=row)) for row in rows]
+    return coco() | dict(annotations=annotations) | changes
+
+
+def test_repeated_labels_and_images_count_once(tmp_path):
+    content = coco()
+    content["images"].append(dict(content["images"][0], id=9))
+    content["annotations"] += [*content["annotations"], dict(content["annotations"][0], image_id=9)]
+    assert found(write_coco(tmp_path, content)) == BOXES
+    assert len(BoxData(data_root=tmp_path)) == 3
+
+
+def test_reversed_corners_are_mended(tmp_path):
+    assert found(write_coco(tmp_path, with_boxes([30, 25, -20, -20])))["a 1"] == BOXES["a 1"][:1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([[0.25, 0.25, 0.5, 0.5]], "fractions of the image"),
+        ([[40 + n, 20, 70, 35] for n in range(3)], "all fit as two corners"),
+        ([[65 + n, 30, 20, 16] for n in range(3)], "all fit as a centre and a size"),
+        ([dict(bbox=[n, 0, 9, 9], iscrowd=n > 0) for n in range(4)], "crowds_are_objects=True"),
+    ],
+)
+def test_ambiguous_boxes_stop_the_run(tmp_path, rows, message):
+    with pytest.raises(InputError, match=message):
+        found(write_coco(tmp_path, with_boxes(*rows)))
+
+
+@pytest.mark.parametrize(("setting", "count"), [(True, 4), (False, 1)])
+def test_brush_masks_marked_as_crowds(tmp_path, setting, count):
+    write_coco(tmp_path, with_boxes(*(dict(bbox=[n, 0, 9, 9], iscrowd=n > 0) for n in range(4))))
+    assert BoxData(data_root=tmp_path, crowds_are_objects=setting).counts()[0] == count
+
+
+def test_a_category_that_only_heads_others_is_no_class(tmp_path):
+    categories = [dict(id=0, name="pets", supercategory="none"), dict(id=1, name="cat", supercategory="pets")]
+    write_coco(tmp_path, with_boxes([1, 1, 9, 9], categories=categories))
+    assert BoxData(data_root=tmp_path).classes == ["cat"]
+    assert BoxData(data_root=tmp_path, classes=["pets", "cat"]).counts().tolist() == [0, 1]  # as older models have
+
+
+@pytest.mark.parametrize(
+    ("label", "box"),
+    [
+        ("0 .75 .75 .25 .25 .7 .7 .8 .8", [40, 40, 56, 56]),
+        ("0 .75 .75 .25 .25 .7 .7 2 .8 .7 1 0 0 0", [40, 40, 56, 56]),
+        ("0 .25 .25 .75 .25 .5 .75", [16, 16, 48, 48]),
+        ("0 .375 .375 .625 .375 .5 .5 .375 .5", [24, 24, 40, 32]),
+    ],
+)
+def test_keypoints_are_told_from_polygons(tmp_path, label, box):
+    assert BoxData(data_root=write_yolo_photos(tmp_path, label)).boxes["box"][0].tolist() == box
+
+
+@pytest.mark.parametrize(
+    ("yaml", "message"),
+    [
+        ("names:\n  0:\n  1: dog", "class 0 no name"),
+        ("names:\n  0: cat\n  0: dog", "repeats the key '0'"),
+        ("names: [cat]\nnames: [dog]", "repeats the key 'names'"),
+        ("names: [cat]\nnc: 2", "`nc` is '2', but `names` lists 1"),
+    ],
+)
+def test_an_ambiguous_class_list_stops_the_run(tmp_path, yaml, message):
+    with pytest.raises(InputError, match=message):
+        found(write_yolo_photos(tmp_path, yaml=yaml))
+
+
+def test_two_yaml_files_must_agree(tmp_path):
+    text = (
+        (write_yolo_photos(tmp_path, yaml="names: [red\xa0fox]") / "data.yaml").rename(tmp_path / "a.yaml").read_text()
+    )
+    write(tmp_path / "b.yaml", text)
+    write(tmp_path / "hyp.yaml", "lr0: 0.01  # see names")
+    assert BoxData(data_root=tmp_path).classes == ["red fox"]
+    write(tmp_path / "b.yaml", text.replace("fox", "hen"))
+    with pytest.raises(InputError, match=r"a.yaml: could describe the data, and so could .*b.yaml"):
+        found(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("train: [{own}/images/train, {other}/images/train]", [4, 4]),
+        ("train: ../other/images/train", [0, 4]),
+        ("path: {other}\ntrain: images/train", [0, 4]),
+        ("path: /gone\ntrain: /gone/images/train", [4, 0]),
+    ],
+)
+def test_a_path_that_exists_as_written_is_the_one_read(tmp_path, text, counts):
+    roots = {name: write_yolo_photos(tmp_path / name, f"{n} .5 .5 .5 .5") for n, name in enumerate(["own", "other"])}
+    write(roots["own"] / "data.yaml", text.format(**roots) + "\nnames: [cat, dog]")
+    assert BoxData(data_root=roots["own"], hold_out=False).counts().tolist() == counts
+
+
+def test_skip_bad_leaves_out_each_refused_image_with_its_labels(tmp_path):
+    write_yolo_photos(tmp_path, lambda number: "0 .5 .5" if number == 1 else f"0 .5 .5 .5 .{number + 1}")
+    for name in ("train/2.png", "val/1000.png"):
+        (tmp_path / "images" / name).write_bytes(b"")
+    with pytest.raises(InputError, match="--skip-bad"):
+        splits_of("detection", tmp_path)
+    train, val = splits_of("detection", tmp_path, skip_bad=True)
+    assert (np.diff(train.boxes["box"][:, 1::2]).ravel() / 64).tolist() == pytest.approx([0.1, 0.4])
+    assert (len(train), len(val), len(train.problems)) == (2, 3, 2)

@@ -15,7 +15,7 @@ from shufflenet_backbone.detection.anchors import fit_anchors
 from shufflenet_backbone.detection.augment import ZoomCropFlip
 from shufflenet_backbone.detection.formats import coco
 from shufflenet_backbone.detection.matching import match_anchors
-from shufflenet_backbone.detection.metric import FIGURES, BoxMetric
+from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.workflow.configs import read_config
 from tests.support import scores, succeed
 
@@ -147,7 +147,8 @@ def test_the_metric_reproduces_the_coco_apis_example(real_data):
         found = (np.array([each["score"] for each in own]), np.array([ids.index(each["category_id"]) for each in own]))
         results.append((truth.boxes[truth.boxes["image"] == index], boxes, *found))
     published = (folder / "val2014_fake_eval_res.txt").read_text().split("type=bbox")[1].splitlines()[3:15]
-    expected = {name: float(line.split()[-1]) for name, line in zip(FIGURES, published, strict=True)}
+    names = "mAP mAP_50 mAP_75 mAP_s mAP_m mAP_l AR_1 AR_10 AR_100 AR_s AR_m AR_l"
+    expected = {name: float(line.split()[-1]) for name, line in zip(names.split(), published, strict=True)}
     assert metric.compute_metrics(results) == pytest.approx(expected, abs=6e-4)
 
 

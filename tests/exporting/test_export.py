@@ -1,8 +1,11 @@
+import copy
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +20,27 @@ from shufflenet_backbone.deploy.tracing import trace
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.exporting import c_header, onnx_format, onnx_graph
-from shufflenet_backbone.weights.files import read_checkpoint
-from tests.support import ROOT, TASKS, assert_near, run, scores, succeed, train_arguments, with_statistics
+from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
+from shufflenet_backbone.workflow import export as exporting
+from shufflenet_backbone.workflow import export_check
+from tests.support import (
+    ROOT,
+    TASKS,
+    assert_near,
+    python,
+    run,
+    save_image,
+    scores,
+    succeed,
+    train_arguments,
+    with_statistics,
+)
 
 # Every op of the FP16 and INT8 files must be among these, which onnx-tensorrt's docs/operators.md lists.
 TENSORRT_OPS = set(
-    "Add ArgMax Cast Clip Concat Conv DequantizeLinear Exp Flatten Gather GatherND GlobalAveragePool Identity "  # noqa: SIM905
-    "MaxPool Mul NonMaxSuppression QuantizeLinear Relu Reshape Resize Shape Sigmoid Slice Softmax Sub Transpose".split()
+    "Add ArgMax Cast Ceil Clip Concat Conv DequantizeLinear Div Exp Flatten Gather GatherElements GatherND "  # noqa: SIM905
+    "GlobalAveragePool Identity MaxPool Mul NonMaxSuppression QuantizeLinear ReduceMin Relu Reshape Resize Shape "
+    "Sigmoid Slice Softmax Sub TopK Transpose".split()
 )
 
 
@@ -237,3 +254,86 @@ def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints,
     assert scores(tmp_path / "best.pth", tmp_path, "--precision", "int8")[name] == pytest.approx(simulated, rel=0.03)
     export(tmp_path / "best.pth", tmp_path / "out", "native", "--precision", "int8")
     assert "Calibrated" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", [*TASKS, "v2"])
+def test_openvino_and_onnx_runtime_agree_on_int8(name, checkpoints, tmp_path):
+    from benchmarks.peers import openvino  # with its telemetry off
+
+    _, expected = export(checkpoints[name], tmp_path / "out", "onnx", "--precision", "int8", "--raw")
+    model = openvino.Core().compile_model(tmp_path / "out/model.onnx", "CPU", dict(INFERENCE_PRECISION_HINT="f32"))
+    for output, found in model(np.array(Image.open(tmp_path / "out/sample.ppm"))[None]).items():
+        wanted = expected[output.any_name]
+        assert np.abs(found - wanted).mean() < 0.15 * np.abs(wanted).mean()
+
+
+@pytest.mark.parametrize(("format", "precision"), [("onnx", "fp32"), ("onnx", "int8"), ("native", "int8")])
+@pytest.mark.parametrize("level", [0, -1])
+def test_a_shifted_level_is_caught(format, precision, level, checkpoints, tmp_path, monkeypatch, capsys):
+    describe = exporting._box_decoding
+
+    def shifted(model, pixels):
+        decoding = describe(model, pixels)
+        counts = [boxes[0].numel() // 4 for boxes in model.network(pixels)[1]]
+        np.split(anchors := decoding.anchors.copy(), np.cumsum(counts)[:-1])[level][:, ::2] += 12
+        return decoding._replace(anchors=anchors)
+
+    monkeypatch.setattr(exporting, "_box_decoding", shifted)
+    assert run("export", checkpoints["detection"], "--format", format, "--precision", precision, "--out", tmp_path) == 1
+    assert "out of place" in capsys.readouterr().err
+
+
+def test_an_export_that_finds_nothing_is_caught(checkpoints, tmp_path, monkeypatch, capsys):
+    write = onnx_format.write
+
+    def blinded(job):
+        for layer in (job := replace(job, model=copy.deepcopy(job.model))).model.bbox_head.cls_convs:
+            layer[-1].bias.data.view(-1, 4)[:, -1] += 2.5
+        return write(job)
+
+    monkeypatch.setattr(onnx_format, "write", blinded)
+    monkeypatch.setitem(export_check.LARGEST_DIFFERENCE, "int8", 9)  # so that only its results can give it away
+    assert run("export", checkpoints["detection"], "--format", "onnx", "--precision", "int8", "--out", tmp_path) == 1
+    assert "results agree with PyTorch's only" in capsys.readouterr().err
+
+
+def test_a_calibration_serves_only_its_own_size_and_images(checkpoints, tiny_data, tmp_path, capsys):
+    checkpoint = shutil.copy(checkpoints["detection"], tmp_path)
+    for number in range(3):
+        save_image(tmp_path / f"flat/{number}.png", np.full((64, 64, 3), 120, np.uint8))
+
+    def calibrates(*flags):
+        return scores(checkpoint, tmp_path, "--precision", "int8", *flags), "Calibrated" in capsys.readouterr().err
+
+    flat = "--calibration-root", tmp_path / "flat"
+    assert calibrates(*flat)[1]
+    assert calibrates("--image-size", 96)[1]
+    usual, measured = calibrates()
+    assert measured
+    assert usual["coco/mAP"] > calibrates(*flat)[0]["coco/mAP"]
+    assert calibrates() == (usual, False)
+    assert run("export", checkpoint, "--format", "onnx", "--precision", "int8", "--out", tmp_path / "out", *flat) == 1
+    shutil.copy(tiny_data["detection"] / "images/train/train0.png", tmp_path / "flat")
+    capsys.readouterr()
+    assert calibrates(*flat)[1]
+
+
+def test_a_segmenters_size_needs_no_data_at_hand(checkpoints, tmp_path):
+    checkpoint = read_checkpoint(checkpoints["segmentation"])
+    checkpoint["meta"]["config"]["train_dataloader"]["dataset"]["data_root"] = "gone"
+    write_checkpoint(tmp_path / "moved.pth", checkpoint)
+    sample = save_image(tmp_path / "sample.png", np.zeros((90, 70), np.uint8))
+    description, _ = export(tmp_path / "moved.pth", tmp_path / "out", "onnx", "--sample", sample)
+    assert (description["input"]["width"], description["input"]["height"]) == (64, 64)
+
+
+def test_a_killed_export_leaves_nothing(checkpoints, tmp_path):
+    (tmp_path / "mine").mkdir()
+    code = f"""
+import os, sys
+from shufflenet_backbone.workflow import export
+from shufflenet_backbone.cli import main
+export.check_export = lambda *_: os._exit(0)
+sys.exit(main(["export", "{checkpoints["classification"]}", "--format", "onnx", "--out", "out"]) or "not killed")"""
+    python("-c", code, cwd=tmp_path / "mine", env=os.environ | dict(TMPDIR=str(tmp_path)))
+    assert not list((tmp_path / "mine").iterdir())

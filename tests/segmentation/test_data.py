@@ -15,11 +15,13 @@ MASK = np.kron(np.array([[0, 1, 2], [2, 255, 1]], np.uint8), np.ones((8, 8), np.
 TRAIN_ID = np.array([label.trainId for label in official_labels[:34]], np.uint8)
 
 
-def write(root, mask=MASK, images="images/{}", masks="masks/{}", classes="sky\nroad\ncar", orientation=None):
+def write(
+    root, mask=MASK, images="images/{}", masks="masks/{}", classes="sky\nroad\ncar", orientation=None, encoding="utf-16"
+):
     for split in ("train", "val"):
         save_image(root / images.format(split) / "a.jpg", np.dstack([MASK] * 3), orientation)
         save_image(root / masks.format(split) / "a.png", mask)
-    (root / "classes.txt").write_text(classes, encoding="utf-16")
+    (root / "classes.txt").write_text(classes, encoding=encoding)
     return root
 
 
@@ -127,3 +129,75 @@ def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeyp
 def test_camvid(real_data):
     data = MaskData(data_root=real_data / "camvid", split="val", classes=[*"abcdefghijk", "void"])
     assert (len(data), len(data.classes), data.counts().all()) == (101, 11, True)
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        "2 car\n0 sky\n1 road",
+        "car: 2\nsky: 0\nroad: 1",
+        "# mine\nsky\nroad\ncar",
+        "id,name\n0,sky\n1,road\n2,car",
+        "sky, road, car",
+    ],
+)
+def test_class_lists_as_people_write_them(tmp_path, classes):
+    assert np.array_equal(first_mask(write(tmp_path, classes=classes)), MASK)
+    assert MaskData(data_root=tmp_path).classes == ["sky", "road", "car"]
+
+
+def test_numbers_in_a_class_list_are_values_unless_they_are_the_names(tmp_path):
+    assert MaskData(data_root=write(tmp_path, classes="zone 3\nzone 1\nzone 2")).classes == [
+        "zone 3",
+        "zone 1",
+        "zone 2",
+    ]
+    data = MaskData(data_root=write(tmp_path, classes="255 car\n1 road\n2 sky"))
+    assert dict(zip(data.classes, data.counts().tolist(), strict=True)) == dict(
+        background=64, road=128, sky=128, car=64
+    )
+
+
+@pytest.mark.parametrize("classes", ["crack", "rest\ncrack"])
+@pytest.mark.parametrize("paint", [1, 255, (0, 0, 0, 255), (200, 0, 0, 255), (255, 255, 255, 255)])
+def test_one_object_however_it_is_painted(tmp_path, classes, paint):
+    mask = np.multiply.outer(MASK == 1, paint).astype(np.uint8)
+    assert np.array_equal(first_mask(write(tmp_path, mask, classes=classes)), MASK == 1)
+
+
+def indexed(values, colours):
+    picture = Image.fromarray(values.astype(np.uint8))
+    picture.putpalette(np.array(colours, np.uint8).tobytes())
+    return picture
+
+
+def test_a_palette_that_only_packs_grey_levels_is_read_by_them(tmp_path):
+    greys, indices = np.unique(np.where(MASK == 1, 0, MASK), return_inverse=True)
+    mask = indexed(indices.reshape(MASK.shape), np.repeat(greys, 3))
+    assert np.array_equal(first_mask(write(tmp_path, mask)), np.where(MASK == 1, 0, MASK))
+
+
+@pytest.mark.parametrize("other", ["train/b", "val/a"])
+def test_palettes_that_disagree_stop_the_run(tmp_path, other):
+    write(tmp_path, indexed(MASK == 1, [0, 0, 0, 255, 0, 0]))
+    save_image(tmp_path / f"images/{other}.jpg", np.dstack([MASK] * 3))
+    save_image(tmp_path / f"masks/{other}.png", indexed(MASK == 2, [0, 0, 0, 0, 255, 0]))
+    with pytest.raises(InputError, match=f"{other}.png: its palette gives the value 1 the colour"):
+        MaskData(data_root=tmp_path, split="val", **MaskData(data_root=tmp_path).class_settings())
+
+
+def test_ones_in_some_masks_and_white_in_others(tmp_path):
+    write(tmp_path, (MASK == 1).astype(np.uint8), classes="rest\ncrack")
+    save_image(tmp_path / "masks/val/a.png", (MASK == 1) * np.uint8(255))
+    assert np.array_equal(first_mask(tmp_path, split="val", **MaskData(data_root=tmp_path).class_settings()), MASK == 1)
+    for kind, suffix in (("images", "jpg"), ("masks", "png")):
+        (tmp_path / f"{kind}/val/a.{suffix}").rename(tmp_path / f"{kind}/train/b.{suffix}")
+    with pytest.raises(InputError, match="white_is_a_class=True"):
+        MaskData(data_root=tmp_path)
+    assert MaskData(data_root=tmp_path, white_is_a_class=True).counts().tolist() == [512, 256]
+
+
+def test_two_class_lists_must_agree(tmp_path):
+    (write(tmp_path) / "labels.txt").write_text("road\nsky\ncar")
+    with pytest.raises(InputError, match="could list the classes, and so could"):
+        first_mask(tmp_path)

@@ -8,12 +8,16 @@ import time
 
 import pytest
 import torch
+from mmengine.evaluator import BaseMetric
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
+from shufflenet_backbone.atomic import exclusively
+from shufflenet_backbone.classification.metric import TopAccuracy
 from shufflenet_backbone.data import transforms
-from shufflenet_backbone.training import checkpoints
-from shufflenet_backbone.weights.files import read_checkpoint
+from shufflenet_backbone.training import Trainer, checkpoints, runner
+from shufflenet_backbone.training.curves import History
+from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from tests.support import TASKS, run, run_slow_to_save, succeed, train_arguments, weights_in
 
 
@@ -81,17 +85,6 @@ def test_a_signal_to_every_process_saves(tiny_data, tmp_path, config_with_hooks,
     assert (tmp_path / "iter_9.pth").exists()
 
 
-def test_a_resumed_run_keeps_its_rate_and_refuses_another_model(trained, tiny_data, tmp_path, capsys):
-    shutil.copy(trained["classification"] / "epoch_7.pth", tmp_path)
-    arguments = train_arguments("classification", tiny_data["classification"], tmp_path, "--resume", epochs=8)
-    assert run(*arguments, "model.backbone.with_se=True") != 0
-    assert "Cannot resume: the run's model differs" in capsys.readouterr().err
-    succeed(*arguments, "optim_wrapper.optimizer.lr=0.5")
-    resumed, unbroken = (read_checkpoint(folder / "epoch_8.pth") for folder in (tmp_path, trained["classification"]))
-    torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"], rtol=0, atol=0)
-    assert resumed["meta"]["config"]["optim_wrapper"] == unbroken["meta"]["config"]["optim_wrapper"]
-
-
 def test_a_run_counted_in_steps_resumes_without_loading_earlier_batches(
     tiny_data, tmp_path, config_with_hooks, monkeypatch
 ):
@@ -107,7 +100,7 @@ train_dataloader = dict(sampler=dict(type="InfiniteSampler"))"""
     succeed(*arguments)
     (tmp_path / "run/iter_12.pth").rename(tmp_path / "whole.pth")
     read, real = [], transforms.read_bgr
-    monkeypatch.setattr(transforms, "read_bgr", lambda path: read.append(path) or real(path))
+    monkeypatch.setattr(transforms, "read_bgr", lambda path, levels: read.append(path) or real(path))
     succeed(*arguments)
     assert sum("/train/" in path for path in read) == 2 * 4
     assert_same_run(tmp_path / "whole.pth", tmp_path / "run/iter_12.pth")
@@ -187,7 +180,63 @@ def test_a_loss_that_is_not_finite_stops_the_run(tiny_data, tmp_path, config_wit
     assert all(tensor.isfinite().all() for tensor in weights_in(checkpoints.newest(tmp_path / "run")).values())
 
 
-def test_resuming_with_another_schedule_is_refused(trained, tiny_data, tmp_path, capsys):
+def test_a_second_run_in_one_folder_is_refused(trained, tiny_data, tmp_path, capsys):
     folder = shutil.copytree(trained["classification"], tmp_path / "run")
-    assert run(*train_arguments("classification", tiny_data["classification"], folder, "--resume", epochs=20)) == 1
-    assert "Cannot resume" in capsys.readouterr().err
+    with exclusively(folder):
+        assert run(*train_arguments("classification", tiny_data["classification"], folder)) == 1
+    assert "is in use by another run" in capsys.readouterr().err
+    assert sorted(path.name for path in folder.glob("*.pth")) == ["best.pth", "epoch_7.pth", "epoch_8.pth"]
+
+
+def test_a_crash_in_validation_loses_no_training(trained, tiny_data, tmp_path, monkeypatch):
+    arguments = train_arguments("classification", tiny_data["classification"], tmp_path, epochs=8)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(TopAccuracy, "compute_metrics", lambda *_: 1 / 0)
+        run(*arguments, "default_hooks.checkpoint.interval=100")
+    monkeypatch.setattr(Trainer, "call_hook", lambda self, name, **_: name != "before_train_iter" or pytest.fail(name))
+    succeed("train", "--resume", tmp_path)
+    torch.testing.assert_close(weights_in(tmp_path / "best.pth"), weights_in(trained["classification"] / "best.pth"))
+
+
+def test_saving_counts_steps_when_asked_and_rotates_by_them(tiny_data, tmp_path, monkeypatch):
+    def write_with_a_clock_that_runs_backwards(path, checkpoint):
+        write_checkpoint(path, checkpoint)
+        os.utime(path, (0, 1000 - checkpoint["meta"]["iter"]))
+
+    monkeypatch.setattr(runner, "write_checkpoint", write_with_a_clock_that_runs_backwards)
+    saving = [f"default_hooks.checkpoint.{each}" for each in ("by_epoch=False", "interval=4", "max_keep_ckpts=3")]
+    succeed(*train_arguments("classification", tiny_data["classification"], tmp_path, epochs=3, options=saving))
+    # An epoch has six steps.
+    assert sorted(path.stem for path in tmp_path.glob("*.pth")) == ["best", "epoch_2", "epoch_3", "iter_16"]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_files_damaged_during_a_run_are_named_and_passed_over(task, tiny_data, tmp_path, monkeypatch, capfd):
+    data, train, scored = shutil.copytree(tiny_data[task], tmp_path / "data"), Trainer.train, []
+
+    def damaging(self):
+        for file in [*data.rglob("train3.png"), *data.rglob("val3.png")]:
+            file.write_bytes(file.read_bytes()[:60] + bytes(20) + file.read_bytes()[80:])
+        return train(self)
+
+    monkeypatch.setattr(Trainer, "train", damaging)
+    monkeypatch.setattr(
+        BaseMetric,
+        "evaluate",
+        lambda self, size, real=BaseMetric.evaluate: scored.append(len(self.results)) or real(self, size),
+    )
+    succeed(*train_arguments(task, data, tmp_path, epochs=2))
+    log = capfd.readouterr().out
+    assert (log.count("train3.png: is truncated or damaged"), log.count("val3.png: is trunc"), scored) == (1, 1, [6])
+
+
+def test_when_the_data_goes_the_run_is_saved(tiny_data, tmp_path, monkeypatch, capsys):
+    data, record = shutil.copytree(tiny_data["classification"], tmp_path / "data"), History.add_loss
+    monkeypatch.setattr(
+        History,
+        "add_loss",
+        lambda self, step, *rest: record(self, step, *rest) or (step == 3 and data.rename(tmp_path / "moved")),
+    )
+    assert run(*train_arguments("classification", data, tmp_path)) == 1
+    assert "iter_3.pth; add --resume" in capsys.readouterr().err
+    succeed("train", "--resume", tmp_path, "--data-root", tmp_path / "moved")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mmseg.evaluation import IoUMetric
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from shufflenet_backbone.training.schedule import set_epochs
@@ -17,7 +18,18 @@ from shufflenet_backbone.workflow.engines import EngineChoice
 from shufflenet_backbone.workflow.evaluate import evaluate
 from shufflenet_backbone.workflow.train import prepare_training
 from shufflenet_backbone.workflow.trained import Trained
-from tests.support import ONE_THREAD, ROOT, TASKS, python, scores, succeed, train_arguments, weights_in, write_tiny_data
+from tests.support import (
+    ONE_THREAD,
+    ROOT,
+    TASKS,
+    python,
+    run,
+    scores,
+    succeed,
+    train_arguments,
+    weights_in,
+    write_tiny_data,
+)
 
 
 def free_port():
@@ -173,3 +185,32 @@ def test_the_best_checkpoint_curves_and_tensorboard(tiny_data, tmp_path):
         max(event.value for event in logged)
     )
     assert (tmp_path / "curves.png").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("saving", "best", "files"),
+    [
+        ("", ("mIoU", 12), {"best"}),
+        ("save_best='auto'", ("mIoU", 12), {"best"}),
+        ("save_best='aAcc'", ("aAcc", 6), {"best"}),
+        ("save_best='mIoU', rule='less'", ("mIoU", 6), {"best"}),
+        ("save_best=['mIoU', 'aAcc']", ("mIoU", 12), {"best", "best_aAcc"}),
+        ("save_best='mDice'", None, set()),
+    ],
+)
+def test_the_named_figure_picks_the_best(saving, best, files, tiny_data, tmp_path, monkeypatch, capsys):
+    figures = iter([dict(aAcc=90, mIoU=10), dict(aAcc=80, mIoU=20)])
+    monkeypatch.setattr(IoUMetric, "compute_metrics", lambda self, results: next(figures))
+    (tmp_path / "config.py").write_text(
+        '_base_ = "shufflenet::segmentation/lite_shufflenet_g2_custom.py"\n'
+        f"val_evaluator = dict(type='IoUMetric')\ndefault_hooks = dict(checkpoint=dict({saving}))"
+    )
+    options = ["train_cfg.val_interval=1"]
+    flags = train_arguments("segmentation", tiny_data["segmentation"], tmp_path, epochs=2, options=options)[2:]
+    assert run("train", tmp_path / "config.py", *flags) == (best is None)
+    assert {path.stem for path in tmp_path.glob("best*.pth")} == files
+    if best:
+        assert f"Best validation {best[0]}" in capsys.readouterr().out
+        assert read_checkpoint(tmp_path / "best.pth")["meta"]["iter"] == best[1]
+    else:
+        assert "no one of them is mDice" in capsys.readouterr().err

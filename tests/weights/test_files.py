@@ -6,14 +6,15 @@ import pathlib
 import numpy as np
 import pytest
 import torch
+import torchvision
 from mmengine import Config
 from mmengine.registry import MODELS, init_default_scope
 
-from shufflenet_backbone import Predictor
+from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_backbone.workflow.tasks import task_of
-from tests.support import succeed, train_arguments
+from tests.support import assert_near, run, succeed, train_arguments
 
 
 class Calls:
@@ -105,3 +106,47 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
             write_checkpoint(tmp_path / "best.pth", dict(state_dict=dict(a=torch.zeros(1))))
     assert read_checkpoint(tmp_path / "best.pth")["state_dict"]["a"] == 1
     assert [path.name for path in tmp_path.iterdir()] == ["best.pth"]
+
+
+def test_noise_inside_a_checkpoint_is_noticed(tmp_path):
+    write_checkpoint(file := tmp_path / "best.pth", dict(state_dict=dict(a=torch.ones(9999))))
+    content = file.read_bytes()
+    file.write_bytes(content[:9000] + np.random.bytes(4096) + content[13096:])
+    assert torch.load(file)["state_dict"]["a"].ne(1).any()  # PyTorch itself does not
+    with pytest.raises(InputError, match="damaged"):
+        read_checkpoint(file)
+
+
+def test_a_checkpoint_with_another_activation_is_refused(tiny_data, tmp_path, capsys):
+    leaky = ["model.backbone.act_cfg.type=LeakyReLU"]
+    succeed(*train_arguments("classification", tiny_data["classification"], tmp_path, options=leaky))
+    for flag in ("--pretrained", "--load-from"):
+        arguments = train_arguments(
+            "classification", tiny_data["classification"], tmp_path / flag, flag, tmp_path / "best.pth"
+        )
+        assert run(*arguments) == 1
+        assert f"add --cfg-options {leaky[0]}" in capsys.readouterr().err
+
+
+@torch.no_grad()
+def test_nanodets_backbone_is_wired_as_at_home(real_data, tmp_path):
+    def loaded(file, **options):
+        backbone = ShuffleNet("v2", init_cfg=dict(type="Pretrained", checkpoint=str(file)), **options)
+        backbone.init_weights()
+        return backbone.eval()
+
+    file, leaky = real_data / "weights/nanodet_m.pth", dict(type="LeakyReLU", negative_slope=0.1)
+    bare = {k.removeprefix("backbone."): v for k, v in read_checkpoint(file)["state_dict"].items() if "backbone." in k}
+    torch.save(bare, tmp_path / "bare.pth")
+    for source, message in ((file, "act_cfg.type=LeakyReLU"), (tmp_path / "bare.pth", "not trained with ReLU")):
+        with pytest.raises(InputError, match=message):
+            loaded(source)
+
+    theirs = torchvision.models.shufflenet_v2_x1_0().eval()
+    theirs.load_state_dict(bare, strict=False)
+    for parent in list(theirs.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, torch.nn.ReLU):
+                setattr(parent, name, torch.nn.LeakyReLU(0.1))
+    rgb = torch.randn(1, 3, 64, 64)
+    assert_near(loaded(file, act_cfg=leaky)(rgb)[-1], torch.nn.Sequential(*list(theirs.children())[:5])(rgb.flip(1)))

@@ -8,12 +8,25 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ...data.folders import LenientPaths, choose_split, files_in, read_text, split_of, subfolders
-from ...data.problems import Problems
+from ...data.folders import (
+    MAX_PATH,
+    LenientPaths,
+    choose_split,
+    exists,
+    files_in,
+    read_bytes,
+    read_text,
+    split_of,
+    subfolders,
+)
+from ...data.problems import Problems, quoted
 from ...errors import FileError
-from .annotations import BOX, UNKNOWN_AREA, Annotations
+from ..box_checks import CORNER_AND_SIZE
+from .annotations import BOX, UNKNOWN_AREA, Annotations, recorded_size
 
 Id = int | str
+MAX_BYTES = 8 << 30
+_FOREIGN_PARTS = 16  # the most folders of another machine that a name may start with
 _MOST_FILES = 16  # a folder with more has a file for each image, which is another format
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 
@@ -38,6 +51,7 @@ class _Annotation(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct):
     id: Id
     name: str | int
+    supercategory: str | int | None = None
 
 
 class _File(msgspec.Struct):
@@ -60,8 +74,8 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
 def _is_other_json(file: Path) -> bool:
     """Settings or statistics. A broken file does not count as such: it must be reported."""
     try:
-        content = json.loads(file.read_bytes()) if file.stat().st_size < 1 << 20 else dict(images=[])
-    except ValueError:
+        content = json.loads(read_bytes(file, limit=1 << 20))
+    except (ValueError, RecursionError):
         return False
     return not (isinstance(content, dict) and isinstance(content.get("images"), list))
 
@@ -72,8 +86,8 @@ def _split_named(path: Path, root: Path) -> str | None:
 
 def read_file(file: Path, root: Path, problems: Problems, image_dir: Path | None = None) -> Annotations:
     try:
-        content = msgspec.json.decode(read_text(file), type=_File, strict=False)
-    except msgspec.DecodeError as error:
+        content = msgspec.json.decode(read_text(file, MAX_BYTES), type=_File, strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FileError(file, f"is not valid COCO JSON: {error}") from None
     categories = sorted(content.categories, key=lambda category: _text(category.id).rjust(20))
     image_of = _positions([image.id for image in content.images], "images", file)
@@ -85,26 +99,42 @@ def read_file(file: Path, root: Path, problems: Problems, image_dir: Path | None
         lookup = {key: positions.get(_text(key), -1) for key in set(ids)}
         boxes[column] = [lookup[key] for key in ids]
         for key in sorted(str(key) for key, position in lookup.items() if position < 0):
-            problems.error(file, f"an annotation has the {field} {key}, which the file does not list")
+            problems.refuse(file, f"an annotation has the {field} {key[:100]}, which the file does not list")
     corners = np.fromiter((annotation.bbox for annotation in content.annotations), ("f8", 4), len(boxes))
-    corners[:, 2:] += corners[:, :2]
-    boxes["box"] = corners
-    boxes["area"] = [annotation.area or UNKNOWN_AREA for annotation in content.annotations]
+    with np.errstate(all="ignore"):  # absurd numbers are refused later, with their image's name
+        corners[:, 2:] += corners[:, :2]
+        boxes["box"] = corners
+        boxes["area"] = [annotation.area or UNKNOWN_AREA for annotation in content.annotations]
     boxes["crowd"] = [bool(annotation.iscrowd or annotation.ignore) for annotation in content.annotations]
 
-    names = [image.file_name.replace("\\", "/") for image in content.images]
+    boxes = boxes[boxes["image"] >= 0]
+    spoilt, rows, names, sizes = set(boxes["image"][boxes["label"] < 0].tolist()), [], [], []
+    for row, image in enumerate(content.images):
+        with problems.refusing():
+            if len(image.file_name) > MAX_PATH or "\0" in image.file_name:
+                raise FileError(file, f"{quoted(image.file_name)} cannot be a file's name")
+            if row not in spoilt:
+                sizes.append(recorded_size(image.width or 0, image.height or 0, file))
+                names.append(image.file_name.replace("\\", "/"))
+                rows.append(row)
+    boxes = boxes[np.isin(boxes["image"], rows)]
+    boxes["image"] = np.searchsorted(rows, boxes["image"])
+    classes = [str(category.name) for category in categories]
+    parents = {str(category.supercategory) for category in categories if category.supercategory != category.name}
     return Annotations(
         source=file,
-        classes=[str(category.name) for category in categories],
+        classes=classes,
         images=_locate_images(names, {image_dir: ()} if image_dir else _image_folders(file, root), file),
-        sizes=[(round(image.width or 0), round(image.height or 0)) for image in content.images],
-        boxes=boxes[(boxes["image"] >= 0) & (boxes["label"] >= 0)],
+        sizes=sizes,
+        boxes=boxes,
+        written_as=CORNER_AND_SIZE,
+        headings=parents - {classes[label] for label in np.unique(boxes["label"])},
     )
 
 
 def _text(key: Id) -> str:
     """7, "7" and "007" are one id."""
-    return str(int(key)) if isinstance(key, str) and key.strip().isdecimal() else str(key)
+    return (key.strip().lstrip("0") or "0") if isinstance(key, str) and key.strip().isdecimal() else str(key)
 
 
 def _positions(ids: list[Id], kind: str, file: Path) -> dict[str, int]:
@@ -135,9 +165,9 @@ def _locate_images(names: list[str], folders: dict[Path, tuple[bool, ...]], file
         return name.split("/", parts)[-1]
 
     def merit(folder: Path, parts: int) -> tuple[int, int, tuple[bool, ...]]:
-        return sum(paths.find(folder / shortened(name, parts)).is_file() for name in sample), -parts, folders[folder]
+        return sum(exists(paths.find(folder / shortened(name, parts))) for name in sample), -parts, folders[folder]
 
-    depth = max((name.count("/") for name in sample), default=0)
+    depth = min(max((name.count("/") for name in sample), default=0), _FOREIGN_PARTS)
     merits = {(folder, parts): merit(folder, parts) for parts in range(depth + 1) for folder in folders}
     best = max(merits.values())
     (folder, parts), *tied = [choice for choice in merits if merits[choice] == best]

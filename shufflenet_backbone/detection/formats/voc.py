@@ -8,20 +8,24 @@ import numpy as np
 from ...data.folders import (
     by_stem,
     choose_split,
+    class_name,
     clean_name,
     files_in,
     files_under,
     is_split_name,
+    read_bytes,
     read_lines,
     split_folder,
     split_of,
     subfolder,
 )
 from ...data.images import SUFFIXES
-from ...data.problems import Problems
+from ...data.problems import Problems, quoted
 from ...errors import FileError
-from .annotations import BOX, UNKNOWN_AREA, Annotations
+from ..box_checks import CORNERS
+from .annotations import BOX, UNKNOWN_AREA, Annotations, recorded_size
 
+MAX_BYTES = 16 << 20  # for one image
 Object = tuple[str, list[float], bool]
 
 
@@ -40,19 +44,16 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     # One folder of labels may serve the image folders of all splits.
     shared_labels = not unsplit and split_of(image_folder.name) and not split_of(label_folder.name)
     stems = sorted(images.keys() if shared_labels else images.keys() | labels.keys())
-    if (lists := folder / "ImageSets" / "Main").is_dir():  # it also holds lists such as train_val.txt, for trains
-        named = [(split_of(file.stem), file) for file in files_in(lists, ".txt") if is_split_name(file.stem)]
-        if (lists / "trainval.txt").is_file() and all(name == "test" for name, _ in named):
-            named.append(("train", lists / "trainval.txt"))
-        listing, unsplit = choose_split(named, split)
-        if named and listing is None:
+    if lists := _split_lists(folder / "ImageSets" / "Main"):
+        listing, unsplit = choose_split(lists, split)
+        if listing is None:
             return None
-        stems = [_stem(line) for _, line in read_lines(listing)] if listing else stems
+        stems = [_stem(line) for _, line in read_lines(listing)]
 
     paths: list[str] = []
     sizes, objects = [], []
     for stem in stems:
-        with problems.collected():
+        with problems.refusing():
             if stem not in images:
                 raise FileError(image_folder / f"{stem}.*", "is missing")
             size, found = _parse(Path(labels[stem])) if stem in labels else ((0, 0), [])
@@ -64,7 +65,16 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     classes = sorted({name for _, name, _, _ in objects})
     label_of = {name: label for label, name in enumerate(classes)}
     rows = [(image, label_of[name], box, UNKNOWN_AREA, difficult) for image, name, box, difficult in objects]
-    return Annotations(folder, classes, paths, sizes, np.array(rows, BOX), unsplit)
+    return Annotations(folder, classes, paths, sizes, np.array(rows, BOX), CORNERS, unsplit)
+
+
+def _split_lists(folder: Path) -> list[tuple[str | None, Path]]:
+    files = files_in(folder, ".txt") if folder.is_dir() else []
+    # It also holds lists such as train_val.txt, for trains.
+    named = [(split_of(file.stem), file) for file in files if is_split_name(file.stem)]
+    if (folder / "trainval.txt").is_file() and all(name == "test" for name, _ in named):
+        named.append(("train", folder / "trainval.txt"))
+    return named
 
 
 def _stem(line: str) -> str:
@@ -78,19 +88,20 @@ def _parse(file: Path) -> tuple[tuple[int, int], list[Object]]:
         try:
             return float(text)
         except ValueError:
-            raise FileError(file, f"<{tag}> should be a number, not {text!r}") from None
+            raise FileError(file, f"<{tag}> should be a number, not {quoted(text)}") from None
 
+    content = read_bytes(file, MAX_BYTES)
     try:
-        annotation = ElementTree.parse(file).getroot()
+        annotation = ElementTree.fromstring(content)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise FileError(file, f"is not valid XML: {error}") from None
     if annotation.tag != "annotation":
-        raise FileError(file, f"is not Pascal VOC: it starts with <{annotation.tag}>, not <annotation>")
+        raise FileError(file, f"is not Pascal VOC: it starts with <{annotation.tag[:100]}>, not <annotation>")
     objects = []
     for element in annotation.findall("object"):
-        if not (name := clean_name(element.findtext("name") or "")):
+        if not (name := class_name(element.findtext("name") or "")):
             raise FileError(file, "an <object> has no <name>")
         # Taken as written. VOC itself counts from 1, but the tools that write its format count from 0.
         box = [number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax")]
         objects.append((name, box, (element.findtext("difficult") or "").strip().lower() in ("1", "true")))
-    return (int(number(annotation, "size/width", "0")), int(number(annotation, "size/height", "0"))), objects
+    return recorded_size(number(annotation, "size/width", "0"), number(annotation, "size/height", "0"), file), objects

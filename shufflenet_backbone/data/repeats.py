@@ -1,0 +1,122 @@
+"""Which images are the same picture, and a checkpoint's record of the pictures that it was trained on."""
+
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.recfunctions import require_fields
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from .fingerprints import PRINT, distances, near_pairs
+
+WIDEST_RADIUS = 40  # bits of 256. Saving anew or resizing changes about 6, and unrelated photos differ in over 80
+_SAME_TONE, _SAME_TINT, _SIBLING_TINT = 2, 2, 24  # how far each may differ
+_SAMPLED = 2048
+_AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}", re.IGNORECASE)  # as Roboflow names each version of a photo
+
+
+def origin_of(path: str) -> int:
+    """A number for the photo that an augmented copy was made from, or 0 if its name does not tell."""
+    if ".rf." not in path or not (match := _AUGMENTED.match((file := PurePath(path)).name)):
+        return 0
+    return zlib.crc32(match[1].encode(errors="replace"), zlib.crc32(_class_folder(file))) or 1
+
+
+def _class_folder(file: PurePath) -> bytes:
+    """Class folders often reuse names. Split folders must not keep copies apart."""
+    return re.sub(r"images|train|valid|val|test", "", file.parent.name).encode(errors="replace")
+
+
+def radius_for(prints: np.ndarray) -> int:
+    """How few bits apart two of these images must be to count as one.
+
+    That is far fewer than is usual among them: all that a fixed camera sees is alike, yet is not one picture. And
+    simple pictures such as letters shade into each other in every direction, where frames do so only in their order.
+    """
+    distinct = prints[np.sort(np.unique(prints["digest"], return_index=True)[1])]
+    if len(distinct) < 2:
+        return 0
+    first, second = np.random.RandomState(0).randint(len(distinct), size=(2, 2 * _SAMPLED))
+    details, sample = distinct["detail"], distinct[:: len(distinct) // _SAMPLED + 1]
+    radius = min(
+        int(np.quantile(distances(details[first], details[second])[first != second], 0.25)) // 3, WIDEST_RADIUS
+    )
+    if (distances(details[:-1], details[1:]) < radius).mean() < 1 / 3:
+        while radius and _largest_group(sample, radius) > max(len(sample) // 8, 16):
+            radius //= 2
+    return radius
+
+
+def _largest_group(prints: np.ndarray, radius: int) -> int:
+    return int(np.bincount(joined(np.arange(len(prints)), repeat_pairs(prints, prints, radius))).max())
+
+
+def repeat_pairs(prints: np.ndarray, known: np.ndarray, radius: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of rows of ``prints``, and rows of ``known`` that show the same picture."""
+
+    def gap(field: str) -> np.ndarray:
+        return np.abs(prints[field][rows].astype(np.int16) - known[field][others]).max(1)
+
+    yield equal_pairs(prints["digest"], known["digest"])
+    rows, others = equal_pairs(prints["origin"], known["origin"])
+    yield rows[sibling := gap("tint") <= _SIBLING_TINT], others[sibling]
+    for rows, others, apart in near_pairs(prints["detail"], known["detail"], radius):
+        # A copy may have been brightened, but has not moved. A later frame has moved, but in the same light.
+        unmoved, same_light, tints = 2 * apart < radius, gap("tone") <= _SAME_TONE, gap("tint")
+        same = ((unmoved | same_light) & (tints <= _SAME_TINT)) | (unmoved & same_light & (tints <= 2 * _SAME_TINT))
+        yield rows[same], others[same]
+
+
+def joined(groups: np.ndarray, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Each row's group, once the groups of these pairs of rows have been merged."""
+    for first, second in pairs:
+        if (new := groups[first] != groups[second]).any():
+            links = coo_array((new[new], (groups[first[new]], groups[second[new]])), (len(groups),) * 2)
+            groups = connected_components(links, directed=False)[1][groups]
+    return groups
+
+
+def equal_pairs(keys: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of ``keys`` that are among ``known``, and the first row of each there. Zero matches nothing."""
+    values, firsts = np.unique(known, return_index=True)
+    rows = np.flatnonzero(np.isin(keys, values) & (keys != 0))
+    return rows, firsts[np.searchsorted(values, keys[rows])]
+
+
+class Seen(NamedTuple):
+    """The fingerprints of all the images that a model has been trained on."""
+
+    prints: np.ndarray = np.empty(0, PRINT)
+    own: int = 0  # the first so many are its last run's; the others came with the weights that it started from
+    radius: int = 0
+
+    @classmethod
+    def of(cls, images: np.ndarray, radius: int) -> "Seen":
+        """The record of a run on ``images``, which have the fields of a fingerprint."""
+        return cls(require_fields(images, PRINT), len(images), radius)
+
+    def including(self, earlier: "Seen") -> "Seen":
+        others = earlier.prints[~np.isin(earlier.prints["digest"], self.prints["digest"])]
+        return Seen(np.concatenate([self.prints, others]), self.own, max(self.radius, earlier.radius))
+
+    def covers(self, images: np.ndarray) -> np.ndarray:
+        """For each image, whether the model has seen that picture."""
+        covered = np.zeros(len(images), bool)
+        for rows, _ in repeat_pairs(images, self.prints, self.radius):
+            covered[rows] = True
+        return covered
+
+    def stored(self) -> dict[str, object]:
+        """Entries for a checkpoint's ``meta``."""
+        prints = torch.from_numpy(self.prints.view(np.uint8))
+        return dict(seen=dict(prints=prints, own=self.own, radius=self.radius))
+
+    @classmethod
+    def load(cls, meta: Mapping[str, Mapping]) -> "Seen | None":
+        stored = meta.get("seen")
+        return cls(stored["prints"].numpy().view(PRINT), stored["own"], stored["radius"]) if stored else None

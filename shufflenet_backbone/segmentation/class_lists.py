@@ -1,0 +1,54 @@
+"""The file that names each value of a data set's masks."""
+
+import re
+from pathlib import Path
+
+from ..data.folders import class_name, read_lines
+from ..errors import FileError
+
+FILES = ("classes.txt", "class_names.txt", "labels.txt")
+MAX_BYTES = 1 << 20
+UNNAMED = ""  # for a value that a numbered list passes over
+
+_HEADING = re.compile(r".*:|(?:(?:id|index|value|pixel|class(?:es)?|labels?|names?)[\W_]*)+", re.IGNORECASE)
+_NUMBERED = (
+    re.compile(r"(?P<value>\d{1,5})(?:\s*[:=,;.)-]\s*|\s+)(?P<name>[^\d\s].*)"),
+    re.compile(r"(?P<name>.*[^\d\s:=,;])(?:\s*[:=,;]\s*|\s+)(?P<value>\d{1,5})"),
+)
+_COLOUR = re.compile(r"\b\d{1,3}[\s,]+\d{1,3}[\s,]+\d{1,3}\b|#[0-9a-fA-F]{6}\b")
+
+
+def read(root: Path) -> tuple[Path, list[str]] | None:
+    """The folder's list, and the name of each value from 0."""
+    lists = [(root / name, _names(root / name)) for name in FILES if (root / name).is_file()]
+    for file, names in lists[1:]:
+        if names != lists[0][1]:
+            raise FileError(lists[0][0], f"could list the classes, and so could {file}; move one away")
+    return lists[0] if lists else None
+
+
+def _names(file: Path) -> list[str]:
+    lines = [class_name(line) for _, line in read_lines(file, longest=1000, limit=MAX_BYTES)]
+    lines = [line for line in lines if not line.startswith(("#", "//"))]
+    if len(lines) > 2 and _HEADING.fullmatch(lines[0][:40]):
+        lines = lines[1:]
+    if lines and all(map(_COLOUR.search, lines)):
+        raise FileError(file, "gives colours; it should name the masks' values, one on a line")
+    if len(lines) == 1 and not _numbered(lines, file):
+        lines = [name.strip() for name in re.split("[,;]", lines[0]) if name.strip()]
+    if lines[:1] == ["__ignore__"]:  # labelme numbers it -1
+        lines = lines[1:]
+    return _numbered(lines, file) or lines
+
+
+def _numbered(lines: list[str], file: Path) -> list[str] | None:
+    """For lines such as "1 road" or "road: 1". In "zone 1" and "zone 2", the numbers are part of the names."""
+    for pattern in _NUMBERED:
+        matches = [match for line in lines if (match := pattern.fullmatch(line))]
+        if not lines or len(matches) < len(lines) or (lines[1:] and len({match["name"] for match in matches}) == 1):
+            continue
+        name_of = {int(match["value"]): match["name"] for match in matches}
+        if len(name_of) < len(lines) or max(name_of) > 255:
+            raise FileError(file, "its lines should each have their own mask value, from 0 to 255")
+        return [name_of.get(value, UNNAMED) for value in range(max(name_of) + 1)]
+    return None

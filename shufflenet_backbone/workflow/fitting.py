@@ -1,0 +1,39 @@
+"""Setting what follows from the training data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from mmengine import Config
+from mmengine.dataset import Compose
+
+from ..data.configs import datasets_in, set_class_count, steps_in
+from ..data.task import Task
+from ..data.tones import shared_levels
+from .configs import MIRRORING_STEPS, follow_settings
+from .splits import Splits
+
+
+def fit_to_data(config: Config, task: Task, splits: Splits, anchors: Mapping[str, Any] | None = None) -> None:
+    """Fit the model and the pipelines, and give the data sets those pipelines. ``anchors`` are a checkpoint's."""
+    train, datasets = splits.train, datasets_in(config)
+    config.classes = train.classes
+    for dataset in steps_in(datasets, task.dataset.__name__):
+        dataset.update(train.class_settings())
+    set_class_count(config.model, len(train.classes))
+
+    # Mirroring or recolouring may turn one of a user's classes into another, and nothing in the data need show that.
+    benchmark = task.is_benchmark(train.classes)
+    for step in steps_in(datasets, *MIRRORING_STEPS):
+        step.setdefault("flip", 0.5 * benchmark)
+    for step in steps_in(datasets, "JitterColours"):
+        if step.get("swap_channels", False) is None:
+            step["swap_channels"] = benchmark
+    ranges = train.images["range"]
+    if not config.get("pixel_levels") and (levels := shared_levels(ranges[~np.isnan(ranges[:, 0])])):
+        config.pixel_levels = levels
+    task.fit(config, train, anchors)
+    follow_settings(config, task)
+    for loader, data in splits.by_loader().items():
+        task.fit_limits(config, data)
+        data.pipeline = Compose(datasets[loader]["pipeline"])

@@ -1,0 +1,70 @@
+"""``predictions.json``, which is whole JSON after every image, so that a rerun can finish the job."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..atomic import write_atomically
+from ..errors import FileError
+
+NAME = "predictions.json"
+Record = dict[str, Any]
+
+
+def _opening(job: str) -> bytes:
+    return f'{{"job": "{job}", '.encode()
+
+
+def _ending(failures: Sequence[FileError] = (), finished: bool = False) -> bytes:
+    failed = json.dumps([dict(image=failure.file, cause=failure.cause) for failure in failures])
+    return f'\n],\n"failed": {failed}, "finished": {json.dumps(finished)}}}\n'.encode()
+
+
+def has_work_left(folder: Path, job: str) -> bool:
+    """Whether the folder holds this job's results, and it was stopped or some images failed."""
+    with contextlib.suppress(OSError), (folder / NAME).open("rb") as file:
+        if file.read(len(_opening(job))) == _opening(job):
+            file.seek(-len(done := _ending(finished=True)), 2)
+            return file.read() != done
+    return False
+
+
+class ResultsFile:
+    """Each image has a line of its own. ``done`` are the images that an earlier attempt finished."""
+
+    def __init__(self, folder: Path, job: str, classes: Sequence[str]) -> None:
+        self.path, self.done, lines = folder / NAME, set[tuple[str, int | None]](), []
+        for line in self.path.read_bytes().splitlines()[2:] if self.path.exists() else ():
+            with contextlib.suppress(ValueError, OSError):  # the ending, or a line that a crash cut short
+                record = json.loads(line := line.removesuffix(b","))
+                if Path(record["image"]).stat().st_mtime_ns <= self.path.stat().st_mtime_ns:
+                    self.done.add((record["image"], record.get("page")))
+                    lines.append(line)
+        body = _opening(job) + f'"classes": {json.dumps(list(classes))},\n"images": ['.encode()
+        body += b",".join(b"\n" + line for line in lines)
+        write_atomically(self.path, body + _ending())
+        self._file, self._length, self.count = self.path.open("r+b", buffering=0), len(body), len(lines)
+
+    def add(self, record: Record) -> None:
+        line = b",\n"[not self.count :] + json.dumps(record).encode()
+        self._write_end(line + _ending())
+        self._length, self.count = self._length + len(line), self.count + 1
+
+    def close(self, failures: Sequence[FileError], finished: bool) -> None:
+        with self._file:
+            self._write_end(_ending(failures, finished))
+
+    def _write_end(self, content: bytes) -> None:
+        try:
+            self._overwrite(content)
+        except OSError as error:
+            self._overwrite(_ending())  # which needs no new room on a full disk
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def _overwrite(self, content: bytes) -> None:
+        self._file.seek(self._length)
+        while content:
+            content = content[self._file.write(content) :]
+        self._file.truncate()

@@ -1,0 +1,213 @@
+"""Refusing a setting that nothing reads, or whose value makes no sense."""
+
+import difflib
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NoReturn
+
+import torch
+from mmengine import Config
+from mmengine.registry import DATASETS, METRICS, MODELS, TASK_UTILS, TRANSFORMS
+
+from ..compat.config_variables import Variables
+from ..data.configs import LOADERS
+from ..data.task import Task
+from ..errors import InputError
+
+LARGEST_SIDE = 10_000
+RUNNER_SETTINGS = frozenset(
+    """
+    model data_preprocessor train_dataloader val_dataloader test_dataloader train_cfg val_cfg test_cfg val_evaluator
+    test_evaluator optim_wrapper param_scheduler auto_scale_lr default_hooks custom_hooks work_dir load_from resume
+    launcher env_cfg log_processor log_level visualizer default_scope randomness experiment_name custom_imports compile
+    model_wrapper_cfg sync_bn find_unused_parameters activation_checkpointing efficient_conv_bn_eval
+    """.split()  # noqa: SIM905
+)
+OUR_SETTINGS = frozenset("classes image_size pixel_levels mirror skip_bad amp cuda_graphs".split())  # noqa: SIM905
+
+_LOADER = "dataset sampler batch_sampler batch_size num_workers persistent_workers pin_memory drop_last collate_fn"
+_SECTIONS = {  # dicts whose readers pass over what they do not know
+    "train_cfg": "by_epoch max_epochs max_iters val_begin val_interval dynamic_intervals",
+    "val_cfg": "fp16",
+    "test_cfg": "fp16",
+    "auto_scale_lr": "enable base_batch_size power",
+    "randomness": "seed diff_rank_seed deterministic",
+    "env_cfg": "cudnn_benchmark mp_cfg dist_cfg resource_limit",
+    "env_cfg.mp_cfg": "mp_start_method opencv_num_threads",
+    "default_hooks": "runtime_info timer sampler_seed logger param_scheduler checkpoint visualization",
+    "default_hooks.checkpoint": "interval by_epoch max_keep_ckpts save_best rule greater_keys less_keys save_last",
+    "optim_wrapper": "optimizer constructor paramwise_cfg clip_grad accumulative_counts loss_scale dtype",
+    **dict.fromkeys(LOADERS, f"{_LOADER} worker_init_fn prefetch_factor timeout multiprocessing_context"),
+}
+_DECODING = {"model.test_cfg": "score_thr nms_pre nms max_per_img", "model.test_cfg.nms": "iou_threshold"}
+_SECTIONS_BY_MODEL = {
+    "SSDLite": _DECODING
+    | {
+        "model.train_cfg": "assigner neg_pos_ratio smoothl1_beta",
+        "model.train_cfg.assigner": "pos_iou_thr neg_iou_thr",
+    },
+    "AnchorFreeDetector": _DECODING | {"model.train_cfg": "assigner"},
+    "LiteSegmentor": {"model.test_cfg": "", "model.train_cfg": ""},
+    "ShuffleClassifier": {
+        "model.head": "num_classes dropout",
+        "model.distillation": "teacher temperature weight map_weight size",
+    },
+}
+_STOCK_DECODING = "score_thr nms_pre nms max_per_img min_bbox_size mask_thr_binary mode crop_size stride"
+_STOCK_SECTIONS = {f"model.test_cfg{stage}": _STOCK_DECODING for stage in ("", ".rpn", ".rcnn")} | {
+    "model.train_cfg": "assigner sampler allowed_border pos_weight"
+}
+_MEANT = {  # what other trainers call our settings
+    **dict.fromkeys(("lr", "lr0", "learning_rate"), "--lr, which sets optim_wrapper.optimizer.lr"),
+    **dict.fromkeys(("batch", "batch_size", "batchsize"), "--batch-size, which sets train_dataloader.batch_size"),
+    **dict.fromkeys(("imgsz", "img_size", "imagesize"), "--image-size, which sets image_size"),
+    **dict.fromkeys(("epochs", "num_epochs", "max_epochs"), "--epochs, which sets train_cfg.max_epochs"),
+    **dict.fromkeys(("conf", "score_threshold"), "model.test_cfg.score_thr, or --score-threshold"),
+    **dict.fromkeys(("workers", "num_workers"), "train_dataloader.num_workers"),
+    **dict.fromkeys(("flip", "fliplr"), "mirror"),
+    "seed": "--seed, which sets randomness.seed",
+    "data_root": "--data-root",
+}
+
+
+def _number(least: float, most: float = math.inf, kind: Any = int | float) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kind) and not isinstance(value, bool) and least <= value <= min(most, 1e300)
+
+
+def _pair(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, list | tuple) and len(value) == 2 and all(map(test, value))
+
+
+_SIDE = _number(8, LARGEST_SIDE, int)
+_RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
+    ("score_thr iou_threshold flip flip_vertical min_area dropout label_smoothing", "from 0 to 1", _number(0, 1)),
+    ("lr weight_decay", "a number from 0 up", _number(0)),
+    (
+        "batch_size base_batch_size max_epochs max_iters val_interval max_per_img nms_pre max_side",
+        "a whole number from 1 up",
+        _number(1, kind=int),
+    ),
+    ("num_workers fitted_anchors", "a whole number from 0 to 1,000", _number(0, 1000, int)),
+    (
+        "image_size",
+        f"a side, or a width and a height, from 8 to {LARGEST_SIDE:,}",
+        lambda v: _SIDE(v) or _pair(_SIDE)(v),
+    ),
+    ("pixel_levels", "the values of black and of white", lambda v: _pair(_number(-1e300))(v) and v[0] < v[1]),
+    (
+        "mirror skip_bad amp cuda_graphs whole_image balance_classes crowds_are_objects white_is_a_class",
+        "True or False",
+        lambda value: value in (True, False),
+    ),
+]
+_RANGE_OF = {name: (wanted, test) for names, wanted, test in _RANGES for name in names.split()}
+_MAY_BE_NONE = {
+    "image_size",
+    "pixel_levels",
+    "fitted_anchors",
+    "mirror",
+    "whole_image",
+    "crowds_are_objects",
+    "white_is_a_class",
+}
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every setting by its dotted key. A list is a setting, unless it holds dicts."""
+    if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from leaves(item, f"{path}.{key}".lstrip("."))
+    else:
+        yield path, value
+
+
+def known_settings(task: Task) -> frozenset[str]:
+    """The top-level ones."""
+    return RUNNER_SETTINGS | OUR_SETTINGS | set(task.settings)
+
+
+def override(config: Config, task: Task, options: Mapping[str, Any], variables: Collection[str] = ()) -> None:
+    """Merge ``options`` into the config, once each is known to be read. ``variables`` are those that its file uses."""
+    before = {key for key, _ in leaves(config.to_dict())}
+    for key, value in options.items():
+        if key.partition(".")[0] not in known_settings(task) and key not in variables:
+            _refuse(key, known_settings(task), config, task)
+        try:
+            config.merge_from_dict({key: value})
+        except (KeyError, TypeError, AssertionError, IndexError):
+            _refuse(key, (), config, task)
+        _check_value(key, value)
+        if key not in before and key not in variables:
+            _check_key(key, config, task)
+
+
+def check_file(config: Config, task: Task, variables: Variables) -> None:
+    """Stock configs keep variables that nothing reads, so there only the likely mistakes are refused."""
+    ours, known = config.model.get("type") in _SECTIONS_BY_MODEL, known_settings(task)
+    for name in sorted(name for name in variables.idle - known if not name.startswith("_")):
+        misspelt = difflib.get_close_matches(name, known, 1, 0.92)
+        if misspelt or (variables.inherits and (ours or (name in _MEANT and name not in variables.read))):
+            _refuse(name, known, config, task, f"{config.filename}: ")
+    for key, value in leaves({name: config[name] for name in known & config.keys()}) if ours else ():
+        _check_key(key, config, task)
+        _check_value(key, value)
+
+
+def _check_value(key: str, value: Any) -> None:
+    name = key.rpartition(".")[2]
+    if name in _RANGE_OF and not (value is None and name in _MAY_BE_NONE) and not _RANGE_OF[name][1](value):
+        raise InputError(f"{key} must be {_RANGE_OF[name][0]}; got {value!r}")
+
+
+def _check_key(key: str, config: Config, task: Task) -> None:
+    sections = _SECTIONS | _SECTIONS_BY_MODEL.get(config.model.get("type"), _STOCK_SECTIONS)
+    path, *names = key.split(".")
+    part = config[path]
+    for name in names:
+        if isinstance(part, Mapping):
+            valid = sections[path].split() if path in sections else _arguments_of(part.get("type"))
+            if valid is not None and name not in (*valid, "type", "_scope_"):
+                _refuse(f"{path}.{name}", valid, config, task)
+        elif not isinstance(part, list | tuple):
+            return
+        path, part = f"{path}.{name}", part[name if isinstance(part, Mapping) else int(name)]
+    if isinstance(config[key.partition(".")[0]], Mapping) and key.partition(".")[0] not in RUNNER_SETTINGS:
+        _refuse(key, (), config, task)
+
+
+def _arguments_of(type_name: object) -> list[str] | None:
+    """Of one of our classes, or of an optimiser. Others' constructors are left to complain."""
+    if not isinstance(type_name, str):
+        return None
+    registered = (
+        registry.module_dict.get(type_name) for registry in (MODELS, DATASETS, TRANSFORMS, METRICS, TASK_UTILS)
+    )
+    kind = next(filter(None, registered), getattr(torch.optim, type_name, None))
+    if not (isinstance(kind, type) and kind.__module__.startswith((__name__.partition(".")[0], "torch.optim"))):
+        return None
+    names = []
+    for base in (base for base in kind.__mro__ if "__init__" in vars(base)):
+        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+        names += [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        if not any(each.kind == each.VAR_KEYWORD for each in parameters):
+            break
+    return names
+
+
+def _refuse(key: str, siblings: Collection[str], config: Config, task: Task, place: str = "") -> NoReturn:
+    parent, _, name = key.rpartition(".")
+    if key.partition(".")[0] not in known_settings(task):
+        parent = ""
+    real = [each for each, _ in leaves({top: config[top] for top in known_settings(task) & config.keys()})]
+    real = [each for each in real if not f"{each}.".startswith(f"{key}.")]
+    close = [f"{parent}.{each}".lstrip(".") for each in difflib.get_close_matches(name, siblings, 1, 0.7)]
+    namesakes = sorted((each for each in real if each.endswith(f".{name}")), key=lambda each: -_likeness(key, each))
+    nearest = _MEANT.get(name) or [*close, *namesakes, max(real, key=lambda each: _likeness(key, each))][0]
+    raise InputError(f"{place}nothing reads the setting {key!r}; the nearest real one is {nearest}")
+
+
+def _likeness(first: str, second: str) -> float:
+    return difflib.SequenceMatcher(None, first, second).ratio()

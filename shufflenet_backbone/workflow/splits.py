@@ -1,0 +1,111 @@
+"""The images to train on, and those to score, none of which the model has seen."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from mmengine import Config
+
+from ..data.configs import datasets_in
+from ..data.dataset import LabelledImages
+from ..data.problems import few
+from ..data.repeats import Seen, radius_for
+from ..data.task import Task
+from .data import read_split
+
+EarlierTraining = Callable[[LabelledImages], Seen]  # given the data in hand
+
+
+class Splits(NamedTuple):
+    train: LabelledImages
+    val: LabelledImages | None
+    seen: Seen
+
+    def by_loader(self) -> dict[str, LabelledImages]:
+        return dict(train_dataloader=self.train) | ({} if self.val is None else dict(val_dataloader=self.val))
+
+    def raise_errors(self) -> None:
+        for data in self.by_loader().values():
+            data.problems.raise_errors()
+
+
+def read_splits(
+    config: Config,
+    task: Task,
+    classes: Sequence[str] | None,
+    earlier: EarlierTraining = lambda data: Seen(),
+    resuming: bool = False,
+) -> Splits | None:
+    """None where the training data is not ours to read. What is wrong is left in each split's ``problems``."""
+    if (train := read_split(config, task, "train_dataloader", classes)) is None:
+        return None
+    options = datasets_in(config)
+    shared = train.unsplit and _same_source(options["train_dataloader"], options.get("val_dataloader"))
+    val = None if shared else read_split(config, task, "val_dataloader", **train.class_settings())
+    if train.problems.errors or (val is not None and val.problems.errors):
+        return Splits(train, train.for_validation(np.arange(0), []) if shared else val, Seen())
+
+    radius, inherited = radius_for(train.images), earlier(train)
+    inherited = inherited._replace(radius=inherited.radius if resuming and inherited.own else radius)
+    rows = _rows_of_run(train, inherited) if resuming and inherited.own else None
+
+    def record() -> Seen:
+        images = train.images if rows is None else train.images[rows]
+        return Seen.of(images, inherited.radius).including(inherited)
+
+    if val is not None:
+        leave_out_seen(val, record())
+    if shared or (val is not None and not len(val)):
+        rows = np.flatnonzero(~train.hold_out(inherited, radius)) if rows is None else rows
+        reason = "has no validation split" if val is None else "has no validation image left"
+        notes = [] if val is None else val.problems
+        val = train.for_validation(np.setdiff1d(np.arange(len(train)), rows), options["val_dataloader"]["pipeline"])
+        val.problems += notes
+        val.problems.note(train.root, f"{reason}, so {len(val):,} of its {len(train):,} images are held out for that")
+        leave_out_seen(val, record())
+    seen = record()
+    if rows is not None:
+        train.keep(rows)
+    _check_classes(train, task, "learn")
+    if val is not None and not train.problems.errors:
+        _check_classes(val, task, "score")
+    return Splits(train, val, seen)
+
+
+def leave_out_seen(data: LabelledImages, seen: Seen) -> None:
+    """Keep only the images that are not, and do not repeat, training images."""
+    if (repeats := seen.covers(data.images)).any():
+        names = few([path.decode(errors="replace").rpartition("/")[2] for path in data.paths[repeats][:9]])
+        cause = f"{repeats.sum():,} of {len(data):,} images repeat training images, and are not scored: {names}"
+        data.problems.note(data.root, cause)
+        data.keep(np.flatnonzero(~repeats))
+
+
+def _same_source(train: dict[str, object], val: dict[str, object] | None) -> bool:
+    keys = "type", "data_root", "ann_file", "format"
+    return val is not None and val.get("split") == "val" and all(train.get(key) == val.get(key) for key in keys)
+
+
+def _rows_of_run(data: LabelledImages, seen: Seen) -> np.ndarray:
+    """The images that the run began with. Its schedule needs as many, so some stand in for any that have gone."""
+    rows = np.flatnonzero(np.isin(data.images["digest"], seen.prints["digest"][: seen.own]))
+    if 2 * len(rows) < seen.own:
+        cause = f"has only {len(rows):,} of the {seen.own:,} images of the run to resume"
+        data.problems.error(data.root, f"{cause}; to train on this data, start a new run with --load-from")
+        return rows
+    if len(rows) < seen.own:
+        data.problems.note(data.root, f"{seen.own - len(rows):,} of the run's images have gone or changed")
+    if len(rows) < len(data) and not data.unsplit:
+        data.problems.note(data.root, f"{len(data) - len(rows):,} images came after the run began, and are left out")
+    return np.resize(rows, seen.own)
+
+
+def _check_classes(data: LabelledImages, task: Task, purpose: str) -> None:
+    labelled = [name for name, count in zip(data.classes, data.counts(), strict=True) if count]
+    if not len(data):
+        data.problems.error(
+            data.root, "has nothing to score, since every image is or repeats a training image; add new ones"
+        )
+    elif len(labelled) < task.least_classes:
+        has = f"only the class {labelled[0]!r}" if labelled else "no labels"
+        data.problems.error(data.root, f"the {data.split} split has {has}, so there is nothing to {purpose}")

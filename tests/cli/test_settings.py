@@ -1,0 +1,186 @@
+"""A setting is read, or refused."""
+
+import json
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import mmdet
+import mmseg
+import pytest
+import torch
+
+from shufflenet_backbone import Predictor
+from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
+from shufflenet_backbone.workflow.configs import read_config
+from tests.support import TASKS, run, scores, succeed, weights_in, write, write_yolo_photos
+
+RETINANET = '_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"\n'
+OURS = '_base_ = "shufflenet::detection/ssdlite_shufflenet_g2_custom.py"\n'
+
+
+@pytest.mark.parametrize(
+    ("key", "nearest"),
+    [
+        ("imagesize", "image_size"),
+        ("lr", "optim_wrapper.optimizer.lr"),
+        ("batch_size", "train_dataloader.batch_size"),
+        ("test_cfg.score_threshold", "model.test_cfg.score_thr"),
+        ("model.test_cfg.max_per_image", "model.test_cfg.max_per_img"),
+        ("model.test_cfg.nms.iou_thr", "model.test_cfg.nms.iou_threshold"),
+        ("model.bakbone.groups", "model.backbone"),
+        ("widen_factor", "model.backbone.widen_factor"),
+        ("optim_wrapper.optimizer.momentum", "optim_wrapper.optimizer."),
+        ("default_hooks.checkpoint.intervall", "default_hooks.checkpoint.interval"),
+        ("train_pipeline.2.flip", "mirror"),
+        ("balance_classes", ""),
+    ],
+)
+def test_a_key_that_nothing_reads_gets_the_nearest_real_one(key, nearest):
+    with pytest.raises(InputError, match=f"nothing reads the setting .*the nearest real one is .*{nearest}"):
+        read_config(TASKS["detection"], {key: 1})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        OURS + "imagesize = 416",
+        OURS + "train_pipeline = []",
+        OURS + "model = dict(test_cfg=dict(score_threshold=0.5))",
+        RETINANET + "lr = 0.001",
+    ],
+)
+def test_so_does_one_in_a_file(text, tmp_path):
+    with pytest.raises(InputError, match="nothing reads the setting"):
+        read_config(str(write(tmp_path / "config.py", text)))
+
+
+def test_a_configs_own_variables_work_and_can_be_overridden(tmp_path):
+    text = "rate = 0.1\nspare = 3\noptim_wrapper = dict(optimizer=dict(lr=rate / 2))"
+    config = read_config(str(write(tmp_path / "a.py", RETINANET + text)), dict(rate=0.5, data_root="mine/"))
+    assert (config.optim_wrapper.optimizer.lr, config.val_dataloader.dataset.data_root) == (0.25, "mine/")
+    for key in ("spare", "image_size"):
+        with pytest.raises(InputError, match=f"reads the setting '{key}'"):
+            read_config(str(tmp_path / "a.py"), {key: 64})
+
+
+@pytest.mark.parametrize(
+    ("package", "name"), [(mmdet, "rtmdet/rtmdet_tiny*coco.py"), (mmdet, "yolox/*nano*"), (mmseg, "pspnet/*r18-d8*")]
+)
+def test_stock_configs_are_not_refused(package, name):
+    assert read_config(str(next(Path(package.__file__).parent.glob(f".mim/configs/{name}")))).model.backbone
+
+
+@pytest.mark.parametrize("option", [{"image_size": 0}, {"model.test_cfg.score_thr": 30}, {"mirror": "no"}])
+def test_values_have_ranges(option):
+    with pytest.raises(InputError, match=f"{next(iter(option))} must be"):
+        read_config(TASKS["detection"], option)
+
+
+@pytest.mark.parametrize("flags", [["predict", "a", "b", "--score-threshold", 30], ["train", "a", "--lr", "nan"]])
+def test_so_have_flags(flags, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(*flags)
+    assert "must be" in capsys.readouterr().err
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run("--version")
+    assert capsys.readouterr().out == f"shufflenet {version('shufflenet-backbone')}\n"
+
+
+@pytest.mark.parametrize("classes", [["7"], ["01", "true"], ["traffic light", "7"]])
+def test_class_names_stay_as_typed(classes, tmp_path, capsys):
+    labels = "\n".join(f"{label} .5 .5 .5 .5" for label in range(4))
+    data = write_yolo_photos(tmp_path, labels, "names: [7, 01, true, traffic light]")
+    flags = "--data-root", data, "--work-dir", data, "--json", "--cfg-options", f"classes={','.join(classes)}"
+    succeed("inspect-data", TASKS["detection"], *flags)
+    assert list(json.loads(capsys.readouterr().out)["train"]["counts"]) == classes
+
+
+def test_a_threshold_among_the_options_is_used(trained, tiny_data):
+    predictor = Predictor(trained["detection"] / "best.pth", cfg_options={"model.test_cfg.score_thr": 0.001})
+    assert predictor(tiny_data["detection"] / "images/val/val0.png").scores.min() < 0.3
+
+
+@pytest.fixture(scope="module")
+def flagged(tiny_data, tmp_path_factory):
+    """A run of two epochs from a config of the user's own, with many flags."""
+    folder = tmp_path_factory.mktemp("flagged")
+    config = write(folder / "mine.py", OURS + "model = dict(backbone=dict(widen_factor=0.25))")
+    flags = (
+        "--lr",
+        0.003,
+        "--batch-size",
+        8,
+        "--image-size",
+        "96x64",
+        "--epochs",
+        2,
+        "--data-root",
+        tiny_data["detection"],
+    )
+    succeed("train", config, *flags, "--work-dir", folder / "run", "--cfg-options", "model.backbone.groups=3")
+    return folder, flags
+
+
+def test_the_flags_set_what_they_say(flagged):
+    checkpoint = read_checkpoint(flagged[0] / "run/epoch_2.pth")
+    assert {group["initial_lr"] for group in checkpoint["optimizer"]["param_groups"]} == {0.003}
+    assert checkpoint["meta"]["steps_per_epoch"] == 3
+    assert Predictor(flagged[0] / "run/best.pth").resized(torch.zeros(9, 9, 3).byte().numpy()).shape == (64, 96, 3)
+
+
+@pytest.mark.parametrize("repeated", ["nothing", "config", "everything", "trained_config"])
+def test_resuming_needs_no_flag_repeated(repeated, flagged, tmp_path):
+    folder, flags = flagged
+    (shutil.copytree(folder / "run", tmp_path / "run") / "epoch_2.pth").unlink()
+    config = tmp_path / "run/trained_config.py" if repeated == "trained_config" else folder / "mine.py"
+    if repeated == "nothing":
+        succeed("train", "--resume", tmp_path / "run")
+    else:
+        succeed("train", config, *flags * (repeated == "everything"), "--work-dir", tmp_path / "run", "--resume")
+    torch.testing.assert_close(*(weights_in(each / "run/epoch_2.pth") for each in (tmp_path, folder)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ["--image-size", 320],
+        ["--epochs", 30],
+        ["--lr", 0.006],
+        ["--qat"],
+        ["--cfg-options", "model.backbone.groups=2"],
+        "\nfitted_anchors = 4",
+    ],
+)
+def test_resuming_refuses_a_conflict(change, flagged, tmp_path, capsys):
+    flags, edit = ([], change) if isinstance(change, str) else (change, "")
+    config = write(tmp_path / "mine.py", (flagged[0] / "mine.py").read_text() + edit)
+    assert run("train", config, "--resume", flagged[0] / "run/epoch_1.pth", "--work-dir", tmp_path, *flags) == 1
+    assert "Cannot resume" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda config, marker: config.update(custom_hooks=[dict(type="os.mkdir", path=marker)]),
+        lambda config, marker: config["optim_wrapper"].update(constructor="os.mkdir"),
+        lambda config, marker: config.update(custom_hooks=[[("type", "os.mkdir"), ("path", marker)]]),
+    ],
+)
+def test_resuming_runs_no_code_from_the_checkpoint(change, flagged, tmp_path, capsys):
+    checkpoint = read_checkpoint(flagged[0] / "run/epoch_1.pth")
+    change(checkpoint["meta"]["config"], str(tmp_path / "ran"))
+    write_checkpoint(tmp_path / "bad.pth", checkpoint)
+    assert run("train", "--resume", tmp_path / "bad.pth", "--work-dir", tmp_path) == 1
+    assert "which a checkpoint may not" in capsys.readouterr().err
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_shipped_config_scores_a_checkpoint_at_its_own_size(trained, tiny_data, tmp_path):
+    checkpoint, narrow = trained["classification"] / "best.pth", ["--cfg-options", "model.backbone.widen_factor=0.25"]
+    flags = "--data-root", tiny_data["classification"], *narrow
+    assert scores([TASKS["classification"], checkpoint], tmp_path, *flags) == scores(checkpoint, tmp_path)

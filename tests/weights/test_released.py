@@ -1,0 +1,33 @@
+"""Files that released versions really wrote, with the results that they gave."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from shufflenet_backbone import Predictor
+from tests.support import scores, succeed
+
+
+@pytest.fixture
+def released(real_data):
+    if not (folder := real_data.with_name("released")).is_dir():
+        pytest.skip("needs the released files, beside the real data (see docs/development.md)")
+    return folder
+
+
+def test_checkpoints_give_their_recorded_results(released):
+    records = list(released.glob("*/expected.json"))
+    assert records
+    for record in records:
+        for name, expected in json.loads(record.read_text()).items():
+            result = Predictor(record.with_name(name), engine="torch", score_threshold=0.2)(released / "shapes.jpg")
+            for field, wanted in expected.items():
+                found = np.bincount(result.labels.ravel()) if np.ndim(result.labels) == 2 else getattr(result, field)
+                np.testing.assert_allclose(found, wanted, atol=1e-2 if field == "boxes" else 2e-4, rtol=1e-3)
+
+
+def test_a_run_resumes_with_no_flag_to_its_recorded_score(released, tmp_path):
+    succeed("train", "--resume", shutil.copy(released / "9d68cbd/fitted_epoch_3.pth", tmp_path), "--work-dir", tmp_path)
+    assert scores(tmp_path / "best.pth", tmp_path)["coco/mAP"] == pytest.approx(0.650, abs=0.02)
