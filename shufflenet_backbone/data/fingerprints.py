@@ -1,6 +1,6 @@
 """Short codes by which an image is known again: renamed, saved anew, resized, turned, or a frame later.
 
-A sketch is a 16x16 grid of signs taken from a thumbnail's cosine transform. Like pictures differ in few of its bits,
+A sketch is a 16x16 grid of signs, of random mixes of a thumbnail's cosine transform. Like pictures differ in few of its bits,
 and mirroring or turning a picture only flips and moves them.
 """
 
@@ -12,7 +12,6 @@ import numpy as np
 
 SIDE = 32  # of the thumbnail
 GRID = 16
-_LAYOUT_GRID = 8
 _ROUNDS = 12
 _COMPARISONS = 1 << 20  # in a round: few images are compared almost all with all, and many with their neighbours
 
@@ -32,23 +31,29 @@ def describe(bgr: np.ndarray) -> tuple[np.ndarray, ...]:
     thumbnail = cv2.resize(bgr, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
     blue, green, red = cv2.split(thumbnail)
     planes = (blue + green + red) / 3, red - blue, green - (red + blue) / 2
-    waves = np.stack([cv2.dct(plane)[:GRID, :GRID] for plane in planes])
-    layout = _layout_projection() @ waves[:, :_LAYOUT_GRID, :_LAYOUT_GRID].ravel()
+    waves = np.stack([cv2.dct(plane) for plane in planes])
     means, spreads = (part.ravel() for part in cv2.meanStdDev(thumbnail))
     tint = np.concatenate([(means - means.mean()) / 4, spreads - spreads.mean()]) / (spreads.mean() + 8)
     tone = np.array([means.mean(), 2 * spreads.mean()])
-    return _packed(waves[0] > 0), (128 * tint).clip(-127, 127).round(), tone.round(), _packed(layout > 0)
+    detail, layout = _sketch(waves[:1, :14, :14], emphasis=1.25), _sketch(waves[:, :8, :8], emphasis=0.75)
+    return detail, (128 * tint).clip(-127, 127).round(), tone.round(), layout
+
+
+def _sketch(waves: np.ndarray, emphasis: float) -> np.ndarray:
+    return _packed(_directions(waves.shape, emphasis) @ waves.ravel() > 0)
 
 
 @cache
-def _layout_projection() -> np.ndarray:
-    """Random directions, so that differing bits measure an angle (Charikar, STOC 2002), with a sketch's symmetries."""
-    directions = np.random.RandomState(0).randn(GRID, GRID, 3, _LAYOUT_GRID, _LAYOUT_GRID)
+def _directions(shape: tuple[int, ...], emphasis: float) -> np.ndarray:
+    """Random ones, so that differing bits measure an angle (Charikar, STOC 2002), with a sketch's symmetries.
+
+    The slowest waves are the strongest, and much alike in all photos, so each counts by a power of its frequency.
+    """
+    directions = np.random.RandomState(0).randn(GRID, GRID, *shape)  # checkpoints rely on this frozen generator
     directions += directions.transpose(1, 0, 2, 4, 3)
     row, column, _, down, across = np.ix_(*map(np.arange, directions.shape))
     same_parity = (row % 2 == down % 2) & (column % 2 == across % 2)
-    weights = np.hypot(down, across) ** 0.75  # the slowest waves are the strongest, and much alike in all photos
-    return (directions * same_parity * weights).reshape(GRID * GRID, -1).astype(np.float32)
+    return (directions * same_parity * np.hypot(down, across) ** emphasis).reshape(GRID * GRID, -1).astype(np.float32)
 
 
 def _packed(bits: np.ndarray) -> np.ndarray:

@@ -13,7 +13,8 @@ from .fingerprints import distances, near_pairs
 from .repeats import equal_pairs, joined, repeat_pairs
 
 HOLD_OUT_EVERY = 5
-LAYOUT_RADII = (16, 28, 40, 52, 64)  # bits of 256; few unrelated photos come within the last
+LAYOUT_RADII = (64, 52, 40, 28, 16)  # bits of 256; few unrelated photos come within the first
+NEXT_FRAME_RADIUS = 40
 
 _EDITS = r"(?:aug(?:mented)?|copy|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|blur|bright|noise)"
 _EDITED = re.compile(rf"^{_EDITS}[ _-]*\d*[ _-]+|(?:[ _-]+{_EDITS}[ _(-]*\d*\)?)+$")
@@ -31,29 +32,33 @@ def choose(paths: np.ndarray, images: np.ndarray, strata: np.ndarray, seen: np.n
     if np.bincount(strata).max() < 3:  # too few of any kind to share out by kind
         strata = np.zeros_like(strata)
     wanted = np.minimum(np.rint(np.bincount(strata) / HOLD_OUT_EVERY), np.bincount(strata, ~seen)).astype(int)
-    # Wrongly joining two images costs nothing, so take the widest grouping that leaves enough groups to choose from.
-    for groups in reversed(list(_groupings(paths, images, radius))):
-        held_out = _take_groups(groups, images["digest"], strata, seen, wanted)
-        if 2 * held_out.sum() >= max(wanted.sum(), 1):
-            return held_out
-    return _take_endings(paths, strata, seen, wanted)
-
-
-def _groupings(paths: np.ndarray, images: np.ndarray, radius: int) -> Iterator[np.ndarray]:
-    """Each image's group, with ever weaker likeness taken to join two."""
     stems = [os.path.splitext(os.fsdecode(path).lower())[0] for path in paths]  # noqa: PTH122
-    yield (groups := joined(np.arange(len(paths)), repeat_pairs(images, images, radius)))
-    origins = images["origin"]
-    yield (groups := joined(groups, [equal_pairs(origins, origins), _same_names(map(_unedited, stems))]))
+    rows, origins = np.arange(len(paths)), images["origin"]
+    by_name = equal_pairs(origins, origins), _same_names(map(_unedited, stems))
+    relatives = joined(rows, chain(repeat_pairs(images, images, radius), by_name))
 
-    layouts, rows = images["layout"], np.arange(len(paths))
-    by_radius = dict.fromkeys(LAYOUT_RADII, groups)
-    following = rows[:-1], rows[1:], distances(layouts[:-1], layouts[1:])  # frames are listed in order
-    for first, second, apart in chain([following], near_pairs(layouts, layouts, max(LAYOUT_RADII))):
+    def attempts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Groups, and the order in which to take them. Wrongly joining two images costs little, so wide ones lead."""
+        by_content = np.argsort(images["digest"], kind="stable")  # which adding, renaming and moving leave alone
+        yield from ((groups, by_content) for groups in _look_alikes(relatives, images["layout"], stems))
+        # It is all one scene. If that is a clip, its end is least like the rest.
+        from_the_end = np.argsort([re.sub(r"\d+", lambda number: number[0].zfill(20), stem) for stem in stems])[::-1]
+        yield from ((groups, from_the_end) for groups in (relatives, rows))
+
+    for groups, order in attempts():
+        if 2 * (held_out := _take_groups(groups, order, strata, seen, wanted)).sum() >= wanted.sum():
+            break
+    return held_out
+
+
+def _look_alikes(groups: np.ndarray, layouts: np.ndarray, stems: list[str]) -> list[np.ndarray]:
+    """Wider groups than these, from the widest down."""
+    following = np.flatnonzero(distances(layouts[:-1], layouts[1:]) < NEXT_FRAME_RADIUS)  # frames are listed in order
+    by_radius = dict.fromkeys(LAYOUT_RADII, joined(groups, [(following, following + 1)]))
+    for first, second, apart in near_pairs(layouts, layouts, LAYOUT_RADII[0]):
         for limit, known in by_radius.items():
             by_radius[limit] = joined(known, [(first[apart < limit], second[apart < limit])])
-    yield from by_radius.values()
-    yield joined(by_radius[max(LAYOUT_RADII)], [_same_names(map(_clip, stems))])
+    return [joined(by_radius[LAYOUT_RADII[0]], [_same_names(map(_clip, stems))]), *by_radius.values()]
 
 
 def _unedited(stem: str) -> str:
@@ -72,12 +77,11 @@ def _same_names(names: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _take_groups(
-    groups: np.ndarray, digests: np.ndarray, strata: np.ndarray, seen: np.ndarray, wanted: np.ndarray
+    groups: np.ndarray, order: np.ndarray, strata: np.ndarray, seen: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
-    """In the order of their contents' digests, which adding, renaming and moving files leave alone."""
+    """Whole groups, in the order of these rows, until each stratum has about the ``wanted`` number of images."""
     members: dict[int, list[int]] = {}
-    free = np.flatnonzero(~np.isin(groups, groups[seen]))
-    free = free[np.argsort(digests[free], kind="stable")]
+    free = order[~np.isin(groups, groups[seen])[order]]
     for group, stratum in zip(groups[free].tolist(), strata[free].tolist(), strict=True):
         members.setdefault(group, []).append(stratum)
     room, missing, taken = (np.bincount(strata) // 2).tolist(), wanted.tolist(), set()
@@ -97,14 +101,3 @@ def _take_groups(
         if 2 * missing[stratum := members[group][0]] > wanted[stratum]:
             take(group)
     return np.isin(groups, list(taken))
-
-
-def _take_endings(paths: np.ndarray, strata: np.ndarray, seen: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """For one unbroken clip: its end is least like the rest."""
-    numbered = [re.sub(rb"\d+", lambda number: number[0].zfill(20), path) for path in paths.tolist()]
-    held_out, missing = np.zeros(len(paths), bool), wanted.copy()
-    for row in np.argsort(numbered)[::-1]:
-        if missing[strata[row]] and not seen[row]:
-            held_out[row] = True
-            missing[strata[row]] -= 1
-    return held_out

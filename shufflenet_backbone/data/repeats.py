@@ -16,7 +16,7 @@ from .fingerprints import PRINT, distances, near_pairs
 
 WIDEST_RADIUS = 40  # bits of 256. Saving anew or resizing changes about 6, and unrelated photos differ in over 80
 _SAME_TONE, _SAME_TINT, _SIBLING_TINT = 2, 2, 24  # how far each may differ
-_SAMPLED = 2048
+_SAMPLED = 1024
 _AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}", re.IGNORECASE)  # as Roboflow names each version of a photo
 
 
@@ -41,19 +41,14 @@ def radius_for(prints: np.ndarray) -> int:
     distinct = prints[np.sort(np.unique(prints["digest"], return_index=True)[1])]
     if len(distinct) < 2:
         return 0
-    first, second = np.random.RandomState(0).randint(len(distinct), size=(2, 2 * _SAMPLED))
-    details, sample = distinct["detail"], distinct[:: len(distinct) // _SAMPLED + 1]
-    radius = min(
-        int(np.quantile(distances(details[first], details[second])[first != second], 0.25)) // 3, WIDEST_RADIUS
-    )
+    details = distinct["detail"]
+    sample = details[:: len(details) // _SAMPLED + 1]
+    apart = distances(sample[:, None], sample)
+    radius = min(int(np.quantile(apart[np.triu_indices(len(sample), 1)], 0.25)) // 3, WIDEST_RADIUS)
     if (distances(details[:-1], details[1:]) < radius).mean() < 1 / 3:
-        while radius and _largest_group(sample, radius) > max(len(sample) // 8, 16):
+        while ((apart >= radius) & (apart < 2 * radius)).any(1).mean() > 1 / 2:
             radius //= 2
     return radius
-
-
-def _largest_group(prints: np.ndarray, radius: int) -> int:
-    return int(np.bincount(joined(np.arange(len(prints)), repeat_pairs(prints, prints, radius))).max())
 
 
 def repeat_pairs(prints: np.ndarray, known: np.ndarray, radius: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

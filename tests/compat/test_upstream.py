@@ -64,7 +64,7 @@ def test_stock_detectors_through_mmdets_own_scripts(name, tiny_data, tmp_path):
 def test_a_stock_detector_through_our_commands(tiny_data, tmp_path):
     config = stock_detector("retinanet", tiny_data["detection"], tmp_path, classes=("triangle", "disc", "square"))
     succeed("train", config, "--work-dir", tmp_path, "--amp", "--seed", 0)
-    assert "coco/class/disc" in scores(tmp_path / "best.pth", tmp_path)
+    assert "coco/class/disc" in scores(tmp_path / "best.pth", tmp_path, "--score-seen")
     image = tiny_data["detection"] / "images/val/val0.png"
     eager, fused = (Predictor(tmp_path / "best.pth", engine=e, score_threshold=0)(image) for e in ("torch", "kernels"))
     assert len(eager.scores)

@@ -1,4 +1,4 @@
-"""Whatever a file holds, a reader gives data or a problem: never a traceback, and never more than its share of memory."""
+"""Whatever a file holds, a reader gives data or a problem, with no traceback and in bounded time and memory."""
 
 import random
 import re

@@ -112,7 +112,7 @@ def test_one_unbroken_clip_holds_out_its_end(tmp_path):
     train, val = (
         [int(name.split("/")[-1][:-4]) for name in names_in(data)] for data in splits_of("detection", tmp_path)
     )
-    assert max(train) == 95
+    assert max(train) == 95, val
     assert 97 < min(val) < 115  # the frames just after it are too like the last one trained on
 
 

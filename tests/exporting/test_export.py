@@ -263,7 +263,7 @@ def test_openvino_and_onnx_runtime_agree_on_int8(name, checkpoints, tmp_path):
     _, expected = export(checkpoints[name], tmp_path / "out", "onnx", "--precision", "int8", "--raw")
     model = openvino.Core().compile_model(tmp_path / "out/model.onnx", "CPU", dict(INFERENCE_PRECISION_HINT="f32"))
     for output, found in model(np.array(Image.open(tmp_path / "out/sample.ppm"))[None]).items():
-        wanted = expected[output.any_name]
+        (wanted,) = (expected[name] for name in output.names & expected.keys())
         assert np.abs(found - wanted).mean() < 0.15 * np.abs(wanted).mean()
 
 

@@ -3,6 +3,7 @@ import multiprocessing
 import random
 import resource
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -171,6 +172,22 @@ def test_a_forked_process_gets_threads_of_its_own():
     assert child.exitcode == 0
 
 
+def test_a_fork_waits_for_another_threads_lowering(monkeypatch):
+    fast, lowering, lower = (
+        accelerate(nn.ReLU(), torch.ones(1, 3, 8, 8), threads=1),
+        threading.Event(),
+        accelerated.lower,
+    )
+    monkeypatch.setattr(accelerated, "lower", lambda *job: lowering.set() or time.sleep(0.3) or lower(*job))
+    (thread := threading.Thread(target=fast, args=[torch.ones(1, 3, 9, 9)])).start()
+    lowering.wait()
+    child = multiprocessing.get_context("fork").Process(target=fast, args=[torch.ones(1, 3, 7, 7)], daemon=True)
+    child.start()
+    for each in (child, thread):
+        each.join(60)
+    assert child.exitcode == 0
+
+
 def test_a_thread_may_go_on_after_the_main_one():
     script = """import threading, torch, shufflenet_backbone
 images = -torch.ones(2, 3, 8, 8)
@@ -204,7 +221,7 @@ def test_memory_is_flat_over_ten_thousand_calls():
 
 def test_a_damaged_cache_file_is_compiled_again():
     images = torch.randn(1, 3, 8, 8)
-    kernel = accelerate(nn.ReLU(), images)._plan(images).program.kernels[0]
+    kernel = accelerate(nn.ReLU(), images)._plan(images).kernels[0]
     code, file = (compiler.object_code(kernel, host_processor()), compiler._cache_file(kernel, host_processor()))
     file.write_bytes(file.read_bytes()[:-50])
     assert len(compiler.object_code(kernel, host_processor())) == len(code)

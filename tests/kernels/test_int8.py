@@ -62,7 +62,7 @@ def test_bad_calibration_is_refused(calibration):
 
 
 def test_real_weights_lose_under_one_and_a_half_points(real_data, tmp_path):
-    weights = shutil.copy(next((real_data / "weights").glob("*.pth")), tmp_path)
+    weights = shutil.copy(real_data / "weights/torchvision_shufflenet_v2_x0_5_fp16.pth", tmp_path)
     flags = ("--data-root", real_data / "imagenet_val500", "--calibration-root", real_data / "imagenette96/train")
     assert (
         scores(["shufflenet_v2_x0.5_imagenet", weights], tmp_path, *flags, "--precision", "int8")["accuracy/top1"]

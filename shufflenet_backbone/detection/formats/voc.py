@@ -31,20 +31,22 @@ Object = tuple[str, list[float], bool]
 
 def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     folder, unsplit = split_folder(root, split)
+    if folder is None and split_folder(root, "train")[0] == root:  # a test split may be further in
+        folder = root
     if folder is None or not any(files_under(folder, [".xml"])):
         return None
     image_folder = subfolder(folder, ["jpegimages", "images"]) or folder
     label_folder = subfolder(folder, ["annotations", "labels"]) or folder
     if folder == root:  # the splits may be inside those two
         inner_images, unsplit = split_folder(image_folder, split)
-        if inner_images is None:
+        if inner_images is None and not _split_lists(root):
             return None
-        image_folder, label_folder = inner_images, split_folder(label_folder, split)[0] or label_folder
+        image_folder, label_folder = inner_images or image_folder, split_folder(label_folder, split)[0] or label_folder
     images, labels = by_stem(image_folder), by_stem(label_folder, [".xml"])
     # One folder of labels may serve the image folders of all splits.
     shared_labels = not unsplit and split_of(image_folder.name) and not split_of(label_folder.name)
     stems = sorted(images.keys() if shared_labels else images.keys() | labels.keys())
-    if lists := _split_lists(folder / "ImageSets" / "Main"):
+    if lists := _split_lists(folder):
         listing, unsplit = choose_split(lists, split)
         if listing is None:
             return None
@@ -68,7 +70,8 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     return Annotations(folder, classes, paths, sizes, np.array(rows, BOX), CORNERS, unsplit)
 
 
-def _split_lists(folder: Path) -> list[tuple[str | None, Path]]:
+def _split_lists(root: Path) -> list[tuple[str | None, Path]]:
+    folder = root / "ImageSets" / "Main"
     files = files_in(folder, ".txt") if folder.is_dir() else []
     # It also holds lists such as train_val.txt, for trains.
     named = [(split_of(file.stem), file) for file in files if is_split_name(file.stem)]
