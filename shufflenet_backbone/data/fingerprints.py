@@ -1,7 +1,7 @@
 """Short codes by which an image is known again: renamed, saved anew, resized, turned, or a frame later.
 
-A sketch is a 16x16 grid of signs, of random mixes of a thumbnail's cosine transform. Like pictures differ in few of its bits,
-and mirroring or turning a picture only flips and moves them.
+A sketch is a 16x16 grid of signs, of random mixes of a thumbnail's cosine transform. Like pictures differ in few of
+its bits, and mirroring or turning a picture only flips and moves them.
 """
 
 from collections.abc import Iterator

@@ -24,6 +24,10 @@ class Task:
         """Whether these are the classes of the public set whose published recipe and scoring must stay as they are."""
         raise NotImplementedError
 
+    def may_mirror(self, data: LabelledImages) -> bool:
+        """Whether mirrored images are safe to train on. Mirroring turns left into right, and b into d."""
+        return self.is_benchmark(data.classes)
+
     def adopt(self, config: Config, any_dataset: bool) -> None:
         """Put our data set and metric in place of the stock ones in a user's config, where they serve.
 

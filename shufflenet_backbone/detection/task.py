@@ -16,6 +16,7 @@ from ..data.shapes import SHAPES, scenes
 from ..data.task import Task
 from .anchors import COCO_SIZE, fit_anchors, ssd_strides
 from .dataset import BoxData
+from .handedness import is_ambidextrous
 from .metric import COCO_LIMIT
 from .result import Boxes
 
@@ -49,6 +50,10 @@ class Detection(Task):
 
     def is_benchmark(self, classes: Sequence[str]) -> bool:
         return set(classes) == set(CocoDataset.METAINFO["classes"])
+
+    def may_mirror(self, data: LabelledImages) -> bool:
+        assert isinstance(data, BoxData)
+        return super().may_mirror(data) or is_ambidextrous(data)  # unlike the other tasks, detection gains by it
 
     def adopt(self, config: Config, any_dataset: bool) -> None:
         datasets = datasets_in(config)

@@ -22,13 +22,13 @@ def fit_to_data(config: Config, task: Task, splits: Splits, anchors: Mapping[str
         dataset.update(train.class_settings())
     set_class_count(config.model, len(train.classes))
 
-    # Mirroring or recolouring may turn one of a user's classes into another, and nothing in the data need show that.
-    benchmark = task.is_benchmark(train.classes)
-    for step in steps_in(datasets, *MIRRORING_STEPS):
-        step.setdefault("flip", 0.5 * benchmark)
+    if undecided := [step for step in steps_in(datasets, *MIRRORING_STEPS) if "flip" not in step]:
+        chance = 0.5 * task.may_mirror(train)
+        for step in undecided:
+            step["flip"] = chance
     for step in steps_in(datasets, "JitterColours"):
-        if step.get("swap_channels", False) is None:
-            step["swap_channels"] = benchmark
+        if step.get("swap_channels", False) is None:  # colour may be what tells a user's classes apart
+            step["swap_channels"] = task.is_benchmark(train.classes)
     ranges = train.images["range"]
     if not config.get("pixel_levels") and (levels := shared_levels(ranges[~np.isnan(ranges[:, 0])])):
         config.pixel_levels = levels

@@ -8,11 +8,13 @@ import unicodedata
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw, ImageOps
 
 from shufflenet_backbone.data.images import read_image
 from shufflenet_backbone.detection.dataset import BoxData
+from shufflenet_backbone.detection.handedness import is_ambidextrous
 from shufflenet_backbone.errors import InputError
-from tests.support import save_image, splits_of, write, write_yolo_photos
+from tests.support import photo, save_image, splits_of, write, write_yolo_photos
 
 BOXES = {"a 1": [("cat", 10, 5, 30, 25), ("no", 0, 20, 80, 40)], "bé": [("no", 40, 10, 60, 30)], "c": []}
 BLANK = np.zeros((40, 80, 3), np.uint8)
@@ -362,3 +364,17 @@ def test_skip_bad_leaves_out_each_refused_image_with_its_labels(tmp_path):
     train, val = splits_of("detection", tmp_path, skip_bad=True)
     assert (np.diff(train.boxes["box"][:, 1::2]).ravel() / 64).tolist() == pytest.approx([0.1, 0.4])
     assert (len(train), len(val), len(train.problems)) == (2, 3, 2)
+
+
+@pytest.mark.parametrize(("letters", "turn", "safe"), [("bd", 10, False), ("F", 180, False), ("AT", 10, True)])
+def test_boxes_are_mirrored_only_if_no_class_has_a_side(tmp_path, letters, turn, safe):
+    def picture(number):
+        image, random = Image.fromarray(photo(number) // 2), np.random.default_rng(number)
+        ImageDraw.Draw(image).text(
+            (32, 32), letters[number % len(letters)], "white", anchor="mm", font_size=44, stroke_width=2
+        )
+        image = ImageOps.mirror(image) if safe and number % 4 < 2 else image  # as no font's letters are quite even
+        return image.rotate(random.uniform(-turn, turn))
+
+    write_yolo_photos(tmp_path, lambda n: f"{n % len(letters)} .5 .5 .8 .8", "names: [one, two]", picture, (200, 0))
+    assert is_ambidextrous(BoxData(data_root=tmp_path)) == safe

@@ -1,0 +1,59 @@
+"""Whether a data set's objects look as much themselves in a mirror."""
+
+import os
+import re
+
+import cv2
+import numpy as np
+
+from ..data.images import decode
+from .dataset import BoxData
+
+MOST_IMAGES = 300
+FEWEST_OBJECTS, MOST_OF_A_CLASS, MOST_OBJECTS = 20, 300, 3000
+# Shares of a class. By chance, half are less like their fellows once mirrored; light from one side makes it two thirds.
+MOST_ESTRANGED, MOST_CONFUSED = 0.85, 0.15
+_SIDE = 16
+_HANDED_NAME = re.compile(r"left|right|clockwise|mirror|east|west|(^|[\W_])([lr]h?|c?cw)($|[\W_])|^.$", re.IGNORECASE)
+
+
+def is_ambidextrous(data: BoxData) -> bool:
+    """True only on evidence: mirroring takes no class's objects far from their fellows, nor nearer to another class."""
+    if any(map(_HANDED_NAME.search, data.classes)):
+        return False
+    images, labels, crops = _sample_objects(data)
+    counts = np.bincount(labels, minlength=len(data.classes))
+    if (counts[data.counts() > 0] < FEWEST_OBJECTS).any():
+        return False
+    known, fellows, elsewhere = _unit_vectors(crops), labels[:, None] == labels, images[:, None] != images
+    likenesses = [np.where(elsewhere, each @ known.T, -1) for each in (known, _unit_vectors(crops[:, :, ::-1]))]
+    plain, mirrored = (np.where(fellows, likeness, -1).max(1) for likeness in likenesses)
+    known_plain, known_mirrored = (labels[likeness.argmax(1)] == labels for likeness in likenesses)
+
+    def worst_class(values: np.ndarray) -> float:
+        return float((np.bincount(labels, values, len(counts)) / counts.clip(1)).max())
+
+    estranged, confused = worst_class(mirrored <= plain), worst_class(known_plain * 1.0 - known_mirrored)
+    return estranged < MOST_ESTRANGED and confused < MOST_CONFUSED
+
+
+def _sample_objects(data: BoxData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each, its image's number, its label, and a thumbnail of it."""
+    objects, room = [], np.full(len(data.classes), min(MOST_OF_A_CLASS, MOST_OBJECTS // len(data.classes)))
+    for row in np.random.default_rng(0).permutation(len(data))[:MOST_IMAGES].tolist():
+        if not room[(boxes := data.boxes_of(row))["label"]].any():
+            continue
+        image = decode(os.fsdecode(data.paths[row]), least_side=480).bgr()
+        scale = np.tile(np.divide(image.shape[1::-1], data.images["size"][row]), 2)
+        for (left, top, right, bottom), label in zip((boxes["box"] * scale).astype(int), boxes["label"], strict=True):
+            if room[label] and right > left and bottom > top:
+                room[label] -= 1
+                crop = cv2.resize(image[top:bottom, left:right], (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+                objects.append((row, label, crop))
+    rows = np.array(objects, [("image", int), ("label", int), ("crop", "f4", (_SIDE, _SIDE, 3))])
+    return rows["image"], rows["label"], rows["crop"]
+
+
+def _unit_vectors(crops: np.ndarray) -> np.ndarray:
+    centred = (crops - crops.mean((1, 2), keepdims=True)).reshape(len(crops), -1)
+    return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-6)
