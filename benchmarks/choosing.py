@@ -15,12 +15,11 @@ from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.detection.metric import BoxMetric
+from shufflenet_backbone.tasks.pixel_model import as_batch
+from shufflenet_backbone.tasks.registry import task_of
 from shufflenet_backbone.workflow.configs import read_config
 from shufflenet_backbone.workflow.data import point_at_data, read_split
-from shufflenet_backbone.workflow.engines import EngineChoice
 from shufflenet_backbone.workflow.evaluate import evaluate
-from shufflenet_backbone.workflow.tasks import task_of
-from shufflenet_backbone.workflow.trained import Trained
 
 from .peers import FP32_PEERS, Peers
 from .timing import interleaved, print_header, print_row
@@ -100,12 +99,11 @@ def main() -> None:
     for name, checkpoint in options.model:
         scores = []
         for precision in ("fp32", "int8"):
-            trained = Trained.read(checkpoint)
-            scores.append(evaluate(trained, EngineChoice("kernels", precision))[trained.task.score])
             predictor = Predictor(checkpoint, engine="kernels", precision=precision, threads=1)
-            pixels = torch.from_numpy(predictor.resized(np.zeros((360, 480, 3), np.uint8)))[None].permute(0, 3, 1, 2)
-            runs[name, precision] = partial(predictor.model.engine, pixels)
-        scored.append((name, trained.task.score, *scores))
+            scores.append(evaluate(checkpoint, engine="kernels", precision=precision)[predictor.trained.task.score])
+            pixels = as_batch(predictor.spec.resizing(np.zeros((360, 480, 3), np.uint8)))
+            runs[name, precision] = partial(predictor.model.stand_in, pixels)
+        scored.append((name, predictor.trained.task.score, *scores))
     peers = {}
     with tempfile.TemporaryDirectory() as folder:
         if options.rival:

@@ -20,9 +20,9 @@ import torch
 from mmengine import Config
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.data.configs import datasets_in
 from shufflenet_backbone.data.folders import files_under
-from shufflenet_backbone.workflow.tasks import task_name
+from shufflenet_backbone.tasks.configs import datasets_in
+from shufflenet_backbone.tasks.registry import task_of
 
 from .peers import FP32_PEERS, Peers, Runner
 from .timing import in_new_process, interleaved, megabytes, print_header, print_row
@@ -71,7 +71,7 @@ def peer_runners(
     return runners
 
 
-def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], file: str) -> Any:
+def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], decoding: Any, file: str) -> Any:
     image = cv2.imread(file)
     crop = image
     if task == "classification" and image.shape[:2] != size:
@@ -82,15 +82,17 @@ def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], file: st
     outputs = run(blob)
     if task != "detection":
         return outputs[0].astype(np.uint8) if task == "segmentation" else np.argsort(-outputs[0].ravel())[:5]
-    levels, head = len(outputs) // 2, model.bbox_head
+    levels, head, (decoder, anchors) = len(outputs) // 2, model.bbox_head, decoding
     logits, deltas = (
         np.concatenate([level[0].transpose(1, 2, 0).reshape(-1, values) for level in part])
         for part, values in ((outputs[:levels], head.cls_out_channels), (outputs[levels:], 4))
     )
     scores = np.exp(logits.T)
-    scores = (scores / scores.sum(0))[:-1] if head.has_background else scores / (1 + scores)
+    scores = (scores / scores.sum(0))[:-1] if decoder.softmax else scores / (1 + scores)
     labels, places = np.nonzero(scores > 0.3)
-    corners = head._shifted(deltas[places], head._anchors[1].numpy()[places]) * np.divide(image.shape[:2], size)[::-1]
+    corners = (
+        decoder.shifted(anchors[places], deltas[places]).reshape(-1, 2, 2) * np.divide(image.shape[:2], size)[::-1]
+    )
     boxes = np.concatenate([corners[:, 0], corners[:, 1] - corners[:, 0]], 1)
     kept = cv2.dnn.NMSBoxesBatched(boxes, scores[labels, places], labels, 0.3, head.test_cfg.nms.iou_threshold)
     return boxes[list(kept)]
@@ -104,7 +106,7 @@ def stock_config(checkpoint: Path, folder: Path) -> Path:
         dict(type="LoadImageFromFile"),
         *(step for step in dataset.pipeline if not step.type.startswith("Load")),
     ]
-    config.visualizer = dict(type="DetLocalVisualizer" if task_name(config) == "detection" else "SegLocalVisualizer")
+    config.visualizer = dict(type="DetLocalVisualizer" if task_of(config).name == "detection" else "SegLocalVisualizer")
     config.dump(folder / "stock.py")
     content = torch.load(checkpoint)
     content["meta"]["dataset_meta"]["palette"] = [(label * 47 % 256,) * 3 for label in range(len(config.classes))]
@@ -115,12 +117,16 @@ def stock_config(checkpoint: Path, folder: Path) -> Path:
 def time_jobs(checkpoint: Path, files: list[str], folder: Path, threads: int) -> None:
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
-    eager, task = Predictor(checkpoint, engine="torch"), task_name(torch.load(checkpoint)["meta"]["config"])
+    eager, task = Predictor(checkpoint, engine="torch"), task_of(torch.load(checkpoint)["meta"]["config"]).name
     eager(files[0])
-    size = eager.resized(cv2.imread(files[0])).shape[:2]
+    size = eager.spec.resizing(cv2.imread(files[0])).shape[:2]
     runners = peer_runners(eager.model, torch.randn(1, 3, *size), folder, threads, True)
+    decoding = None
+    if task == "detection":
+        maps, _ = eager.model.network(torch.zeros(1, 3, *size))
+        decoding = eager.spec.decoder, eager.model.bbox_head.anchors_for(maps).numpy()
     jobs: dict[str, Callable[[str], Any]] = {
-        name: partial(peer_job, run, eager.model, task, size) for name, run in runners.items()
+        name: partial(peer_job, run, eager.model, task, size, decoding) for name, run in runners.items()
     }
     jobs |= {
         name: Predictor(checkpoint, engine="kernels", precision=name, threads=threads) for name in ("fp32", "int8")
@@ -155,7 +161,7 @@ def time_jobs(checkpoint: Path, files: list[str], folder: Path, threads: int) ->
 
 def time_commands(checkpoint: Path, files: list[str], folder: Path, count: int) -> None:
     """Wall time, with start-up and the writing of pictures."""
-    task, images = task_name(torch.load(checkpoint)["meta"]["config"]), Path(tempfile.mkdtemp(dir=folder))
+    task, images = task_of(torch.load(checkpoint)["meta"]["config"]).name, Path(tempfile.mkdtemp(dir=folder))
     for number, file in enumerate(islice(cycle(files), count)):
         (images / f"{number}.jpg").symlink_to(Path(file).resolve())
 
@@ -184,7 +190,7 @@ def added_memory(checkpoint: Path, engine: str, size: tuple[int, int]) -> float:
 
     @torch.no_grad()
     def segment(size: tuple[int, int]) -> None:
-        model.infer(torch.zeros(1, *size, 3, dtype=torch.uint8).permute(0, 3, 1, 2), [size])
+        model.outputs(torch.zeros(1, *size, 3, dtype=torch.uint8).permute(0, 3, 1, 2))
 
     segment((64, 64))  # loads each side's libraries
     before = megabytes("VmRSS")
@@ -197,7 +203,7 @@ def time_large_segmentation(checkpoint: Path, folder: Path, size: tuple[int, int
     torch.set_num_threads(1)
     model, images = Predictor(checkpoint, engine="kernels", threads=1).model, torch.randn(1, 3, *size)
     runs = {name: partial(run, images.numpy()) for name, run in peer_runners(model, images, folder, 1, False).items()}
-    ms = interleaved(runs | dict(ours=partial(model.engine, torch.randint(0, 256, images.shape, dtype=torch.uint8))))
+    ms = interleaved(runs | dict(ours=partial(model.stand_in, torch.randint(0, 256, images.shape, dtype=torch.uint8))))
     memory = [f"{in_new_process(added_memory, checkpoint, engine, size):.0f}" for engine in ("torch", "kernels")]
     print_row("{}x{}".format(*size), *ms.values(), min(ms[name] for name in FP32_PEERS) / ms["ours"], *memory)
 
@@ -236,7 +242,7 @@ def main() -> None:
                 for count in (1, options.many):
                     time_commands(*job, folder, count)
         for checkpoint, _ in jobs:
-            if "large" in options.parts and task_name(torch.load(checkpoint)["meta"]["config"]) == "segmentation":
+            if "large" in options.parts and task_of(torch.load(checkpoint)["meta"]["config"]).name == "segmentation":
                 print_header("Segmenter, ms", *FP32_PEERS, "Ours FP32", "Gain", "Peak MB added, PyTorch", "Ours")
                 for size in ((512, 1024), (1024, 2048)):
                     time_large_segmentation(checkpoint, folder, size)

@@ -11,9 +11,9 @@ import torch
 from onnx import TensorProto
 
 from shufflenet_backbone import ShuffleNet
-from shufflenet_backbone.data.pixels import Normalize
-from shufflenet_backbone.deploy.tracing import trace
 from shufflenet_backbone.exporting.onnx_graph import Builder, Translation
+from shufflenet_backbone.graph.tracing import trace
+from shufflenet_backbone.tasks.pixel_model import Normalize
 
 from .timing import interleaved, print_header, print_row
 

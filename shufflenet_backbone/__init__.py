@@ -1,21 +1,38 @@
-"""ShuffleNet for OpenMMLab. Importing this package registers the backbone."""
+"""ShuffleNet for OpenMMLab. Importing this package registers the backbone, as soon as MMEngine is imported too."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from . import compat, weights
-from .backbone import ShuffleNet
+from . import registration
+from .libraries import optional_libraries
 
-__all__ = ["ShuffleNet", "compat", "weights"]
+if TYPE_CHECKING:
+    from .backbone import ShuffleNet
+    from .kernels import accelerate
+    from .pruning import prune
+    from .workflow.evaluate import evaluate
+    from .workflow.export import export
+    from .workflow.predictor import Predictor
+    from .workflow.train import train
 
-compat.install()
+__all__ = ["Predictor", "ShuffleNet", "accelerate", "evaluate", "export", "prune", "train"]
 
-# These need the optional libraries, so they load on first use.
-_LAZY = {"accelerate": ".kernels", "prune": ".deploy.pruning", "Predictor": ".workflow.predictor"}
+# Each loads on first use, so that running an export imports no PyTorch.
+_HOMES = dict(
+    ShuffleNet=".backbone",
+    accelerate=".kernels",
+    prune=".pruning",
+    Predictor=".workflow.predictor",
+    train=".workflow.train",
+    evaluate=".workflow.evaluate",
+    export=".workflow.export",
+)
+
+registration.register_with_mmengine()
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with compat.optional_libraries():
-        return getattr(import_module(_LAZY[name], __name__), name)
+    with optional_libraries():
+        return getattr(import_module(_HOMES[name], __name__), name)

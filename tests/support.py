@@ -12,12 +12,12 @@ import torch
 from PIL import Image
 
 from shufflenet_backbone.cli import main
-from shufflenet_backbone.data.shapes import SHAPES, scenes
+from shufflenet_backbone.tasks.registry import task_of
+from shufflenet_backbone.tasks.shapes import SHAPES, scenes
 from shufflenet_backbone.workflow.configs import follow_settings, read_config
 from shufflenet_backbone.workflow.data import point_at_data
 from shufflenet_backbone.workflow.fitting import fit_to_data
 from shufflenet_backbone.workflow.splits import read_splits
-from shufflenet_backbone.workflow.tasks import task_of
 
 ROOT = Path(__file__).parents[1]
 TASKS = {

@@ -9,13 +9,13 @@ from mmengine.registry import MODELS
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
+from shufflenet_runtime.decoders import TopK
+from shufflenet_runtime.geometry import Size
+
 from ..backbone import ConvNorm
 from ..backbone.network import InitConfig, strict_init_cfg
-from ..data.pixels import Normalize, PixelModel
+from ..tasks.pixel_model import Normalize, PixelModel
 from .distillation import Distillation
-from .result import Ranking
-
-TOP = 5
 
 
 class Head(nn.Module):
@@ -45,6 +45,8 @@ class ShuffleClassifier(PixelModel, BaseModel):
         init_cfg: ``Pretrained`` here loads the head too, where it has the right size.
     """
 
+    task = "classification"
+
     def __init__(
         self,
         backbone: Mapping[str, Any],
@@ -65,9 +67,11 @@ class ShuffleClassifier(PixelModel, BaseModel):
     def network(self, pixels: Tensor) -> Tensor:
         return self.head(self.head.pool(self.backbone(self.normalize(pixels))[-1]))
 
-    def decode(self, logits: Tensor, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Ranking]:
-        scores, labels = logits.float().softmax(1).topk(min(TOP, logits.shape[1]))
-        return list(map(Ranking, labels.tolist(), scores.tolist()))
+    def decoder(self) -> TopK:
+        return TopK()
+
+    def output_names(self) -> tuple[str, ...]:
+        return ("logits",)
 
     def loss(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
         maps = self.backbone(self.normalize(pixels))
@@ -85,7 +89,8 @@ class ShuffleClassifier(PixelModel, BaseModel):
         if mode == "loss":
             return self.loss(inputs, data_samples)
         if mode == "predict":
-            for sample, ranking in zip(data_samples, self.infer(inputs, ()), strict=True):
+            rankings = self.results(inputs, [Size.of_shape(inputs.shape[2:])] * len(inputs))
+            for sample, ranking in zip(data_samples, rankings, strict=True):
                 sample.ranking = ranking
             return data_samples
         return self.network(inputs)

@@ -2,24 +2,65 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from mmengine import Config
+import numpy as np
+from mmengine import Config, ConfigDict
+from mmengine.structures import BaseDataElement
 
-from ..data.configs import datasets_in, steps_in
+from shufflenet_runtime.decoders import TopK
+from shufflenet_runtime.results import Ranking
+
 from ..data.dataset import LabelledImages
-from ..data.shapes import SHAPES, scenes
-from ..data.task import Task
+from ..errors import InputError
+from ..tasks.configs import datasets_in, steps_in
+from ..tasks.shapes import SHAPES, scenes
+from ..tasks.task import StoredConfig, Task, names
+from ..weights.files import State
 from ..weights.imagenet import class_ids
 from .dataset import ClassFolders
-from .result import Ranking
 
 
 class Classification(Task):
+    """Top-1 accuracy on a folder for each class."""
+
+    name = "classification"
+    dataset = ClassFolders
     counted = "images"
     score = "accuracy/top1"
-    dataset = ClassFolders
-    settings = ("whole_image",)
+    augmenting_steps = ("RandomCropFlip", "RandomSquashFlip")
+    safe_types = Task.safe_types | names("ShuffleClassifier ClassFolders TopAccuracy PackLabel") | {*augmenting_steps}
+    settings: ClassVar = dict(whole_image=())
+
+    def sections(self, model: ConfigDict) -> Mapping[str, str] | None:
+        parts = {
+            "model.head": "num_classes dropout",
+            "model.distillation": "teacher temperature weight map_weight size",
+        }
+        return parts if _is_ours(model) else None
+
+    def published_classes(self) -> Sequence[str]:
+        return class_ids()
+
+    def smallest_batch(self, model: ConfigDict) -> int:
+        return 2
+
+    def pretrained_part(self, model: ConfigDict) -> ConfigDict:
+        return model if _is_ours(model) else model.backbone  # the head too, where it fits
+
+    def add_teacher(self, config: Config, teacher: str) -> None:
+        if not _is_ours(config.model):
+            raise InputError("--teacher is for ShuffleClassifier")
+        config.merge_from_dict({"model.distillation.teacher": teacher})
+
+    def drop_training_parts(self, model: ConfigDict) -> None:
+        model.pop("distillation", None)
+
+    def migrate(self, model: dict[str, Any], state: State) -> None:
+        if distillation := model.get("distillation"):  # at first it taught scores alone
+            distillation.pop("outputs", None)
+            if "distillation.projections.0.weight" not in state:
+                distillation["map_weight"] = 0
 
     def write_demo(self, root: Path) -> None:
         for split, count in dict(train=1200, val=120).items():
@@ -31,20 +72,30 @@ class Classification(Task):
     def is_benchmark(self, classes: Sequence[str]) -> bool:
         return set(classes) == set(class_ids())
 
-    def fit(self, config: Config, data: LabelledImages, anchors: Mapping[str, Any] | None) -> None:
+    def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         if config.get("whole_image") is None:
             cropped_by_choice = any("share" in step for step in steps_in(datasets_in(config), "CentreCrop"))
             config.whole_image = not (self.is_benchmark(data.classes) or cropped_by_choice)
 
-    def follow_settings(self, config: Config, trained_as: Mapping[str, Any] | None) -> None:
+    def follow_settings(self, config: Config, trained_as: StoredConfig | None) -> None:
         if (whole := config.get("whole_image")) is not None:
             for kinds in (("RandomCropFlip", "RandomSquashFlip"), ("CentreCrop", "Squash")):
                 for step in steps_in(datasets_in(config), kinds[not whole]):
                     step["type"] = kinds[whole]
                     step.pop("share", None)
 
-    def truth(self, sample: Any) -> Ranking:
+    def truth(self, sample: BaseDataElement) -> Ranking:
         return Ranking([sample.label], [])
 
-    def prediction(self, sample: Any) -> Ranking:
-        return sample.ranking
+    def stock_output(self, sample: BaseDataElement, classes: int) -> np.ndarray:
+        labels, scores = sample.ranking
+        chances = np.full(classes, max(1 - sum(scores), 0) / max(classes - len(labels), 1))
+        chances[labels] = scores
+        return np.log(chances.clip(1e-30))
+
+    def stock_decoder(self) -> TopK:
+        return TopK()
+
+
+def _is_ours(model: ConfigDict) -> bool:
+    return model.get("type") == "ShuffleClassifier"

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from ..compat import MissingLibrary, optional_libraries
 from ..errors import InputError, Interrupted
+from ..libraries import MissingLibrary, optional_libraries
 from . import export, inspect_data, predict, prune, test, train
 
 COMMANDS = {
@@ -40,6 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not re.search(r"__init__\(\) (got an unexpected keyword|missing \d+ required)", str(error)):
             raise
         print(f"error: the config has an unknown setting, or lacks one: {error}", file=sys.stderr)
+        return 1
+    except KeyError as error:
+        if " is not in the " not in str(error):  # as MMEngine's registries say it
+            raise
+        print(f"error: the config has an unknown type: {str(error.args[0]).partition('. ')[0]}", file=sys.stderr)
         return 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)

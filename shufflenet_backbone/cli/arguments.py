@@ -4,8 +4,7 @@ import argparse
 import csv
 import os
 import re
-
-from mmengine import DictAction
+from typing import Any
 
 LARGEST_RATE = 10
 
@@ -36,6 +35,8 @@ def size(text: str) -> tuple[int, int]:
 
 def _setting(text: str) -> tuple[str, object]:
     """MMEngine's own parsing would read the class 01 as the number 1, and drop the spaces from names and paths."""
+    from mmengine import DictAction
+
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise argparse.ArgumentTypeError(f"must be like KEY=VALUE; got {text!r}")
@@ -73,6 +74,13 @@ def settings(options: argparse.Namespace) -> dict[str, object]:
     return dict(options.cfg_options) | flags
 
 
+def given(options: argparse.Namespace, *others: str) -> dict[str, Any]:
+    """The arguments that were given, by name, but for these ``others``. The rest keep their function's defaults."""
+    values = {name: value for name, value in vars(options).items() if name not in ("command", "local_rank", *others)}
+    values["cfg_options"] = dict(options.cfg_options) or None
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def add_skip_bad(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip-bad", action="store_true", help="go on without the files that the checks refuse")
 
@@ -95,9 +103,9 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--engine", choices=["auto", "kernels", "torch"], default="auto", help="auto takes the one that finishes first"
+        "--engine", choices=["auto", "kernels", "torch"], help="default: auto, the one that finishes first"
     )
-    parser.add_argument("--precision", choices=["fp32", "int8"], default="fp32", help="int8 runs on the kernels")
+    parser.add_argument("--precision", choices=["fp32", "int8"], help="int8 runs on the kernels")
     add_calibration_root(parser)
 
 

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target", choices=["x86-64", "x86-64-vnni", "arm64", "android"], default="x86-64", help="for native"
     )
+    parser.add_argument("--name", help="for native: what its files and symbols are called (default: model)")
     parser.add_argument("--raw", action="store_true", help="ONNX: leave out a detector's box decoding and NMS")
     arguments.add_score_threshold(parser)
     parser.add_argument("--sample", type=Path, metavar="IMAGE", help="to check on and include (default: generated)")
@@ -31,18 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ..workflow.export import export
-    from ..workflow.predictor import Predictor
 
-    overrides = arguments.settings(options) | (dict(image_size=options.size) if options.size else {})
-    predictor = Predictor(
-        options.checkpoint,
-        options.config,
-        engine="torch",
-        score_threshold=options.score_threshold,
-        cfg_options=overrides,
-    )
-    settings = {
-        name: getattr(options, name) for name in ("precision", "size", "target", "raw", "sample", "calibration_root")
-    }
-    print(f"Wrote {options.out}, and {export(predictor, options.format, options.out, **settings)}.")
+    exported = export(**arguments.given(options))
+    images = f"{exported.trials} {'of your' if exported.on_own_images else 'generated'} images"
+    agreement = f"its results agree with PyTorch's {exported.agreement:.0%}"
+    print(f"Wrote {exported.folder}, and {exported.check} at {exported.size}; on {images}, {agreement}.")
     return 0

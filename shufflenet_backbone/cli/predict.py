@@ -1,4 +1,4 @@
-"""Run a checkpoint on images, and write drawn pictures and JSON."""
+"""Run a checkpoint or an export on images, and write drawn pictures and JSON."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from . import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint")
+    parser.add_argument("model", help="a checkpoint, or an export's folder")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder (default: predictions/N)")
     arguments.add_score_threshold(parser)
@@ -19,24 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflow.folder_prediction import job_of, list_images, output_folder, predict_files
-    from ..workflow.predictor import Predictor
+    from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, predict_files
     from ..workflow.results_file import NAME
 
     files = list_images(options.images, options.out or Path("predictions"))
-    predictor = Predictor(
-        options.checkpoint,
-        options.config,
-        engine=options.engine,
-        precision=options.precision,
-        score_threshold=options.score_threshold,
-        threads=1 if len(files) > 1 else None,  # several images at once use the cores better
-        expected_images=len(files),
-        calibration_root=options.calibration_root,
-        cfg_options=arguments.settings(options),
-    )
-    settings = options.precision, options.calibration_root, options.score_threshold, options.no_pictures
-    out = output_folder(options.out, job := job_of(predictor, files, *settings))
+    settings = arguments.given(options, "model", "images", "out", "no_pictures", "score_threshold")
+    predictor, digest = open_model(options.model, len(files), options.score_threshold, **settings)
+    out = output_folder(options.out, job := job_of(digest, options.images, files, not options.no_pictures))
     try:
         done, failures = predict_files(predictor, files, out, job, pictures=not options.no_pictures)
     except (KeyboardInterrupt, OSError):

@@ -19,12 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflow.predictor import Predictor
     from ..workflow.prune import prune_checkpoint
 
-    predictor = Predictor(options.checkpoint, options.config, engine="torch", cfg_options=arguments.settings(options))
-    out = options.out or predictor.trained.path.with_name("pruned.pth")
-    before, after = prune_checkpoint(predictor, options.macs, out)
+    out, before, after = prune_checkpoint(**arguments.given(options))
     print(f"Wrote {out}, with {after / 1e6:.1f} M multiply-adds of {before / 1e6:.1f} M.")
     print(f"Fine-tune it before use: repeat the training command, with --load-from {out} and fewer --epochs.")
     return 0

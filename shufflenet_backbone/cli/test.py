@@ -1,8 +1,6 @@
 """Score a checkpoint on labelled data."""
 
 import argparse
-import json
-from pathlib import Path
 
 from . import arguments
 
@@ -26,25 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from mmengine.dist import is_main_process
 
-    from ..errors import InputError
-    from ..workflow.engines import EngineChoice
     from ..workflow.evaluate import evaluate
-    from ..workflow.trained import Trained
 
-    trained = Trained.read(options.checkpoint, options.config, arguments.settings(options))
-    if options.label_ids:
-        from ..segmentation.cityscapes import LABEL_IDS
-
-        if trained.config.default_scope != "mmseg" or not set(trained.classes) <= LABEL_IDS.keys():
-            raise InputError("--label-ids needs a segmentation model with Cityscapes' classes")
-        trained.task.adopt(trained.config, any_dataset=True)
-        trained.config.test_evaluator = dict(type="MaskMetric", per_class=True, label_ids_dir=options.label_ids)
-    engine = EngineChoice(options.engine, options.precision, None, options.calibration_root)
-    metrics = evaluate(trained, engine, options.data_root, options.split, options.launcher, options.score_seen)
+    metrics = evaluate(**arguments.given(options))
     if is_main_process():
         width = max(map(len, metrics), default=0)
         print("\n".join(f"{name:<{width}}  {value:8.4f}" for name, value in metrics.items()) or "No labels to score.")
-        if options.work_dir:
-            Path(options.work_dir).mkdir(parents=True, exist_ok=True)
-            Path(options.work_dir, "metrics.json").write_text(json.dumps(metrics, indent=2))
     return 0

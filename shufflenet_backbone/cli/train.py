@@ -1,12 +1,8 @@
 """Train a model."""
 
 import argparse
-from pathlib import Path
-from typing import Any
 
 from . import arguments
-
-_CHOICES = "demo epochs lr batch_size image_size skip_bad pretrained load_from auto_scale_lr teacher qat".split()  # noqa: SIM905
 
 
 def _seed(text: str) -> int:
@@ -41,32 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflow.request import Request
-    from ..workflow.train import prepare_request
+    from mmengine.dist import is_main_process
 
-    flags = {name: value for name in _CHOICES if (value := getattr(options, name))}
-    flags |= {name: value for name in ("amp", "seed") if (value := getattr(options, name)) is not None}
-    choices = dict(options.cfg_options) | {f"--{name.replace('_', '-')}": value for name, value in flags.items()}
-    trainer = prepare_request(
-        Request(options.config, choices, options.data_root, options.work_dir, options.resume, options.launcher)
-    )
-    trainer.train()
-    if trainer.rank == 0:
-        _report(trainer)
-    return 0
+    from ..workflow.train import train
 
-
-def _report(trainer: Any) -> None:
-    from ..workflow.sheets import draw_predictions
-
-    folder = Path(trainer.work_dir)
-    if not trainer.history.scores:
+    folder, steps, best = train(**arguments.given(options))
+    if best:
+        print(f"\nBest validation {best.name}: {best.score:.3f}, at step {best.step} of {steps}")
+        print(f"  checkpoint   {best.checkpoint}")
+        print(f"  curves       {folder / 'curves.png'}\n  predictions  {folder / 'predictions.png'}")
+    elif is_main_process():
         print(f"\nThe checkpoints are in {folder}")
-        return
-    step, score = trainer.best()
-    print(f"\nBest validation {trainer.history.score_name}: {score:.3f}, at step {step} of {trainer.max_iters}")
-    print(f"  checkpoint   {folder / 'best.pth'}\n  curves       {folder / 'curves.png'}")
-    draw_predictions(
-        folder / "best.pth", trainer.saved_config, trainer.val_dataloader.dataset, folder / "predictions.png"
-    )
-    print(f"  predictions  {folder / 'predictions.png'}")
+    return 0

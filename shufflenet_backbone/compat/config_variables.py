@@ -36,12 +36,20 @@ def overriding(values: Mapping[str, object]) -> Iterator[Variables]:
             read = {n.id for n in ast.walk(module) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
             variables.read |= read - {"dict"}
             for statement in module.body:
-                if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
+                if isinstance(statement, ast.Assign) and isinstance(several := statement.targets[0], ast.Tuple):
+                    variables.idle |= {each.id for each in several.elts if isinstance(each, ast.Name)} - read
+                elif isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
                     variables.inherits |= target.id == self.key
                     if target.id not in read:
                         variables.idle.add(target.id)
                     elif target.id in values:
-                        statement.value = ast.parse(repr(values[target.id]), mode="eval").body
+                        value = values[target.id]
+                        value = (
+                            tuple(value)
+                            if isinstance(value, list) and isinstance(statement.value, ast.Tuple)
+                            else value
+                        )
+                        statement.value = ast.parse(repr(value), mode="eval").body
             return ast.fix_missing_locations(self.generic_visit(module))
 
     with patch("mmengine.config.config.RemoveAssignFromAST", Overriding):

@@ -21,7 +21,7 @@ PRINT = np.dtype(
         ("detail", "<u8", 4),  # a sketch that tells apart even frames of one scene
         ("tint", "i1", 6),  # the colours' balance, whatever the brightness and contrast
         ("tone", "u1", 2),  # the brightness and contrast
-        ("origin", "<u4"),  # of the name that augmented copies share, or 0
+        ("origin", "<u4"),  # as file_names.origin_of gives it
     ]
 )
 

@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from shufflenet_runtime.images import SUFFIXES, is_image
+
 from ..errors import FileError
-from .images import SUFFIXES, is_image
 
 MAX_TEXT_BYTES = 256 << 20
 MAX_LINE = 1 << 20  # characters; a polygon may be long

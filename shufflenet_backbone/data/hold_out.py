@@ -9,16 +9,13 @@ from itertools import chain
 
 import numpy as np
 
+from .file_names import clip_of, shortest_namesake, stem_of
 from .fingerprints import distances, near_pairs
-from .repeats import equal_pairs, joined, repeat_pairs
+from .repeats import equal_pairs, joined, repeat_pairs, version_pairs
 
 HOLD_OUT_EVERY = 5
 LAYOUT_RADII = (64, 52, 40, 28, 16)  # bits of 256; few unrelated photos come within the first
 NEXT_FRAME_RADIUS = 40
-
-_EDITS = r"(?:aug(?:mented)?|copy|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|blur|bright|noise)"
-_EDITED = re.compile(rf"^{_EDITS}[ _-]*\d*[ _-]+|(?:[ _-]+{_EDITS}[ _(-]*\d*\)?)+$")
-_FRAME = re.compile(r"(.*(?:frame|mp4|mov|avi))[ _#-]*\d+")
 
 
 def choose(paths: np.ndarray, images: np.ndarray, strata: np.ndarray, seen: np.ndarray, radius: int) -> np.ndarray:
@@ -32,9 +29,10 @@ def choose(paths: np.ndarray, images: np.ndarray, strata: np.ndarray, seen: np.n
     if np.bincount(strata).max() < 3:  # too few of any kind to share out by kind
         strata = np.zeros_like(strata)
     wanted = np.minimum(np.rint(np.bincount(strata) / HOLD_OUT_EVERY), np.bincount(strata, ~seen)).astype(int)
-    stems = [os.path.splitext(os.fsdecode(path).lower())[0] for path in paths]  # noqa: PTH122
-    rows, origins = np.arange(len(paths)), images["origin"]
-    by_name = equal_pairs(origins, origins), _same_names(map(_unedited, stems))
+    if np.count_nonzero(wanted) < 2:  # one class alone cannot be scored
+        wanted = np.maximum(wanted, np.minimum(np.bincount(strata) > 1, np.bincount(strata, ~seen))).astype(int)
+    rows, known = np.arange(len(paths)), set(stems := list(map(stem_of, paths)))
+    by_name = version_pairs(images, images), _same_names(shortest_namesake(stem, known) for stem in stems)
     relatives = joined(rows, chain(repeat_pairs(images, images, radius), by_name))
 
     def attempts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -58,17 +56,7 @@ def _look_alikes(groups: np.ndarray, layouts: np.ndarray, stems: list[str]) -> l
     for first, second, apart in near_pairs(layouts, layouts, LAYOUT_RADII[0]):
         for limit, known in by_radius.items():
             by_radius[limit] = joined(known, [(first[apart < limit], second[apart < limit])])
-    return [joined(by_radius[LAYOUT_RADII[0]], [_same_names(map(_clip, stems))]), *by_radius.values()]
-
-
-def _unedited(stem: str) -> str:
-    folder, _, name = stem.rpartition("/")
-    return f"{folder}/{_EDITED.sub('', name)}"
-
-
-def _clip(stem: str) -> str:
-    folder, _, name = stem.rpartition("/")
-    return f"{folder}/{match[1]}" if (match := _FRAME.match(name)) else stem
+    return [joined(by_radius[LAYOUT_RADII[0]], [_same_names(map(clip_of, stems))]), *by_radius.values()]
 
 
 def _same_names(names: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:

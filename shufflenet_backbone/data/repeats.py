@@ -1,9 +1,6 @@
 """Which images are the same picture, and a checkpoint's record of the pictures that it was trained on."""
 
-import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -17,19 +14,6 @@ from .fingerprints import PRINT, distances, near_pairs
 WIDEST_RADIUS = 40  # bits of 256. Saving anew or resizing changes about 6, and unrelated photos differ in over 80
 _SAME_TONE, _SAME_TINT, _SIBLING_TINT = 2, 2, 24  # how far each may differ
 _SAMPLED = 1024
-_AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}", re.IGNORECASE)  # as Roboflow names each version of a photo
-
-
-def origin_of(path: str) -> int:
-    """A number for the photo that an augmented copy was made from, or 0 if its name does not tell."""
-    if ".rf." not in path or not (match := _AUGMENTED.match((file := PurePath(path)).name)):
-        return 0
-    return zlib.crc32(match[1].encode(errors="replace"), zlib.crc32(_class_folder(file))) or 1
-
-
-def _class_folder(file: PurePath) -> bytes:
-    """Class folders often reuse names. Split folders must not keep copies apart."""
-    return re.sub(r"images|train|valid|val|test", "", file.parent.name).encode(errors="replace")
 
 
 def radius_for(prints: np.ndarray) -> int:
@@ -58,13 +42,25 @@ def repeat_pairs(prints: np.ndarray, known: np.ndarray, radius: int) -> Iterator
         return np.abs(prints[field][rows].astype(np.int16) - known[field][others]).max(1)
 
     yield equal_pairs(prints["digest"], known["digest"])
-    rows, others = equal_pairs(prints["origin"], known["origin"])
+    rows, others = version_pairs(prints, known)
     yield rows[sibling := gap("tint") <= _SIBLING_TINT], others[sibling]
+    rows, others = equal_pairs(prints["origin"], known["origin"])  # under one name, less likeness will do
+    trimmed = (distances(prints["detail"][rows], known["detail"][others]) < 2 * radius) & (
+        gap("tint") <= 2 * _SAME_TINT
+    )
+    yield rows[trimmed], others[trimmed]
     for rows, others, apart in near_pairs(prints["detail"], known["detail"], radius):
         # A copy may have been brightened, but has not moved. A later frame has moved, but in the same light.
         unmoved, same_light, tints = 2 * apart < radius, gap("tone") <= _SAME_TONE, gap("tint")
         same = ((unmoved | same_light) & (tints <= _SAME_TINT)) | (unmoved & same_light & (tints <= 2 * _SAME_TINT))
         yield rows[same], others[same]
+
+
+def version_pairs(prints: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of each whose names say that they are versions of one photo. Two plain files of one name need not be."""
+    own, others = prints["origin"], known["origin"]
+    pairs = equal_pairs(own | 1, others * (others & 1)), equal_pairs(own * (own & 1), others | 1)
+    return np.concatenate([rows for rows, _ in pairs]), np.concatenate([rows for _, rows in pairs])
 
 
 def joined(groups: np.ndarray, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

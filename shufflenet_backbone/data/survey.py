@@ -15,13 +15,16 @@ import platformdirs
 from mmengine.dist import is_main_process
 from tqdm import tqdm
 
+from shufflenet_runtime import tones
+from shufflenet_runtime.cores import usable_cores
+from shufflenet_runtime.images import decode
+
 from ..atomic import write_atomically
 from ..errors import FileError
-from . import fingerprints, tones
-from .cores import usable_cores
-from .images import decode
+from . import fingerprints
+from .file_names import origin_of
 from .problems import Problems
-from .repeats import equal_pairs, origin_of
+from .repeats import equal_pairs
 
 SURVEY = np.dtype(
     [
@@ -33,7 +36,7 @@ SURVEY = np.dtype(
         ("stamp", "i8"),  # changes whenever the file does
     ]
 )
-_VERSION = 1  # raise it when decoding or fingerprints change
+_VERSION = 2  # raise it when decoding or fingerprints change
 _WORTH_KEEPING = 1.0  # seconds
 _IN_FLIGHT = 1024
 
@@ -94,8 +97,8 @@ def _stamp(path: str) -> int:
 
 
 def _examine(path: str) -> tuple[object, ...]:
-    image = decode(path, least_side=2 * fingerprints.SIDE)
-    detail, tint, tone, layout = fingerprints.describe(image.bgr())
+    image = decode(path, least_side=2 * fingerprints.SIDE, bgr=True)
+    detail, tint, tone, layout = fingerprints.describe(image.pixels())
     digest = int.from_bytes(hashlib.sha256(Path(path).read_bytes()).digest()[:8], "little")
     values = (np.nan, np.nan) if image.colours.dtype == np.uint8 else tones.value_range(image.colours)
     return digest, detail, tint, tone, 0, layout, image.size, tuple(image.orientation), values, 0

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from .anchors import CELLS_PER_SIDE, ListedAnchors
 from .assignment import assign_cells
-from .decoding import BoxDecoder, by_anchor
+from .decoding import DeltaCodedHead, by_anchor
 from .matching import in_crowds
 from .neck import separable
 
@@ -26,7 +26,7 @@ FIRST_SCORE = 0.01  # of every class at the start, so that the background does n
 
 
 @MODELS.register_module()
-class PerCellHead(BoxDecoder, BaseDenseHead):
+class PerCellHead(DeltaCodedHead, BaseDenseHead):
     """A box is a centre and a log size from a square around its cell. That is SSD's coding, so the two decode
     alike; but the squares play no part in assignment. A class's score is trained to be its box's IoU.
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 from mmengine.registry import TRANSFORMS
 
-from ..data.transforms import Sample, warp
+from ..tasks.transforms import Sample, warp
 
 TRIES = 50
 
@@ -80,16 +79,3 @@ class ZoomCropFlip:
 def _centres_inside(boxes: np.ndarray, windows: np.ndarray) -> np.ndarray:
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     return ((centres > windows[:, None, :2]) & (centres < windows[:, None, 2:])).all(2)
-
-
-@TRANSFORMS.register_module()
-class Stretch:
-    """Resize the image alone to ``size`` (width, height), for evaluation."""
-
-    def __init__(self, size: Sequence[int]) -> None:
-        self.size = tuple(size)
-
-    def __call__(self, sample: Sample) -> Sample:
-        height, width = sample["img"].shape[:2]
-        factors = self.size[0] / width, self.size[1] / height
-        return sample | dict(img=cv2.resize(sample["img"], self.size), img_shape=self.size[::-1], scale_factor=factors)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from mmengine.registry import DATASETS
 
+from shufflenet_runtime.images import Orientation
+
 from ..data.dataset import LabelledImages, rarest_labels
 from ..data.folders import LenientPaths, NoSuchSplit, class_name
-from ..data.images import Orientation
 from ..errors import FileError, InputError
 from .box_checks import likelier_reading
 from .formats import READERS, Annotations, coco

@@ -6,7 +6,8 @@ import re
 import cv2
 import numpy as np
 
-from ..data.images import decode
+from shufflenet_runtime.images import decode
+
 from .dataset import BoxData
 
 MOST_IMAGES = 300
@@ -43,7 +44,7 @@ def _sample_objects(data: BoxData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for row in np.random.default_rng(0).permutation(len(data))[:MOST_IMAGES].tolist():
         if not room[(boxes := data.boxes_of(row))["label"]].any():
             continue
-        image = decode(os.fsdecode(data.paths[row]), least_side=480).bgr()
+        image = decode(os.fsdecode(data.paths[row]), least_side=480).pixels()
         scale = np.tile(np.divide(image.shape[1::-1], data.images["size"][row]), 2)
         for (left, top, right, bottom), label in zip((boxes["box"] * scale).astype(int), boxes["label"], strict=True):
             if room[label] and right > left and bottom > top:

@@ -9,12 +9,12 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.nn import functional
 
-from .decoding import BoxDecoder, by_anchor
+from .decoding import DeltaCodedHead, by_anchor
 from .matching import match_anchors, mine_negatives
 
 
 @MODELS.register_module()
-class SSDLiteHead(BoxDecoder, SSDHead):
+class SSDLiteHead(DeltaCodedHead, SSDHead):
     loss_cls = None  # SSDHead's own prediction looks this up, and never sets it
 
     def loss_by_feat(

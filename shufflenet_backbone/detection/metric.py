@@ -8,7 +8,8 @@ import numpy as np
 from mmengine.evaluator import BaseMetric
 from mmengine.registry import METRICS
 
-from .result import Boxes
+from shufflenet_runtime.results import Boxes
+
 from .scoring import evaluate
 
 COCO_LIMIT = 100  # detections of one class in an image

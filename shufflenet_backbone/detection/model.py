@@ -11,13 +11,17 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from shufflenet_runtime.boxes import BoxDeltas
+from shufflenet_runtime.geometry import Size
+
 from ..backbone.network import STRIDES
-from ..data.pixels import Normalize, PixelModel
-from .result import Boxes
+from ..tasks.pixel_model import Normalize, PixelModel
 
 
 class PixelDetector(PixelModel, SingleStageDetector):
-    """A subclass builds ``backbone``, ``neck`` and a ``bbox_head`` that is a ``BoxDecoder``."""
+    """A subclass builds ``backbone``, ``neck`` and a ``bbox_head`` that is a ``DeltaCodedHead``."""
+
+    task = "detection"
 
     def __init__(
         self, train_cfg: Any = None, test_cfg: Any = None, data_preprocessor: Any = None, init_cfg: Any = None
@@ -35,13 +39,17 @@ class PixelDetector(PixelModel, SingleStageDetector):
         truths, crowds, facts = unpack_gt_instances(samples)
         return self.bbox_head.loss_by_feat(*scores, truths, facts, crowds)
 
-    def decode(self, outputs: Any, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Boxes]:
-        return self.bbox_head.decode(*outputs, pixels.shape[2:], shapes)
+    def decoder(self) -> BoxDeltas:
+        return self.bbox_head.decoder()
+
+    def output_names(self) -> tuple[str, ...]:
+        levels = range(self.bbox_head.prior_generator.num_levels)
+        return tuple(f"{kind}_{level}" for kind in ("scores", "boxes") for level in levels)
 
     def predict(self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True) -> list[DetDataSample]:
-        shapes = [tuple(sample.ori_shape) if rescale else (pixels.shape[2], pixels.shape[3]) for sample in samples]
-        for sample, found in zip(samples, self.infer(pixels, shapes), strict=True):
-            boxes, scores, labels = map(torch.from_numpy, found)
+        sizes = [Size.of_shape(sample.ori_shape if rescale else pixels.shape[2:]) for sample in samples]
+        for sample, found in zip(samples, self.results(pixels, sizes), strict=True):
+            boxes, scores, labels = map(torch.tensor, found)
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
         return samples
 

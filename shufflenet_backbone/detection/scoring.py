@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .result import Boxes
+from shufflenet_runtime.results import Boxes
 
 OVERLAPS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)

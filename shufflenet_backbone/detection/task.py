@@ -1,36 +1,87 @@
 """Detection, as the commands see it."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from mmdet.datasets import CocoDataset
 from mmdet.structures.bbox import get_box_tensor
-from mmengine import Config
+from mmengine import Config, ConfigDict
+from mmengine.structures import BaseDataElement
 
-from ..data.configs import datasets_in, dicts_in, replace_dataset, steps_in
+from shufflenet_runtime.boxes import ListedBoxes
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import Boxes
+
 from ..data.dataset import LabelledImages
-from ..data.shapes import SHAPES, scenes
-from ..data.task import Task
+from ..tasks.configs import datasets_in, dicts_in, leaves, replace_dataset, steps_in, unsafe_part
+from ..tasks.shapes import SHAPES, scenes
+from ..tasks.task import StoredConfig, Task, names
 from .anchors import COCO_SIZE, fit_anchors, ssd_strides
 from .dataset import BoxData
 from .handedness import is_ambidextrous
 from .metric import COCO_LIMIT
-from .result import Boxes
 
 META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
 BOXES_PER_OBJECT = 2  # of the most crowded image: room for a fuller one, and for some false boxes
 CANDIDATES_PER_BOX = 10
+_DECODING = "score_thr nms_pre nms max_per_img"
 
 
 class Detection(Task):
+    """COCO's mAP on boxes."""
+
+    name = "detection"
     dataset = BoxData
     counted = "boxes"
     score = "coco/mAP"
     least_classes = 1
-    settings = ("fitted_anchors", "crowds_are_objects")
+    augmenting_steps = ("ZoomCropFlip",)
+    safe_types = Task.safe_types | names(
+        """
+        SSDLite SSDLiteHead ListedAnchors AnchorFreeDetector PerCellHead LitePAN BatchedExpMomentumEMA
+        BoxData BoxMetric ZoomCropFlip PackDetInputs DetDataPreprocessor
+        SingleStageDetector RetinaNet FasterRCNN FCOS ATSS GFL FPN PAFPN SSDNeck
+        SSDHead RetinaHead RPNHead FCOSHead ATSSHead GFLHead StandardRoIHead Shared2FCBBoxHead
+        SingleRoIExtractor RoIAlign AnchorGenerator SSDAnchorGenerator DeltaXYWHBBoxCoder nms
+        MaxIoUAssigner ATSSAssigner DynamicSoftLabelAssigner PseudoSampler RandomSampler
+        CrossEntropyLoss FocalLoss L1Loss SmoothL1Loss IoULoss GIoULoss QualityFocalLoss DistributionFocalLoss
+        """
+    )
+    settings: ClassVar = dict(fitted_anchors=["SSDLite"], crowds_are_objects=())
+    stock_sections: ClassVar = {"model.train_cfg": "assigner sampler allowed_border pos_weight"} | {
+        f"model.test_cfg{stage}": f"{_DECODING} min_bbox_size mask_thr_binary" for stage in ("", ".rpn", ".rcnn")
+    }
+
+    def sections(self, model: ConfigDict) -> Mapping[str, str] | None:
+        decoding = {"model.test_cfg": _DECODING, "model.test_cfg.nms": "iou_threshold"}
+        matching = {
+            "model.train_cfg": "assigner neg_pos_ratio smoothl1_beta",
+            "model.train_cfg.assigner": "pos_iou_thr neg_iou_thr",
+        }
+        by_type = dict(SSDLite=decoding | matching, AnchorFreeDetector=decoding | {"model.train_cfg": "assigner"})
+        return by_type.get(model.get("type"))
+
+    def smallest_batch(self, model: ConfigDict) -> int:
+        return 2 if model.type == "SSDLite" else 1
+
+    def take_fitted(self, config: Config, stored: StoredConfig, overridden: Sequence[str]) -> None:
+        if config.model.type == "SSDLite" and (anchors := self._stored_anchors(stored)):
+            config.model.bbox_head.anchor_generator = anchors
+        own = {key: value for key, value in leaves(config.model, "model") if key not in overridden}
+        for key, limit in leaves(stored.get("model"), "model"):
+            if key.endswith(("max_per_img", "nms_pre")) and key in own and limit > own[key]:
+                config.merge_from_dict({key: limit})
+
+    def _stored_anchors(self, stored: StoredConfig) -> dict[str, object] | None:
+        """The anchor generator of an SSDLite checkpoint, if it is safe to build."""
+        anchors = next((head.get("anchor_generator") for head in steps_in(stored, "SSDLiteHead")), None)
+        if not isinstance(anchors, dict) or unsafe_part(anchors, self.safe_types):
+            return None
+        return {key: value for key, value in anchors.items() if key != "_scope_"}
 
     def write_demo(self, root: Path) -> None:
         (root / "annotations").mkdir(parents=True)
@@ -73,11 +124,13 @@ class Detection(Task):
                     if step.get("type") == "PackDetInputs":
                         step["meta_keys"] = (*step.get("meta_keys", META_KEYS), "truth")
 
-    def fit(self, config: Config, data: LabelledImages, anchors: Mapping[str, Any] | None) -> None:
+    def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         if config.model.type != "SSDLite" or not config.get("fitted_anchors"):
             return
         assert isinstance(data, BoxData)
-        if anchors is None:  # a checkpoint's box layers were trained for its own
+        if (
+            anchors := self._stored_anchors(started_from)
+        ) is None:  # a checkpoint's box layers were trained for its own
             boxes = data.boxes[~data.boxes["crowd"]]
             sizes = (boxes["box"][:, 2:] - boxes["box"][:, :2]) / data.images["size"][boxes["image"]]
             anchors = fit_anchors(sizes * np.array(_input_size(config) or COCO_SIZE), config.fitted_anchors)
@@ -87,13 +140,17 @@ class Detection(Task):
         assert isinstance(data, BoxData)
         if (most := data.most_objects()) <= COCO_LIMIT and self.is_benchmark(data.classes):
             return
+        if any(key.endswith("max_per_img") for key in config.get("overridden", ())):
+            return
         for settings in dicts_in([config.model.get("test_cfg"), config.model.get("train_cfg")]):
             if 0 < settings.get("max_per_img", 0) < BOXES_PER_OBJECT * most:
                 settings["max_per_img"] = BOXES_PER_OBJECT * most
                 if settings.get("nms_pre", 0) > 0:
                     settings["nms_pre"] = max(settings["nms_pre"], CANDIDATES_PER_BOX * BOXES_PER_OBJECT * most)
 
-    def follow_settings(self, config: Config, trained_as: Mapping[str, Any] | None) -> None:
+    def follow_settings(self, config: Config, trained_as: StoredConfig | None) -> None:
+        if self.sections(config.model) and (kind := config.model.test_cfg.nms.get("type", "nms")) != "nms":
+            raise InputError(f"{config.model.type} has only plain NMS; got model.test_cfg.nms.type={kind!r}")
         size, trained_size = _input_size(config), _input_size(trained_as or {})
         if config.model.type != "SSDLite" or size is None or size == trained_size:
             return
@@ -102,13 +159,17 @@ class Detection(Task):
             if strides in (ssd_strides(known, len(strides)) for known in (COCO_SIZE, trained_size or COCO_SIZE)):
                 anchors["strides"] = ssd_strides(size, len(strides))
 
-    def truth(self, sample: Any) -> Boxes:
+    def truth(self, sample: BaseDataElement) -> Boxes:
         truth = sample.gt_instances
         return Boxes(get_box_tensor(truth.bboxes).numpy(), np.full(len(truth), np.nan), truth.labels.numpy())
 
-    def prediction(self, sample: Any) -> Boxes:
+    def stock_output(self, sample: BaseDataElement, classes: int) -> np.ndarray:
         found = sample.pred_instances.cpu().numpy()
-        return Boxes(found.bboxes, found.scores, found.labels)
+        corners = found.bboxes / np.tile(Size.of_shape(sample.ori_shape), 2)
+        return np.column_stack([np.zeros(len(found)), found.labels, found.scores, corners])
+
+    def stock_decoder(self) -> ListedBoxes:
+        return ListedBoxes(score_threshold=0, most_boxes=sys.maxsize)
 
 
 def _input_size(config: Config | Mapping[str, Any]) -> tuple[int, ...] | None:

@@ -1,57 +1,52 @@
-"""What every format is given, and what it gives back."""
+"""What every format's writer is given, and what it gives back."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import nn
 
-from ..deploy.graph import Graph
-from ..deploy.quantising import Statistics
-from ..deploy.tracing import trace
+from shufflenet_runtime.export_folder import Library
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import Result
+from shufflenet_runtime.spec import ModelSpec
 
-DETECTIONS, ALL_BOXES = "detections", "all_boxes"
+from ..graph.graph import Graph
+from ..graph.quantising import Statistics
 
-
-class BoxDecoding(NamedTuple):
-    """How a detector's maps, the scores of each level and then the boxes of each, become detections."""
-
-    anchors: np.ndarray  # x1, y1, x2, y2 in input pixels; by level, row, column, then anchor
-    softmax: bool  # over the classes and then background; otherwise each class has a sigmoid
-    stds: Sequence[float]
-    largest_log_scale: float  # either way
-    score_threshold: float
-    iou_threshold: float
-    most_candidates: int  # of an image, before NMS
-    most_boxes: int  # of an image, after it
+Runner = Callable[[np.ndarray], Sequence[np.ndarray]]  # from one height x width x RGB input to its outputs
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
-    folder: Path
-    model: Any  # a PixelModel, in evaluation mode
-    classes: Sequence[str]
-    pixels: Tensor  # the sample: 1 x 3 x height x width of RGB bytes, in channels_last
-    precision: str
-    target: str
-    decoding: BoxDecoding | None
-    statistics: Callable[[], Statistics]
+    """A network, its description, and how it is to be written into ``folder``."""
 
-    def graph(self) -> Graph:
-        return trace(self.model.network, self.pixels.shape[1:], self.pixels.dtype)
+    folder: Path
+    spec: ModelSpec
+    graph: Graph
+    precision: str
+    statistics: Statistics | None  # for INT8
+    target: str  # of a native library
+    name: str  # of its files and symbols
+    raw: bool  # an ONNX file is to leave out decoding
+    module: nn.Module  # up to its last scores. pnnx converts only PyTorch, so ncnn alone cannot go by the graph
+
+    @property
+    def size(self) -> Size:
+        """The input's."""
+        return Size.of_shape(self.graph.input.source.size)
 
 
 class Written(NamedTuple):
-    input: str  # the convention, in words
-    run: Callable[[Tensor], dict[str, np.ndarray]]  # the export's outputs by name, for pixels like the job's
+    """An export, and the means to try it."""
+
+    spec: ModelSpec  # of what was written, which may do more or less than the job's network
+    layout: str  # the input's, in words
     check: str  # what ``run`` really runs
-    # For an export that decodes boxes: ``run`` with no score threshold, giving the raw maps and ALL_BOXES too.
-    probe: Callable[[Tensor], dict[str, np.ndarray]] | None = None
-
-
-def output_names(graph: Graph) -> list[str]:
-    if len(graph.outputs) == 1:
-        return ["logits" if graph.outputs[0].dtype.is_floating_point else "labels"]
-    return [f"{kind}_{level}" for kind in ("scores", "boxes") for level in range(len(graph.outputs) // 2)]
+    run: Runner
+    maps: Runner | None = None  # the network's own outputs, where ``run`` goes on to decode them
+    results: Callable[[np.ndarray], Result] | None = None  # of its own decoding, with no score threshold
+    all_boxes: Callable[[np.ndarray], np.ndarray] | None = None  # and every anchor's box in it, as fractions
+    library: Library | None = None

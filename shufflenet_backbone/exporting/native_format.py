@@ -1,110 +1,105 @@
-"""``--format native``: the fused kernels, their step table and the weights, as a static library."""
+"""``--format native``: the fused kernels with their resizing and decoding, as a static and a shared library."""
 
 import ctypes
-import shutil
+import math
+import platform
+import tempfile
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-import llvmlite.binding as llvm
 import numpy as np
-from torch import Tensor
 
-from ..kernels import driver
-from ..kernels.compiler import object_code, symbol
-from ..kernels.linker import load_objects
-from ..kernels.lowering import lower
+from shufflenet_runtime.export_folder import FORMAT_VERSION, ExportFolder, Library
+from shufflenet_runtime.native_executor import CImage, NativeExecutor, load_library
+from shufflenet_runtime.resizing import at_one_size
+from shufflenet_runtime.results import Result
+
+from ..errors import InputError
+from ..kernels.compiler import object_code, object_from_ir, symbol
+from ..kernels.lowering import WORK_PER_THREAD, lower
 from ..kernels.processor import Processor, host_processor, processor_for
-from ..kernels.program import Program, aligned_bytes
-from .archive import static_library
-from .c_header import header
-from .job import Job, Written, output_names
+from ..kernels.program import Constants, Program
+from . import toolchain
+from .c_text import CText
+from .job import Job, Written
+from .network_ir import network_ir
 
 PRECISIONS = ("fp32", "int8")
-ENTRY = "model_run"
-_X86 = "x86-64-linux-sse41-avx-avx2-fma-f16c"
-TARGETS = {  # Halide's name, and LLVM's
-    "x86-64": (_X86, "x86_64-linux-gnu"),
-    "x86-64-vnni": (f"{_X86}-avx512-avx512_skylake-avx512_cannonlake-avx512_zen4", "x86_64-linux-gnu"),
-    "arm64": ("arm-64-linux", "aarch64-linux-gnu"),
-    "android": ("arm-64-android", "aarch64-linux-android"),
-}
+STOPS_AT_SCORES = False
+THREAD_COUNTS = (2, 4)  # that the shared library also has plans for, if the network is large enough
 
 
 def write(job: Job) -> Written:
-    target, triple = TARGETS[job.target]
-    integer = job.precision == "int8"
-    processor = processor_for(target + "-arm_dot_prod" * (integer and target.startswith("arm")))
-    graph = job.graph()
-    program = lower(graph, processor, job.statistics() if integer else None, channels_last=True)
-    kinds = [np.dtype(np.float32 if output.dtype.is_floating_point else np.uint8) for output in graph.outputs]
-    sizes = [int(np.prod(output.shape)) * kind.itemsize for output, kind in zip(graph.outputs, kinds, strict=True)]
-    offsets = [0, *accumulate(sizes)]
+    """Write both libraries, their header, an example and a CMake file."""
+    if platform.system() != "Linux":
+        raise InputError("a native export is checked by running it, which needs Linux")
+    job = replace(job, spec=replace(job.spec, resizing=at_one_size(job.spec.resizing, job.size)))
+    target = toolchain.TARGETS[job.target]
+    dot_product = job.precision == "int8" and target.halide.startswith("arm")
+    processor, constants = processor_for(target.halide + "-arm_dot_prod" * dot_product), Constants()
 
-    objects = _objects(program, processor, triple, offsets[:-1])
-    (job.folder / "libmodel.a").write_bytes(static_library(objects))
-    (job.folder / "model.h").write_text(header(job, graph, program.arena_bytes))
-    shutil.copy(Path(__file__).with_name("example.c"), job.folder)
+    def lowered(threads: int) -> Program:
+        return lower(job.graph, processor, job.statistics, threads, channels_last=True, constants=constants)
 
-    check = "ran the library's code"
-    if not _runs_here(processor):
-        objects = _objects(
-            program, replace(processor, target=host_processor().target), llvm.get_process_triple(), offsets[:-1]
-        )
-        check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here"
-    library = load_objects([code for _, code in objects], ENTRY)
+    programs = [lowered(1)]
+    text, shared = CText(job, programs[0].arena_bytes), f"lib{job.name}.so"
+    around = toolchain.compile_c(text.library(), target)
+    static = toolchain.static_library([around, *_network(job, programs, processor, target)])
+    programs += [lowered(count) for count in THREAD_COUNTS if count * WORK_PER_THREAD <= job.graph.multiply_adds]
+    files = {
+        f"lib{job.name}.a": static,
+        shared: toolchain.shared_library([around, *_network(job, programs, processor, target)], shared, target),
+        f"{job.name}.h": text.header().encode(),
+        "example.c": text.example().encode(),
+        "CMakeLists.txt": text.cmake().encode(),
+    }
+    for name, content in files.items():
+        (job.folder / name).write_bytes(content)
+    workspace_bytes = max(text.workspace_bytes, *(program.arena_bytes for program in programs))
+    library = Library(job.name, job.target, workspace_bytes, [program.threads for program in programs])
 
-    def run(pixels: Tensor) -> dict[str, np.ndarray]:
-        image, results = pixels.permute(0, 2, 3, 1).contiguous(), aligned_bytes(offsets[-1])
-        workspace = aligned_bytes(program.arena_bytes)
-        workspace[:] = 255  # as floats, NaN: callers need not clear it
-        entry = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library[ENTRY])
-        entry(image.data_ptr(), results.ctypes.data, workspace.ctypes.data)
-        parts = zip(output_names(graph), np.split(results, offsets[1:-1]), kinds, graph.outputs, strict=True)
-        return {name: part.view(kind).reshape(1, *output.shape) for name, part, kind, output in parts}
-
-    return Written("uint8, height x width x RGB, with no gaps between rows", run, check)
-
-
-def _runs_here(processor: Processor) -> bool:
-    return set(processor.target.split("-")) <= set(host_processor().target.split("-"))
+    if set(processor.target.split("-")) <= set(host_processor().target.split("-")):
+        return _tried(job, text, library, job.folder, "ran the library's code")._replace(library=library)
+    here = "arm64" if platform.machine() == "aarch64" else "x86-64"
+    host, twin = toolchain.TARGETS[here], replace(processor, target=host_processor().target)
+    objects = [toolchain.compile_c(text.library(), host), *_network(job, programs[:1], twin, host)]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, shared).write_bytes(toolchain.shared_library(objects, shared, host))
+        check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here,"
+        return _tried(job, text, replace(library, target=here), Path(scratch), check)._replace(library=library)
 
 
-def _objects(
-    program: Program, processor: Processor, triple: str, output_offsets: list[int]
-) -> list[tuple[list[str], bytes]]:
-    kernels = [([symbol(kernel, processor)], object_code(kernel, processor)) for kernel in program.kernels]
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    module = llvm.parse_assembly(
-        driver.DRIVER_IR + _entry_ir(program, [names[0] for names, _ in kernels], output_offsets)
+def _network(job: Job, programs: list[Program], processor: Processor, target: toolchain.Target) -> list[bytes]:
+    """Its object files."""
+    prefix = f"{job.name}_"
+    symbols = {kernel: symbol(kernel, processor, prefix) for program in programs for kernel in program.kernels}
+    sizes = [math.prod(output.shape) * _dtype(job).itemsize for output in job.graph.outputs]
+    ir = network_ir(job.name, programs, symbols, [0, *accumulate(sizes[:-1])])
+    return [object_from_ir(ir, target.triple), *(object_code(kernel, processor, prefix) for kernel in symbols)]
+
+
+def _dtype(job: Job) -> np.dtype:
+    return np.dtype(np.float32 if job.graph.outputs[0].dtype.is_floating_point else np.uint8)
+
+
+def _tried(job: Job, text: CText, library: Library, folder: Path, check: str) -> Written:
+    """Load the shared library in ``folder``, to be run as the runtime does and as a C program would."""
+    shapes = {name: (1, *output.shape) for name, output in zip(job.spec.outputs, job.graph.outputs, strict=True)}
+    dtypes = dict.fromkeys(shapes, _dtype(job))
+    executor = NativeExecutor(
+        ExportFolder(folder, FORMAT_VERSION, "native", job.spec, job.size, shapes, dtypes, library), 1
     )
-    module.triple, module.get_function(driver.NAME).linkage = triple, "internal"
-    machine = llvm.Target.from_triple(triple).create_target_machine(reloc="pic", codemodel="small")
-    return [([ENTRY], machine.emit_object(module)), *kernels]
+    address = ctypes.c_void_p
+    signature = ctypes.CFUNCTYPE(ctypes.c_ssize_t, address, ctypes.c_float, address, ctypes.c_size_t, address)
+    predict = signature((f"{job.name}_predict", load_library(folder / f"lib{job.name}.so")))
 
+    def results(pixels: np.ndarray) -> Result:
+        pixels, found = np.ascontiguousarray(pixels), np.empty(text.emitter.most_results(), text.emitter.c_result)
+        workspace = np.full(text.workspace_bytes, 255, np.uint8)  # as floats, NaN: callers need not clear it
+        image = CImage.of(pixels)
+        count = predict(ctypes.addressof(image), 0, found.ctypes.data, len(found), workspace.ctypes.data)
+        return text.emitter.from_c(found[: max(count, 0)])
 
-def _entry_ir(program: Program, kernels: list[str], output_offsets: list[int]) -> str:
-    def data(name: str, content: bytes) -> str:
-        escaped = "\\" + content.hex("\\")
-        return f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 64'
-
-    (steps,) = program.tables()
-    blocks = ["@constants", "%workspace", "%pixels", *(f"%output{index}" for index in range(len(output_offsets)))]
-    return "\n".join(
-        [
-            data("constants", bytes(program.constants.content)),
-            data("steps", steps.tobytes()),
-            *(f"declare i32 @{name}()" for name in kernels),
-            f"@kernels = private constant [{len(kernels)} x ptr] [{', '.join(f'ptr @{name}' for name in kernels)}]",
-            f"define void @{ENTRY}(ptr %pixels, ptr %outputs, ptr %workspace) {{",
-            f"%blocks = alloca [{len(blocks)} x ptr]\n%done = alloca i32\nstore i32 0, ptr %done",
-            *(f"%output{index} = getelementptr i8, ptr %outputs, i32 {at}" for index, at in enumerate(output_offsets)),
-            *(
-                f"%at{i} = getelementptr ptr, ptr %blocks, i32 {i}\nstore ptr {block}, ptr %at{i}"
-                for i, block in enumerate(blocks)
-            ),
-            f"call void @{driver.NAME}(ptr @steps, i32 {len(steps)}, ptr @kernels, ptr %blocks, ptr %done, i32 0)",
-            "ret void\n}",
-        ]
-    )
+    layout = "uint8, height x width x RGB, with no gaps between rows"
+    return Written(job.spec, layout, check, lambda pixels: executor.run(pixels, None), results=results)

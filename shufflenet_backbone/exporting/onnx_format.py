@@ -1,70 +1,89 @@
 """``--format onnx``."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto
-from torch import Tensor
 
-from ..deploy.equalising import equalised
-from .job import ALL_BOXES, DETECTIONS, Job, Written, output_names
-from .onnx_boxes import add_detections
+from shufflenet_runtime.export_folder import DETECTIONS
+from shufflenet_runtime.spec import ModelSpec
+
+from ..graph.equalising import equalised
+from .emitters import emitter_for
+from .job import Job, Runner, Written
 from .onnx_graph import Builder, Translation
 
 PRECISIONS = ("fp32", "fp16", "int8")
+STOPS_AT_SCORES = False
+_ALL_BOXES = "all_boxes"
 
 onnxruntime.disable_telemetry_events()
 
 
 def write(job: Job) -> Written:
-    model = _build(job)
+    """Write ``model.onnx``."""
+    model, spec = _build(job)
     onnx.checker.check_model(model, full_check=True)
-    onnx.save(model, file := job.folder / "model.onnx")
-    probe = None
-    if job.decoding:
-        unlimited = replace(job, decoding=job.decoding._replace(score_threshold=0))
-        probe = _runner(_build(unlimited, keep_maps=True).SerializeToString())
-    return Written("pixels: uint8, batch x height x width x RGB", _runner(file), "ran it in ONNX Runtime", probe)
+    onnx.save(model, job.folder / "model.onnx")
+    layout, check = "pixels: uint8, batch x height x width x RGB", "ran it in ONNX Runtime"
+    written = Written(spec, layout, check, _runner(_session(model), spec.outputs))
+    if spec == job.spec:
+        return written
+
+    # The same again, but with no threshold, and with what lies inside it on view.
+    unlimited = replace(job.spec, decoder=job.spec.decoder.with_threshold(0))
+    probe, opened = _build(replace(job, spec=unlimited), opened_up=True)
+    session = _session(probe)
+    maps, rows, boxes = (_runner(session, names) for names in (job.spec.outputs, [DETECTIONS], [_ALL_BOXES]))
+    return written._replace(
+        maps=maps,
+        results=lambda pixels: opened.decoder(rows(pixels), job.size, job.size),
+        all_boxes=lambda pixels: boxes(pixels)[0],
+    )
 
 
-def _build(job: Job, keep_maps: bool = False) -> onnx.ModelProto:
-    graph, builder, size = job.graph(), Builder(), job.pixels.shape[2:]
-    graph, ranges = equalised(graph, job.statistics()) if job.precision == "int8" else (graph, None)
+def _build(job: Job, opened_up: bool = False) -> tuple[onnx.ModelProto, ModelSpec]:
+    builder, spec = Builder(), job.spec
+    graph, ranges = equalised(job.graph, job.statistics) if job.statistics else (job.graph, None)
     # Padding suits CPU runtimes' FP32 layouts. The other two precisions are for GPUs, and for small files.
     translation = Translation(graph, builder, job.precision == "fp16", 16 if job.precision == "fp32" else 1, ranges)
     maps = [translation.output(output.view) for output in graph.outputs]
+    decoding = None if job.raw else emitter_for(job).add_to_onnx(builder, maps)
     described: dict[str, tuple[int, Sequence[int | str | None]]] = {}
-    if keep_maps or not job.decoding:
-        for name, tensor, output in zip(output_names(graph), maps, graph.outputs, strict=True):
+    if opened_up or not decoding:
+        for name, tensor, output in zip(spec.outputs, maps, graph.outputs, strict=True):
             builder.op("Flatten" if len(output.shape) == 1 else "Identity", tensor, name=name)
             if output.dtype.is_floating_point:
                 described[name] = TensorProto.FLOAT, ["batch", output.shape[0], *[None] * (len(output.shape) - 1)]
             else:
                 described[name] = TensorProto.INT32, ["batch", "height", "width"]
-    if job.decoding:
-        rows, boxes = add_detections(builder, maps, job.decoding, len(job.classes), size)
-        described[builder.op("Identity", rows, name=DETECTIONS)] = TensorProto.FLOAT, ["detections", 7]
-        if keep_maps:
-            described[builder.op("Identity", boxes, name=ALL_BOXES)] = TensorProto.FLOAT, ["batch", None, 4]
-    any_size = translation.takes_any_size and not job.decoding
-    model = builder.model(["batch", *(("height", "width") if any_size else size), 3], described)
-    onnx.helper.set_model_props(model, {"classes": json.dumps(list(job.classes))})
-    return model
+    if decoding:
+        spec = replace(spec, outputs=(DETECTIONS,), decoder=decoding.decoder)
+        described[builder.op("Identity", decoding.rows, name=DETECTIONS)] = TensorProto.FLOAT, [DETECTIONS, 7]
+        if opened_up:
+            described[builder.op("Identity", decoding.all_boxes, name=_ALL_BOXES)] = (
+                TensorProto.FLOAT,
+                ["batch", None, 4],
+            )
+    sides = ("height", "width") if translation.takes_any_size and not decoding else (job.size.height, job.size.width)
+    model = builder.model(["batch", *sides, 3], described)
+    onnx.helper.set_model_props(model, {"classes": json.dumps(spec.classes)})
+    return model, spec
 
 
-def _runner(model: Path | bytes) -> Callable[[Tensor], dict[str, np.ndarray]]:
+def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
-    def run(pixels: Tensor) -> dict[str, np.ndarray]:
-        feed = {"pixels": pixels.permute(0, 2, 3, 1).contiguous().numpy()}
-        return dict(zip(names, session.run(names, feed), strict=True))
+
+def _runner(session: onnxruntime.InferenceSession, names: Sequence[str]) -> Runner:
+    def run(pixels: np.ndarray) -> list[np.ndarray]:
+        outputs = session.run(list(names), {"pixels": np.ascontiguousarray(pixels)[None]})
+        return [output if name == DETECTIONS else output[0] for name, output in zip(names, outputs, strict=True)]
 
     return run

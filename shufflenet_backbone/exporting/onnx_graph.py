@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
-from ..deploy.graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View, is_dense
-from ..deploy.quantising import LARGEST_WEIGHT
+from ..graph.graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View, is_dense
+from ..graph.quantising import LARGEST_WEIGHT
 
 OPSET = 17
 PADDING = -1  # in place of a channel's number
 
 
-class Held(NamedTuple):
+class OnnxTensor(NamedTuple):
     """An ONNX tensor, and the channel that each of its own channels holds."""
 
     name: str
@@ -36,16 +37,18 @@ class Builder:
         self.constants: list[TensorProto] = []
 
     def op(self, kind: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
-        """Add a node. Inputs that are not names become constants: int64 or float32, unless they are arrays."""
-        names = []
-        for value in inputs:
-            if not isinstance(value, str):
-                array = np.asarray(value)
-                array = array.astype(np.float32) if array.dtype == np.float64 else array
-                self.constants.append(numpy_helper.from_array(array, value := f"constant_{len(self.constants)}"))
-            names.append(value)
+        """Add a node. Inputs that are not names become constants."""
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         name = name or f"{kind.lower()}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        return name
+
+    def constant(self, value: ArrayLike, name: str | None = None) -> str:
+        """Add a constant. Python's numbers become int64 or float32."""
+        array, name = np.asarray(value), name or f"constant_{len(self.constants)}"
+        self.constants.append(
+            numpy_helper.from_array(array.astype(np.float32) if array.dtype == float else array, name)
+        )
         return name
 
     def op_with_outputs(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
@@ -73,8 +76,8 @@ class Translation:
         self.graph, self.op, self.vector = graph, builder.op, 1 if grouped else vector  # padded groups measure slower
         self.real, self.ranges = np.float16 if half else np.float32, ranges
         self.takes_any_size = True
-        self._held: dict[Node, Held] = {}
-        self._joined: dict[object, Held] = {}
+        self._held: dict[Node, OnnxTensor] = {}
+        self._joined: dict[object, OnnxTensor] = {}
         for node in graph.nodes:
             held = self._operate(node)
             if node.residual:
@@ -88,7 +91,7 @@ class Translation:
         labels = isinstance(self.graph.whole_producer(view), Argmax)
         return name if labels or self.real == np.float32 else self.op("Cast", name, to=TensorProto.FLOAT)
 
-    def _loosely(self, view: View) -> Held:
+    def _loosely(self, view: View) -> OnnxTensor:
         """A tensor with all of the view's channels, in any order and among others: the cheapest to make."""
         pieces = []
         for held in map(self._held.__getitem__, self.graph.producers(view)):
@@ -103,7 +106,7 @@ class Translation:
                 for held, start, stop in pieces
             ]
             channels = np.concatenate([held.channels[start:stop] for held, start, stop in pieces])
-            self._joined[key] = Held(self.op("Concat", *names, axis=1) if names[1:] else names[0], channels)
+            self._joined[key] = OnnxTensor(self.op("Concat", *names, axis=1) if names[1:] else names[0], channels)
         return self._joined[key]
 
     def _arranged(self, view: View, wanted: np.ndarray) -> str:
@@ -116,13 +119,13 @@ class Translation:
         )
 
     @staticmethod
-    def _renumbered(held: Held, before: View, after: View) -> np.ndarray:
+    def _renumbered(held: OnnxTensor, before: View, after: View) -> np.ndarray:
         """``held``'s channels, with those of ``before`` replaced by their counterparts and the rest by padding."""
         channels = np.full(len(held.channels), PADDING)
         channels[held.places(before.channels)] = after.channels
         return channels
 
-    def _order(self, view: View, groups: int, like: Held | None, counterparts: View) -> np.ndarray:
+    def _order(self, view: View, groups: int, like: OnnxTensor | None, counterparts: View) -> np.ndarray:
         """Where a convolution has the view's channels. Without groups, any order serves, so ``like``'s is kept."""
         if groups > 1:
             return view.channels
@@ -134,17 +137,17 @@ class Translation:
     def _by_channel(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, 1, 1).astype(self.real)
 
-    def _operate(self, node: Node) -> Held:
+    def _operate(self, node: Node) -> OnnxTensor:
         if isinstance(node, Input):
             name = self.op("Cast", "pixels", to=helper.np_dtype_to_tensor_dtype(np.dtype(self.real)))
             name = self.op("Mul", self.op("Transpose", name, perm=[0, 3, 1, 2]), self._by_channel(node.scale))
-            return Held(self.op("Add", name, self._by_channel(node.shift)), node.output.channels)
+            return OnnxTensor(self.op("Add", name, self._by_channel(node.shift)), node.output.channels)
         if is_dense(node):
             return self._dense(node)
         if isinstance(node, Argmax):
             logits = self._resize(self._arranged(node.source, node.source.channels), node)
             labels = self.op("Cast", self.op("ArgMax", logits, axis=1, keepdims=0), to=TensorProto.INT32)
-            return Held(labels, node.output.channels)
+            return OnnxTensor(labels, node.output.channels)
 
         source = self._loosely(node.source)
         channels = self._renumbered(source, node.source, node.output)
@@ -168,14 +171,14 @@ class Translation:
         else:
             assert isinstance(node, Resize)
             name = self._resize(source.name, node)
-        return Held(name, channels)
+        return OnnxTensor(name, channels)
 
-    def _dense(self, node: Conv) -> Held:
+    def _dense(self, node: Conv) -> OnnxTensor:
         from_input = self.graph.producers(node.source) == [self.graph.input]
         read = self._order(node.source, node.groups, self._loosely(node.source), node.source)
-        source = Held(self._arranged(node.source, read), read)
+        source = OnnxTensor(self._arranged(node.source, read), read)
         residual = self._loosely(node.residual) if node.residual else None
-        result = Held("", self._order(node.output, node.groups, residual, node.residual or node.output))
+        result = OnnxTensor("", self._order(node.output, node.groups, residual, node.residual or node.output))
 
         rows, per_group = result.places(node.output.channels), len(read) // node.groups
         columns = np.repeat(source.places(node.source.channels).reshape(node.groups, -1), len(rows) // node.groups, 0)

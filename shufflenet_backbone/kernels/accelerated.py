@@ -1,8 +1,6 @@
 """``accelerate``: a module's forward pass on the fused kernels."""
 
-import contextlib
 import copy
-import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,20 +8,21 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_unflatten
 
-from ..deploy.calibration import calibrate
-from ..deploy.graph import Graph
-from ..deploy.quantising import Statistics
-from ..deploy.tracing import trace
+from shufflenet_runtime.workspace import Workspaces
+
 from ..errors import InputError, check_choice
 from ..forking import preparing
+from ..graph.calibration import calibrate
+from ..graph.graph import Graph
+from ..graph.quantising import Statistics
+from ..graph.tracing import trace
 from .compiler import is_compiled
-from .execution import Linked, Workspace
-from .lowering import lower
+from .execution import Linked
+from .lowering import WORK_PER_THREAD, lower
 from .processor import host_processor
 from .program import Program
 
 PLANS_KEPT = 32
-WORK_PER_THREAD = 20_000_000  # multiply-adds; waking a thread for less costs more than it saves
 
 
 def accelerate(
@@ -79,7 +78,7 @@ class Accelerated:
             raise InputError(f"threads must be at least 1; got {threads}")
         self.network, self.threads, self.statistics = network, threads or torch.get_num_threads(), statistics
         self._plans: dict[object, _Plan] = {}
-        self._idle: list[Workspace] = []
+        self._workspaces = Workspaces(self.threads - 1)
 
     def graph_for(self, images: Tensor) -> Graph:
         if not isinstance(images, Tensor) or images.ndim != 4 or 0 in images.shape[1:]:
@@ -125,26 +124,19 @@ class Accelerated:
                 self._plans[key] = _Plan(graph, program)
             return self._plans[key]
 
-    def _workspace(self) -> Workspace:
-        with contextlib.suppress(IndexError):
-            while (workspace := self._idle.pop()).process != os.getpid():
-                pass
-            return workspace
-        return Workspace(self.threads - 1)
-
     def _run(self, program: Linked, images: list[list[int]], sharing: int | None = None) -> None:
-        workspace = self._workspace()
+        workspace = self._workspaces.take()
         sharing = sharing or (min(self.threads, len(images)) if program.threads == 1 else 1) or 1
         helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]
         try:
             for addresses in images[::sharing]:
-                workspace.run(program, addresses)
+                program.run(workspace, addresses)
         finally:
             for helper in helpers:  # they write to the caller's tensors
                 helper.exception()
         for helper in helpers:
             helper.result()
-        self._idle.append(workspace)
+        self._workspaces.give_back(workspace)
 
 
 def _is_channels_last(images: Tensor) -> bool:

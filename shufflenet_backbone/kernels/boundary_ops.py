@@ -7,7 +7,7 @@ from typing import Any
 
 import halide as hl
 
-from ..deploy.quantising import LEVELS
+from ..graph.quantising import LEVELS
 from .operands import Expr, Kernel, Operands, as_byte, as_real, lane, plane, x, y
 from .ops import blend, domain
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from ..deploy.graph import Argmax, Input, Output, View
+from ..graph.graph import Argmax, Input, Output, View
 from . import boundary_ops
 from .chains import split_evenly
 from .program import INPUT, Region, Step

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..deploy.graph import Conv, Graph, Input, MaxPool, Node, Window
+from ..graph.graph import Conv, Graph, Input, MaxPool, Node, Window
 from .ops import STENCIL_ROWS
 from .processor import CACHE_BUDGET
 

@@ -15,28 +15,31 @@ _LOAD_SCALARS = "\n".join(
 )
 _SCALARS = ", ".join(f"i32 %scalar{i}" for i in range(SCALAR_COUNT))
 
-DRIVER_IR = f"""
-%step = type {{ i32, i32, i32, i32, i32, [16 x i32], [{SCALAR_COUNT} x i32] }}  ; program.STEP
-%buffer = type {{ i64, ptr, ptr, i64, i32, i32, ptr, ptr }}  ; halide_buffer_t
-
-declare i32 @sched_yield()
-declare i32 @posix_memalign(ptr, i64, i64)  ; Android has aligned_alloc only from API 28
+ALLOCATOR_IR = """
+declare i32 @posix_memalign(ptr, i64, i64)
 declare void @free(ptr)
 
 ; All that the kernels need of Halide's runtime, and only for very large filters or very many classes.
-define weak ptr @halide_malloc(ptr %context, i64 %size) {{
+define weak ptr @halide_malloc(ptr %context, i64 %size) {
   %with_slack = add i64 %size, 128
   %result = alloca ptr
   store ptr null, ptr %result
   call i32 @posix_memalign(ptr %result, i64 128, i64 %with_slack)
   %memory = load ptr, ptr %result
   ret ptr %memory
-}}
+}
 
-define weak void @halide_free(ptr %context, ptr %memory) {{
+define weak void @halide_free(ptr %context, ptr %memory) {
   call void @free(ptr %memory)
   ret void
-}}
+}
+"""
+
+DRIVER_IR = f"""
+%step = type {{ i32, i32, i32, i32, i32, [16 x i32], [{SCALAR_COUNT} x i32] }}  ; program.STEP
+%buffer = type {{ i64, ptr, ptr, i64, i32, i32, ptr, ptr }}  ; halide_buffer_t
+
+declare i32 @sched_yield()
 
 define internal i32 @field(ptr %this, i32 %index) {{
   %at = getelementptr i32, ptr %this, i32 %index

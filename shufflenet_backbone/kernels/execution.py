@@ -1,16 +1,15 @@
 """Running a program in this process."""
 
-import os
 from array import array
 from collections.abc import Sequence
-from concurrent.futures import wait
 
 import numpy as np
 
-from .helpers import Helpers
+from shufflenet_runtime.workspace import Workspace, aligned_bytes
+
 from .linker import load_driver, load_kernel
 from .processor import Processor
-from .program import Program, aligned_bytes
+from .program import Program
 
 
 class Linked:
@@ -29,35 +28,13 @@ class Linked:
         self._tables = [(table.ctypes.data, len(table)) for table in self._arrays[2:]]
         self._step_count = sum(count for _, count in self._tables)
 
-    def run_thread(self, thread: int, blocks: int, done: int) -> None:
-        """Thread 0 returns when all have finished, which it learns by spinning: sleeping would cost 50 us."""
-        self._driver(*self._tables[thread], self._kernels, blocks, done, 0 if thread else self._step_count)
-
-
-class Workspace:
-    """What one caller needs for itself while it runs a program: an arena, and helper threads."""
-
-    def __init__(self, helpers: int) -> None:
-        self.process = os.getpid()  # its threads do not survive a fork
-        self.pool = Helpers(helpers)
-        self._arena = aligned_bytes(0)
-        self._done = aligned_bytes(64).view(np.int32)  # a cache line to itself
-        self._arena_address, self._done_address = 0, self._done.ctypes.data
-
-    def run(self, program: Linked, tensors: Sequence[int]) -> None:
+    def run(self, workspace: Workspace, tensors: Sequence[int]) -> None:
         """``tensors`` are the addresses of one image and of its results."""
-        if len(self._arena) < program.arena_bytes:
-            self._arena = aligned_bytes(program.arena_bytes)
-            self._arena_address = self._arena.ctypes.data
-        blocks = array("Q", [program.constants, self._arena_address, *tensors])
-        addresses = blocks.buffer_info()[0], self._done_address
-        self._done[0] = 0
-        helpers = []
-        try:
-            for thread in range(1, program.threads):
-                helpers.append(self.pool.submit(program.run_thread, thread, *addresses))
-            program.run_thread(0, *addresses)
-        except BaseException:  # Ctrl-C: the helpers must not wait for steps that will never run
-            self._done[0] = 1 << 30
-            wait(helpers)
-            raise
+        blocks = array("Q", [self.constants, workspace.arena(self.arena_bytes), *tensors])
+
+        def run_thread(thread: int, done: int) -> None:
+            # Thread 0 returns when all have finished, which it learns by spinning: sleeping would cost 50 us.
+            until = 0 if thread else self._step_count
+            self._driver(*self._tables[thread], self._kernels, blocks.buffer_info()[0], done, until)
+
+        workspace.share(run_thread, self.threads)

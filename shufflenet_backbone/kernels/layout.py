@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..deploy.graph import Argmax, Conv, Graph, Input, Node, View, is_dense
-from ..deploy.quantising import Statistics
+from ..graph.graph import Argmax, Conv, Graph, Input, Node, View, is_dense
+from ..graph.quantising import Statistics
 
 COLOURS = 4  # an input of up to this many channels gets planes that are one word wide
 

@@ -1,8 +1,7 @@
 """Loading object code into this process. Halide's own JIT cannot keep code on disk; llvmlite needs no compiler."""
 
 import ctypes
-import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -36,7 +35,7 @@ def _address(name: str, fill: Callable[[Any], Any]) -> int:
 def load_driver() -> Callable[[int, int, int, int, int, int], None]:
     pointer = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int32)
-    return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR)))
+    return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR + driver.ALLOCATOR_IR)))
 
 
 def load_kernel(kernel: Kernel, processor: Processor) -> int:
@@ -45,12 +44,3 @@ def load_kernel(kernel: Kernel, processor: Processor) -> int:
         symbol(kernel, processor),
         lambda library: library.add_object_img(object_code(kernel, processor)).add_jit_library(driver.NAME),
     )
-
-
-def load_objects(objects: Sequence[bytes], entry: str) -> Any:
-    """A library of its own, which maps ``entry`` to its address and stays loaded while it is held."""
-    builder = llvm.JITLibraryBuilder().add_current_process().export_symbol(entry)
-    for code in objects:
-        builder.add_object_img(code)
-    with preparing:
-        return builder.link(_jit(), uuid.uuid4().hex)

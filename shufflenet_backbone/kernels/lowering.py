@@ -1,14 +1,16 @@
 """From a graph to a program."""
 
-from ..deploy.graph import Argmax, Graph, Input, Node, Output
-from ..deploy.quantising import Quantisation, Statistics
+from ..graph.graph import Argmax, Graph, Input, Node, Output
+from ..graph.quantising import Quantisation, Statistics
 from .boundary_steps import emit_labels, emit_output, ingest
 from .chains import Chain, find_chains
 from .layout import lay_out
 from .memory import Memory, check_addressable
 from .processor import Processor
-from .program import FIRST_OUTPUT, Program, Step
+from .program import FIRST_OUTPUT, Constants, Program, Step
 from .steps import Band, StepMaker
+
+WORK_PER_THREAD = 20_000_000  # multiply-adds; waking a thread for less costs more than it saves
 
 
 def lower(
@@ -17,12 +19,16 @@ def lower(
     statistics: Statistics | None = None,
     threads: int = 1,
     channels_last: bool = False,
+    constants: Constants | None = None,
 ) -> Program:
-    """With ``statistics``, the program is INT8. ``channels_last`` is the layout of its input."""
+    """With ``statistics``, the program is INT8. ``channels_last`` is the layout of its input.
+
+    Programs that are given one ``constants`` keep a single copy of what they have in common.
+    """
     for view in [graph.input.source, *(output.view for output in graph.outputs)]:
         check_addressable(4 * len(view.channels) * view.size[0] * view.size[1])
     layout, statistics = lay_out(graph, statistics, processor.lanes)
-    graph, program = layout.graph, Program(threads)
+    graph, program = layout.graph, Program(threads, constants or Constants())
     memory = Memory(layout, Quantisation(graph, statistics), threads)
     maker = StepMaker(memory, program.constants, processor)
     chains = find_chains(graph, memory.row_bytes, threads)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..deploy.graph import Node, View, is_dense
-from ..deploy.quantising import Quantisation
 from ..errors import InputError
+from ..graph.graph import Node, View, is_dense
+from ..graph.quantising import Quantisation
 from .chains import Chain, window_of
 from .layout import Layout
 from .program import ALIGNMENT, Region

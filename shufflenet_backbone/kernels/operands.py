@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import halide as hl
 
-from ..deploy.quantising import LEVELS
+from ..graph.quantising import LEVELS
 from .processor import Processor
 
 SCALAR_COUNT = 12
@@ -15,7 +15,7 @@ Expr = Any
 lane, x, y, plane = (hl.Var(name) for name in ("lane", "x", "y", "plane"))
 
 
-class Table:
+class FlatBuffer:
     """Flat memory, indexed by offsets that lowering has worked out and vouches for."""
 
     def __init__(self, kind: Any, name: str) -> None:
@@ -31,9 +31,9 @@ class Operands:
 
     def __init__(self, processor: Processor, scalar_names: tuple[str, ...]) -> None:
         self.processor, self.lanes = processor, processor.lanes
-        self._maps = {False: Table(hl.Float(32), "real_maps"), True: Table(hl.UInt(8), "byte_maps")}
-        self.reals, self.offsets = Table(hl.Float(32), "reals"), Table(hl.Int(32), "offsets")
-        self.bytes = Table(hl.Int(8), "bytes")
+        self._maps = {False: FlatBuffer(hl.Float(32), "real_maps"), True: FlatBuffer(hl.UInt(8), "byte_maps")}
+        self.reals, self.offsets = FlatBuffer(hl.Float(32), "reals"), FlatBuffer(hl.Int(32), "offsets")
+        self.bytes = FlatBuffer(hl.Int(8), "bytes")
         scalars = [hl.Param(hl.Int(32), f"scalar{index}") for index in range(SCALAR_COUNT)]
         self.arguments = [t.buffer for t in (*self._maps.values(), self.reals, self.offsets, self.bytes)] + scalars
         self._scalars = dict(zip(scalar_names, scalars, strict=False))
@@ -48,7 +48,7 @@ class Operands:
         """A pixel of the map whose planes' offsets are listed at ``planes``."""
         return self.map(integer, self.offsets[planes + plane] + start + pixel * self.lanes + lane)
 
-    def by_channel(self, start: Expr, rows: int, row: Expr, table: Table | None = None) -> Expr:
+    def by_channel(self, start: Expr, rows: int, row: Expr, table: FlatBuffer | None = None) -> Expr:
         """From a table, of reals by default, with ``rows`` vectors for each plane."""
         return (table or self.reals)[start + (plane * rows + row) * self.lanes + lane]
 
@@ -73,7 +73,7 @@ _FUNCTIONS = {
 
 
 @dataclass(frozen=True)
-class Finish:
+class Epilogue:
     """Scale, bias, residual, activation and rounding, on a value that is still in a register."""
 
     integer: bool  # the result is 8-bit
@@ -81,7 +81,7 @@ class Finish:
     residual: bool | None = None  # whether it is 8-bit, if there is one
     function: str | None = None
 
-    SCALARS: ClassVar = ("finish", "residual_planes", "residual_start")
+    SCALARS: ClassVar = ("epilogue", "residual_planes", "residual_start")
 
     @property
     def rows(self) -> list[str]:
@@ -99,7 +99,7 @@ class Finish:
         return [name for name, present in wanted.items() if present]
 
     def __call__(self, io: Operands, value: Expr, pixel: Expr) -> Expr:
-        table = {name: io.by_channel(io.finish, len(self.rows), row) for row, name in enumerate(self.rows)}
+        table = {name: io.by_channel(io.epilogue, len(self.rows), row) for row, name in enumerate(self.rows)}
         value = hl.f32(value) * table.get("scale", 1) + table["bias"]
         if self.residual is not None:
             residual = io.pixel(self.residual, io.residual_planes, io.residual_start, pixel)

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import halide as hl
 
-from ..deploy.graph import Size
-from .operands import Expr, Finish, Kernel, Operands, as_real, lane, plane, x, y
+from ..graph.graph import Size
+from .operands import Epilogue, Expr, Kernel, Operands, as_real, lane, plane, x, y
 
 STENCIL_ROWS = 4
 SPREAD = 4  # source words that a part-filled plane takes at once
@@ -36,10 +36,10 @@ class Convolve(Kernel):
     pixels: int
     pixel_step: int
     integer: bool
-    finish: Finish
+    epilogue: Epilogue
     quarters: int = 0  # if set, the tile is one plane that is only this full
 
-    SCALARS = ("words", "word_count", "weights", "start", "row_step", "width", *Finish.SCALARS)
+    SCALARS = ("words", "word_count", "weights", "start", "row_step", "width", *Epilogue.SCALARS)
 
     def define(self, io: Operands) -> Any:
         # Lanes that a part-filled plane would waste take on other source channels, and are summed at the end.
@@ -60,7 +60,7 @@ class Convolve(Kernel):
             sums[at] += source * io.reals[weight]
         adding = _add_strands(sums, vectors, io.lanes) if self.quarters else ()
         total = adding[-1][lane, x, y] if adding else sums[0, lane, x, y, plane]
-        result = _result(self.finish(io, total, y * io.width + x), io.lanes)
+        result = _result(self.epilogue(io, total, y * io.width + x), io.lanes)
 
         # vectors x pixels sums stay in registers. Past the last pixel they are computed, but not stored.
         result.bound(plane, 0, self.planes).split(x, _tile, x, self.pixels, hl.TailStrategy.GuardWithIf)
@@ -124,9 +124,9 @@ class Depthwise(Stencil):
 
     rows: int  # computed together: they share their loads, and give the multipliers independent sums
     zero_points: bool  # those after a ReLU are all 0
-    finish: Finish
+    epilogue: Epilogue
 
-    SCALARS = (*Stencil.SCALARS, "weights", "result_width", *Finish.SCALARS)
+    SCALARS = (*Stencil.SCALARS, "weights", "result_width", *Epilogue.SCALARS)
 
     def define(self, io: Operands) -> Any:
         taps = self.taps(io)
@@ -139,7 +139,7 @@ class Depthwise(Stencil):
             products.append(value * hl.select((column < 0) | (column >= io.width), 0, hl.likely(weight)))
         total = hl.Func("total")
         total[lane, x, y, plane] = reduce(add, products)
-        result = _result(self.finish(io, total[lane, x, y, plane], y * io.result_width + x), io.lanes)
+        result = _result(self.epilogue(io, total[lane, x, y, plane], y * io.result_width + x), io.lanes)
 
         result.split(y, _tile, y, self.rows, hl.TailStrategy.ShiftInwards).reorder(lane, y, x, _tile).unroll(y)
         result.never_partition([_tile]).always_partition([x])  # the edge columns get loops of their own
@@ -156,12 +156,12 @@ class Maximum(Stencil):
 
 @dataclass(frozen=True)
 class Total(Kernel):
-    """The sum over a map. Its finish makes that a mean."""
+    """The sum over a map. Its epilogue makes that a mean."""
 
     integer: bool
-    finish: Finish
+    epilogue: Epilogue
 
-    SCALARS = ("planes", "start", "height", "width", *Finish.SCALARS)
+    SCALARS = ("planes", "start", "height", "width", *Epilogue.SCALARS)
 
     def define(self, io: Operands) -> Any:
         (column,), (row,) = domain(io.width), domain(io.height)
@@ -169,7 +169,7 @@ class Total(Kernel):
         row_total[lane, y, plane] = total[lane, plane] = hl.f32(0)
         row_total[lane, y, plane] += as_real(io.pixel(self.integer, io.planes, io.start, y * io.width + column))
         total[lane, plane] += row_total[lane, row, plane]
-        result = _result(self.finish(io, total[lane, plane], 0), io.lanes)
+        result = _result(self.epilogue(io, total[lane, plane], 0), io.lanes)
 
         for stage, place in ((total, (result, x)), (row_total, (total, row))):
             stage.compute_at(*place).vectorize(lane).update().vectorize(lane)
@@ -182,9 +182,9 @@ class Pair(Kernel):
 
     multiply: bool
     integer: tuple[bool, bool]
-    finish: Finish
+    epilogue: Epilogue
 
-    SCALARS = ("planes", "start", "other_planes", "other_start", "other_step", "scales", *Finish.SCALARS)
+    SCALARS = ("planes", "start", "other_planes", "other_start", "other_step", "scales", *Epilogue.SCALARS)
 
     def define(self, io: Operands) -> Any:
         stored = (
@@ -195,7 +195,7 @@ class Pair(Kernel):
             as_real(value) * io.by_channel(io.scales, 4, 2 * index) + io.by_channel(io.scales, 4, 2 * index + 1)
             for index, value in enumerate(stored)
         )
-        return _result(self.finish(io, first * second if self.multiply else first + second, x), io.lanes)
+        return _result(self.epilogue(io, first * second if self.multiply else first + second, x), io.lanes)
 
 
 def blend(io: Operands, table: Expr, position: Expr, value_at: Any) -> Expr:
@@ -207,13 +207,13 @@ def blend(io: Operands, table: Expr, position: Expr, value_at: Any) -> Expr:
 @dataclass(frozen=True)
 class Interpolate(Kernel):
     integer: bool
-    finish: Finish
+    epilogue: Epilogue
 
-    SCALARS = ("planes", "start", "width", "columns", "rows", "result_width", *Finish.SCALARS)
+    SCALARS = ("planes", "start", "width", "columns", "rows", "result_width", *Epilogue.SCALARS)
 
     def define(self, io: Operands) -> Any:
         def pixel(column: Expr, row: Expr) -> Expr:
             return as_real(io.pixel(self.integer, io.planes, io.start, row * io.width + column))
 
         value = blend(io, io.rows, y, lambda row: blend(io, io.columns, x, lambda column: pixel(column, row)))
-        return _result(self.finish(io, value, y * io.result_width + x), io.lanes)
+        return _result(self.epilogue(io, value, y * io.result_width + x), io.lanes)

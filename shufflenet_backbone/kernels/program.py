@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shufflenet_runtime.workspace import ALIGNMENT
+
 from .operands import SCALAR_COUNT, Kernel
 
 # The blocks of memory that a run is given. The outputs follow these.
 CONSTANTS, ARENA, INPUT, FIRST_OUTPUT = range(4)
-ALIGNMENT = 64
 
 STEP = np.dtype(
     [
@@ -43,19 +44,17 @@ class Step(NamedTuple):
 class Constants:
     def __init__(self) -> None:
         self.content = bytearray()
-        self._lists: dict[bytes, int] = {}
+        self._starts: dict[tuple[str, bytes], int] = {}
 
     def add(self, values: np.ndarray, dtype: str = "f4") -> int:
         """Store ``values``, and return the index of the first."""
         packed = np.ascontiguousarray(values, dtype).tobytes()
-        if dtype == "i4" and packed in self._lists:  # the tiles of a layer, and often layers, read the same offsets
-            return self._lists[packed]
-        self.content += bytes(-len(self.content) % (4 if dtype == "i4" else ALIGNMENT))
-        start = len(self.content) // np.dtype(dtype).itemsize
-        self.content += packed
-        if dtype == "i4":
-            self._lists[packed] = start
-        return start
+        # A layer's tiles read the same offsets, and programs for other numbers of threads the same weights.
+        if (dtype, packed) not in self._starts:
+            self.content += bytes(-len(self.content) % (4 if dtype == "i4" else ALIGNMENT))
+            self._starts[dtype, packed] = len(self.content) // np.dtype(dtype).itemsize
+            self.content += packed
+        return self._starts[dtype, packed]
 
 
 @dataclass
@@ -86,8 +85,3 @@ def _row(step: Step, kernel: int, waits_for: int) -> list[int]:
         row += 0, extent, stride, 0
     scalars = [step.scalars[name] for name in step.kernel.SCALARS]
     return row + scalars + [0] * (SCALAR_COUNT - len(scalars))
-
-
-def aligned_bytes(count: int) -> np.ndarray:
-    memory = np.zeros(count + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:count]

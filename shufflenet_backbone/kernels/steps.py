@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..deploy.graph import Combine, Conv, MaxPool, Mean, Node, Resize, View, Window, is_dense
-from ..deploy.quantising import by_weight
+from ..graph.graph import Combine, Conv, MaxPool, Mean, Node, Resize, View, Window, is_dense
+from ..graph.quantising import by_weight
 from . import ops
 from .chains import source_rows
 from .memory import Memory
-from .operands import Finish, Kernel
+from .operands import Epilogue, Kernel
 from .processor import Processor
 from .program import Constants, Step
 from .tiling import SparseMatrix
@@ -62,12 +62,12 @@ class StepMaker:
     def _planes(self, view: View) -> int:
         return self.constants.add(self.memory.plane_offsets(view), "i4")
 
-    def _finish(
+    def _epilogue(
         self, node: Node, scale: np.ndarray | float, bias: np.ndarray | float, scaled: bool = True
-    ) -> tuple[Finish, Callable[[Band, int], dict[str, int]]]:
-        """How to finish a sum worth ``scale * sum + bias``, and the arguments for a band from a given plane on."""
+    ) -> tuple[Epilogue, Callable[[Band, int], dict[str, int]]]:
+        """The epilogue of a sum worth ``scale * sum + bias``, and the arguments for a band from a given plane on."""
         activation, integer, residual = (node.activation, self.quantisation.is_integer(node.output), node.residual)
-        finish = Finish(
+        epilogue = Epilogue(
             integer, scaled, self.quantisation.is_integer(residual) if residual else None, activation.function
         )
         residual_scale, residual_offset = self.real_from_stored(residual) if residual else (0.0, 0.0)
@@ -82,17 +82,17 @@ class StepMaker:
             result_zero=zero,
             **vars(activation),
         )
-        table = self.constants.add(self.by_plane(node.output, *(values[row] for row in finish.rows)))
+        table = self.constants.add(self.by_plane(node.output, *(values[row] for row in epilogue.rows)))
         planes = self._planes(residual) if residual else 0
 
         def arguments(band: Band, first_plane: int) -> dict[str, int]:
             return dict(
-                finish=table + first_plane * len(finish.rows) * self.lanes,
+                epilogue=table + first_plane * len(epilogue.rows) * self.lanes,
                 residual_planes=planes + first_plane,
                 residual_start=band.rows.start * node.output.size[1] * self.lanes,
             )
 
-        return finish, arguments
+        return epilogue, arguments
 
     def _dense(self, node: Conv, usual_rows: int) -> Emitter:
         integer = self.quantisation.is_integer(node.source)
@@ -101,7 +101,9 @@ class StepMaker:
             weight, scale, bias = self.quantisation.integer_weights(node)
             zero = self.quantisation.of(node.source)[1] - 128 * self.processor.signed_dot
             bias = bias - scale * (weight * by_weight(node, zero)).sum((1, 2, 3))
-        finish, finishing = self._finish(node, scale, bias, integer or self.quantisation.is_integer(node.output))
+        epilogue, epilogue_arguments = self._epilogue(
+            node, scale, bias, integer or self.quantisation.is_integer(node.output)
+        )
 
         pixel = self.layout.width(self.layout.graph.producers(node.source)[0])
         row, (row_stride, column_stride) = node.source.size[1] * pixel, node.window.stride
@@ -113,7 +115,9 @@ class StepMaker:
         for tile in matrix.tiles(
             width * usual_rows if flat else width, may_spread=pixel == self.lanes >= ops.SPREAD * matrix.dot_width
         ):
-            kernel = ops.Convolve(len(tile.planes), tile.pixels, pixel * column_stride, integer, finish, tile.quarters)
+            kernel = ops.Convolve(
+                len(tile.planes), tile.pixels, pixel * column_stride, integer, epilogue, tile.quarters
+            )
             arguments = dict(words=self.constants.add(tile.words, "i4"), word_count=len(tile.words), width=width)
             arguments.update(
                 weights=self.constants.add(tile.weights, "i1" if integer else "f4"), row_step=row * row_stride
@@ -124,7 +128,7 @@ class StepMaker:
             start = band.source_shift + band.rows.start * row * row_stride
             for kernel, planes, arguments in tiles:
                 region = self.memory.region(node, band.result_shift, band.rows, planes, flat)
-                yield Step(kernel, region, dict(arguments, start=start, **finishing(band, planes.start)))
+                yield Step(kernel, region, dict(arguments, start=start, **epilogue_arguments(band, planes.start)))
 
         return emit
 
@@ -147,7 +151,7 @@ class StepMaker:
     def _depthwise(self, node: Conv) -> Emitter:
         integer, zero = self.quantisation.is_integer(node.source), self.quantisation.of(node.source)[1]
         weight, scale, bias = self.quantisation.integer_weights(node) if integer else (node.weight, 1.0, node.bias)
-        finish, finishing = self._finish(node, scale, bias)
+        epilogue, epilogue_arguments = self._epilogue(node, scale, bias)
         table = self.by_plane(node.output, *weight.reshape(len(weight), -1).T, zero - 128)
         weights = self.constants.add(table, "i1" if integer else "f4")
         stencil, own = self._stencil(node), dict(weights=weights, result_width=node.output.size[1])
@@ -156,9 +160,11 @@ class StepMaker:
 
         def emit(band: Band) -> Iterator[Step]:
             rows = together if len(band.rows) >= together else 1
-            kernel = ops.Depthwise(window.kernel, window.stride, integer, rows, bool(zero.any()), finish)
+            kernel = ops.Depthwise(window.kernel, window.stride, integer, rows, bool(zero.any()), epilogue)
             yield Step(
-                kernel, self.memory.region(node, band.result_shift, band.rows), own | stencil(band) | finishing(band, 0)
+                kernel,
+                self.memory.region(node, band.result_shift, band.rows),
+                own | stencil(band) | epilogue_arguments(band, 0),
             )
 
         return emit
@@ -169,14 +175,16 @@ class StepMaker:
 
     def _mean(self, node: Mean) -> Emitter:
         (scale, offset), (height, width) = self.real_from_stored(node.source), node.source.size
-        finish, finishing = self._finish(node, scale / (height * width), offset)
+        epilogue, epilogue_arguments = self._epilogue(node, scale / (height * width), offset)
         own = dict(planes=self._planes(node.source), start=0, height=height, width=width)
         return self._single(
-            node, ops.Total(self.quantisation.is_integer(node.source), finish), lambda band: own | finishing(band, 0)
+            node,
+            ops.Total(self.quantisation.is_integer(node.source), epilogue),
+            lambda band: own | epilogue_arguments(band, 0),
         )
 
     def _combine(self, node: Combine) -> Emitter:
-        finish, finishing = self._finish(node, 1.0, 0.0)
+        epilogue, epilogue_arguments = self._epilogue(node, 1.0, 0.0)
         scales = self.by_plane(node.output, *self.real_from_stored(node.source), *self.real_from_stored(node.other))
         own = dict(
             planes=self._planes(node.source), other_planes=self._planes(node.other), scales=self.constants.add(scales)
@@ -186,15 +194,17 @@ class StepMaker:
 
         def arguments(band: Band) -> dict[str, int]:
             start = band.rows.start * row
-            return dict(own, start=start, other_start=start * step, other_step=step, **finishing(band, 0))
+            return dict(own, start=start, other_start=start * step, other_step=step, **epilogue_arguments(band, 0))
 
-        return self._single(node, ops.Pair(node.multiply, integer, finish), arguments, flat=True)
+        return self._single(node, ops.Pair(node.multiply, integer, epilogue), arguments, flat=True)
 
     def _resize(self, node: Resize) -> Emitter:
-        finish, finishing = self._finish(node, *self.real_from_stored(node.source))
+        epilogue, epilogue_arguments = self._epilogue(node, *self.real_from_stored(node.source))
         own = dict(
             planes=self._planes(node.source), start=0, width=node.source.size[1], result_width=node.output.size[1]
         )
         rows, own["columns"] = self.taps(node, 0), self.taps(node, 1)
-        kernel = ops.Interpolate(self.quantisation.is_integer(node.source), finish)
-        return self._single(node, kernel, lambda band: dict(own, rows=rows + 3 * band.rows.start, **finishing(band, 0)))
+        kernel = ops.Interpolate(self.quantisation.is_integer(node.source), epilogue)
+        return self._single(
+            node, kernel, lambda band: dict(own, rows=rows + 3 * band.rows.start, **epilogue_arguments(band, 0))
+        )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..deploy.graph import Conv
+from ..graph.graph import Conv
 from .layout import Repack, output_groups
 from .ops import SPREAD
 from .processor import Processor

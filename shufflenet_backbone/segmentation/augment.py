@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 from mmengine.registry import TRANSFORMS
 
-from ..data.transforms import Sample, warp
+from shufflenet_runtime.results import IGNORE
+
+from ..tasks.transforms import Sample, warp
 from .masks import read_mask
-from .result import IGNORE
 
 TRIES = 10
 PROBE = (32, 32)  # a crop's mix of classes is judged on this many points
@@ -21,26 +22,6 @@ class LoadMask:
         values = sample["mask_orientation"].turn(mask.greys() if sample["mask_by_grey"] else mask.values)
         labels = cv2.LUT(values, sample["mask_table"])
         return sample | dict(gt_seg_map=labels, seg_fields=["gt_seg_map"])
-
-
-def limited_size(sides: Sequence[int], max_side: int) -> tuple[int, ...]:
-    return tuple(max(round(side * min(max_side, max(sides)) / max(sides)), 1) for side in sides)
-
-
-@TRANSFORMS.register_module()
-class LimitSize:
-    """Shrink an image whose long side is over ``max_side``. Its mask keeps its size, for scoring."""
-
-    def __init__(self, max_side: int) -> None:
-        self.max_side = max_side
-
-    def __call__(self, sample: Sample) -> Sample:
-        shape = sample["img"].shape[:2]
-        if max(shape) <= self.max_side:
-            return sample
-        height, width = limited_size(shape, self.max_side)
-        image = cv2.resize(sample["img"], (width, height), interpolation=cv2.INTER_AREA)
-        return sample | dict(img=image, img_shape=(height, width))
 
 
 @TRANSFORMS.register_module()

@@ -10,9 +10,10 @@ FILES = ("classes.txt", "class_names.txt", "labels.txt")
 MAX_BYTES = 1 << 20
 UNNAMED = ""  # for a value that a numbered list passes over
 
-_HEADING = re.compile(r".*:|(?:(?:id|index|value|pixel|class(?:es)?|labels?|names?)[\W_]*)+", re.IGNORECASE)
+_HEADING = re.compile(r".*:|classes|labels|names|(?:class|label)[ _](?:names?|list)", re.IGNORECASE)
+_FIRST_CLASS = re.compile(r"_*(?:background|void|ignore|unlabell?ed)_*", re.IGNORECASE)
 _NUMBERED = (
-    re.compile(r"(?P<value>\d{1,5})(?:\s*[:=,;.)-]\s*|\s+)(?P<name>[^\d\s].*)"),
+    re.compile(r"(?P<value>\d{1,5})(?:\s*[:=,;.)-]\s*|\s+)(?P<name>\d*[^\d\s].*)"),
     re.compile(r"(?P<name>.*[^\d\s:=,;])(?:\s*[:=,;]\s*|\s+)(?P<value>\d{1,5})"),
 )
 _COLOUR = re.compile(r"\b\d{1,3}[\s,]+\d{1,3}[\s,]+\d{1,3}\b|#[0-9a-fA-F]{6}\b")
@@ -30,7 +31,7 @@ def read(root: Path) -> tuple[Path, list[str]] | None:
 def _names(file: Path) -> list[str]:
     lines = [class_name(line) for _, line in read_lines(file, longest=1000, limit=MAX_BYTES)]
     lines = [line for line in lines if not line.startswith(("#", "//"))]
-    if len(lines) > 2 and _HEADING.fullmatch(lines[0][:40]):
+    if len(lines) > 2 and (_HEADING.fullmatch(lines[0]) or _heads_a_table(lines, file)):
         lines = lines[1:]
     if lines and all(map(_COLOUR.search, lines)):
         raise FileError(file, "gives colours; it should name the masks' values, one on a line")
@@ -38,7 +39,21 @@ def _names(file: Path) -> list[str]:
         lines = [name.strip() for name in re.split("[,;]", lines[0]) if name.strip()]
     if lines[:1] == ["__ignore__"]:  # labelme numbers it -1
         lines = lines[1:]
-    return _numbered(lines, file) or lines
+    if numbered := _numbered(lines, file):
+        return numbered
+    some_numbered = len({match["name"] for line in lines if (match := _NUMBERED[0].fullmatch(line))}) > max(
+        len(lines) / 2, 1
+    )
+    if some_numbered or (lines[1:2] == ["background"] and not _FIRST_CLASS.fullmatch(lines[0])):
+        raise FileError(
+            file, "it is unclear which value each line names; start every line with its value, as in '0 sky'"
+        )
+    return lines
+
+
+def _heads_a_table(lines: list[str], file: Path) -> bool:
+    """Whether the first line has no number, and the others name every value from 0."""
+    return not re.search(r"\d", lines[0]) and bool((_numbered(lines[1:], file) or [UNNAMED])[0])
 
 
 def _numbered(lines: list[str], file: Path) -> list[str] | None:

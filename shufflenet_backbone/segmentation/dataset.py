@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from mmengine.registry import DATASETS
 
+from shufflenet_runtime.images import Orientation
+from shufflenet_runtime.results import IGNORE
+
 from ..data.dataset import LabelledImages, pack_paths, rarest_labels
 from ..data.folders import NoSuchSplit, by_stem, class_name, split_folder, subfolder
-from ..data.images import Orientation
 from ..data.survey import examine_all
 from ..errors import FileError
 from . import cityscapes, class_lists
 from .masks import WHITE, read_mask
-from .result import IGNORE
 
 IMAGE_FOLDERS = ("images", "img_dir", "imgs", "img", "jpegimages")
 MASK_FOLDERS = ("masks", "ann_dir", "segmentationclass", "annotations", "labels")

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..data.images import load_checked, opened, orientation_of
+from shufflenet_runtime.images import load_checked, opened, orientation_of
+
 from ..errors import FileError
 
 WHITE = 255

@@ -9,8 +9,9 @@ from mmengine.evaluator import BaseMetric
 from mmengine.registry import METRICS
 from PIL import Image
 
+from shufflenet_runtime.results import IGNORE
+
 from . import cityscapes
-from .result import IGNORE
 
 
 @METRICS.register_module()

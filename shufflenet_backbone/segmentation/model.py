@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import cv2
 import torch
 from mmengine.registry import MODELS
 from mmengine.structures import PixelData
@@ -11,13 +10,17 @@ from mmseg.models import EncoderDecoder
 from mmseg.structures import SegDataSample
 from torch import Tensor
 
-from ..data.pixels import Normalize, PixelModel
-from .result import Mask
+from shufflenet_runtime.decoders import Argmax
+from shufflenet_runtime.geometry import Size
+
+from ..tasks.pixel_model import Normalize, PixelModel
 
 
 @MODELS.register_module()
 class LiteSegmentor(PixelModel, EncoderDecoder):
     """Its heads are ``LiteHead``s, given without ``in_channels``."""
+
+    task = "segmentation"
 
     def __init__(self, data_preprocessor: Mapping[str, Any] | None = None, **options: Any) -> None:
         super().__init__(data_preprocessor=data_preprocessor or dict(type="StackPixels"), **options)
@@ -45,16 +48,14 @@ class LiteSegmentor(PixelModel, EncoderDecoder):
     def loss_of(self, scores: Tensor, samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
         return self.decode_head.loss_by_feat(scores, samples)
 
-    def decode(self, labels: Tensor, pixels: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Mask]:
-        masks = []
-        for mask, shape in zip(labels.cpu().numpy(), shapes, strict=True):
-            if mask.shape != shape:
-                mask = cv2.resize(mask, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-            masks.append(Mask(mask))
-        return masks
+    def decoder(self) -> Argmax:
+        return Argmax(self.decode_head.align_corners)
+
+    def output_names(self) -> tuple[str, ...]:
+        return ("labels",)
 
     def predict(self, pixels: Tensor, samples: list[SegDataSample]) -> list[SegDataSample]:
-        shapes = [tuple(sample.ori_shape) for sample in samples]
-        for sample, mask in zip(samples, self.infer(pixels, shapes), strict=True):
+        sizes = [Size.of_shape(sample.ori_shape) for sample in samples]
+        for sample, mask in zip(samples, self.results(pixels, sizes), strict=True):
             sample.pred_sem_seg = PixelData(data=torch.from_numpy(mask.labels)[None])
         return samples

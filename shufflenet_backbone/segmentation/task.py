@@ -2,26 +2,57 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
-from mmengine import Config
+from mmengine import Config, ConfigDict
+from mmengine.structures import BaseDataElement
 
-from ..data.configs import datasets_in, dicts_in, replace_dataset, steps_in
+from shufflenet_runtime.decoders import Argmax
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.resizing import LimitSize
+from shufflenet_runtime.results import Mask
+
 from ..data.dataset import LabelledImages
-from ..data.shapes import SHAPES, scenes
-from ..data.task import Task
-from .augment import limited_size
+from ..tasks.configs import datasets_in, dicts_in, replace_dataset, steps_in
+from ..tasks.shapes import SHAPES, scenes
+from ..tasks.task import StoredConfig, Task, names
 from .cityscapes import LABEL_IDS
 from .dataset import MaskData
-from .result import Mask
 
 
 class Segmentation(Task):
+    """Mean IoU on a mask for each image."""
+
+    name = "segmentation"
     dataset = MaskData
     counted = "pixels"
     score = "seg/mIoU"
-    settings = ("balance_classes", "white_is_a_class", "typical_size")
+    augmenting_steps = ("ScaleCropFlip",)
+    safe_types = Task.safe_types | names(
+        """
+        LiteSegmentor LiteHead HardPixelLoss MaskData MaskMetric IoUMetric LoadMask ScaleCropFlip PackSegInputs
+        EncoderDecoder SegDataPreProcessor FPN FCNHead UPerHead FPNHead PSPHead ASPPHead
+        CrossEntropyLoss FocalLoss DiceLoss
+        """
+    )
+    settings: ClassVar = dict(balance_classes=["HardPixelLoss"], white_is_a_class=(), typical_size=())
+    stock_sections: ClassVar = {"model.test_cfg": "mode crop_size stride"}
+
+    def sections(self, model: ConfigDict) -> Mapping[str, str] | None:
+        return {"model.test_cfg": "", "model.train_cfg": ""} if model.get("type") == "LiteSegmentor" else None
+
+    def write_label_ids(self, config: Config, classes: Sequence[str], folder: str) -> None:
+        if not set(classes) <= LABEL_IDS.keys():
+            super().write_label_ids(config, classes, folder)
+        self.adopt(config, any_dataset=True)
+        config.test_evaluator = dict(type="MaskMetric", per_class=True, label_ids_dir=folder)
+
+    def take_fitted(self, config: Config, stored: StoredConfig, overridden: Sequence[str]) -> None:
+        for trained in steps_in(stored.get("train_dataloader"), "MaskData"):
+            for dataset in steps_in(datasets_in(config), "MaskData"):
+                for key in trained.keys() & {"mask_classes", "white_is_a_class", "mask_colours"}:
+                    dataset.setdefault(key, trained[key])
 
     def write_demo(self, root: Path) -> None:
         for split, count in dict(train=320, val=48).items():
@@ -45,26 +76,33 @@ class Segmentation(Task):
                     step["type"] = "LoadMask"
             # The figure that a config names to pick its best checkpoint may be one that only its own metric gives.
             own_figure = (config.get("default_hooks", {}).get("checkpoint") or {}).get("save_best")
-            own_metric = own_figure not in (None, "auto", "mIoU") and steps_in(config.get("val_evaluator"), "IoUMetric")
+            adjusted = any("_evaluator." in key for key in config.get("overridden", ()))
+            own_metric = (adjusted or own_figure not in (None, "auto", "mIoU")) and steps_in(
+                config.get(loader.replace("dataloader", "evaluator")), "IoUMetric"
+            )
             if loader != "train_dataloader" and not own_metric:
                 config[loader.replace("dataloader", "evaluator")] = dict(
                     type="MaskMetric", per_class=loader == "test_dataloader"
                 )
 
-    def fit(self, config: Config, data: LabelledImages, anchors: Mapping[str, Any] | None) -> None:
+    def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         sizes, counts = np.unique(data.images["size"], axis=0, return_counts=True)
-        size = tuple(sizes[counts.argmax()].tolist())
+        size = Size(*sizes[counts.argmax()].tolist())
         for step in steps_in(datasets_in(config).get("test_dataloader"), "LimitSize"):
-            size = limited_size(size, step["max_side"])
-        config.typical_size = size  # exports take it, since the model itself takes any
+            size = LimitSize(step["max_side"]).size_for(size)
+        if "typical_size" not in config.get("overridden", ()):
+            config.typical_size = tuple(size)  # exports take it, since the model itself takes any
         if config.get("balance_classes"):  # Paszke et al., ENet, arXiv 1606.02147
             weights = 1 / np.log(1.02 + data.counts() / data.counts().sum())
             for loss in dicts_in(config.model):
                 if loss.get("type") == "HardPixelLoss":
                     loss["class_weight"] = weights.round(3).tolist()
 
-    def truth(self, sample: Any) -> Mask:
+    def truth(self, sample: BaseDataElement) -> Mask:
         return Mask(sample.gt_sem_seg.data[0].byte().numpy())
 
-    def prediction(self, sample: Any) -> Mask:
-        return Mask(sample.pred_sem_seg.data[0].byte().cpu().numpy())
+    def stock_output(self, sample: BaseDataElement, classes: int) -> np.ndarray:
+        return sample.pred_sem_seg.data[0].byte().cpu().numpy()
+
+    def stock_decoder(self) -> Argmax:
+        return Argmax()

@@ -1,6 +1,7 @@
 """Which validation figure picks the best checkpoint."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmengine.hooks import CheckpointHook
@@ -8,6 +9,15 @@ from mmengine.hooks import CheckpointHook
 from ..errors import InputError
 
 _SETTING = "default_hooks.checkpoint"
+
+
+class Best(NamedTuple):
+    """A run's best validation."""
+
+    checkpoint: Path
+    name: str  # of the figure
+    score: float
+    step: int
 
 
 class Criterion(NamedTuple):

@@ -14,7 +14,8 @@ from mmengine.device import get_device
 from mmengine.dist import get_rank
 from torch.utils.data import DataLoader, Dataset
 
-from ..data.cores import usable_cores
+from shufflenet_runtime.cores import usable_cores
+
 from .workers import start_worker
 
 MOST_WORKERS = 16

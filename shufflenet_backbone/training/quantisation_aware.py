@@ -9,12 +9,12 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from torch import Tensor
 
-from ..data.pixels import PixelModel
-from ..deploy.calibration import CALIBRATION_IMAGES, calibrate
-from ..deploy.quantising import Quantisation, Statistics
-from ..deploy.reference import run_graph
-from ..deploy.tracing import trace
 from ..errors import InputError
+from ..graph.calibration import CALIBRATION_IMAGES, calibrate
+from ..graph.quantising import Quantisation, Statistics
+from ..graph.reference import run_graph
+from ..graph.tracing import trace
+from ..tasks.pixel_model import PixelModel
 
 
 @HOOKS.register_module()
@@ -42,7 +42,7 @@ class QuantisationAwareHook(Hook):
             broadcast_object_list(shared)
             self.statistics = Statistics.load(shared[0])
         self.model.loss = lambda pixels, samples: model.loss_of(self._simulate(model.scores, pixels), samples)
-        self.model.engine = partial(self._simulate, model.network)
+        self.model.stand_in = partial(self._simulate, model.network)
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         assert self.statistics is not None

@@ -21,14 +21,14 @@ from torch import nn
 from ..atomic import exclusively
 from ..backbone import ShuffleNet
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
-from ..data.configs import LOADERS, dataset_holder
-from ..data.pixels import PixelModel, StackPixels
 from ..errors import InputError
+from ..tasks.configs import LOADERS, dataset_holder
+from ..tasks.pixel_model import PixelModel, StackPixels
 from ..weights.files import Checkpoint, State, write_checkpoint
 from ..weights.pretrained import load_what_fits, unfilled
 from . import checkpoints
 from .allocator import keep_freed_memory
-from .best import Criterion
+from .best import Best, Criterion
 from .curves import History
 from .loading import default_workers
 from .loops import ResumableEpochLoop, ResumableIterLoop
@@ -140,6 +140,10 @@ class Trainer(Runner):
     def build_train_loop(self, loop: Any) -> Any:
         if not isinstance(loop, dict):
             return loop
+        if loop.get("type", "IterBasedTrainLoop") not in ("EpochBasedTrainLoop", "IterBasedTrainLoop"):
+            raise InputError(f"train_cfg.type must be one of MMEngine's two loops; got {loop['type']!r}")
+        if loop.get("by_epoch", "max_epochs" in loop) != ("max_epochs" in loop):
+            raise InputError("train_cfg needs max_epochs if by_epoch is True, and otherwise max_iters in its place")
         options = {key: value for key, value in loop.items() if key not in ("type", "by_epoch", "_scope_")}
         kind = ResumableEpochLoop if "max_epochs" in loop else ResumableIterLoop
         return kind(self, dataloader=self._train_dataloader, **options)
@@ -233,7 +237,7 @@ class Trainer(Runner):
             history.scores = []
         history.score_name = names[0]
         history.scores.append((self.iter, metrics[names[0]]))
-        files = [checkpoints.BEST] * (self.best()[0] == self.iter)
+        files = [checkpoints.BEST] if (best := self.best()) and best.step == self.iter else []
         for name, (_, sign) in zip(names[1:], self.criteria[1:], strict=True):
             if sign * metrics[name] >= sign * history.bests.get(name, metrics[name]):
                 history.bests[name] = metrics[name]
@@ -244,10 +248,13 @@ class Trainer(Runner):
             write_checkpoint(folder / file, weights)
         history.draw(folder / "curves.png")
 
-    def best(self) -> tuple[float, float]:
-        """The step and the score of the best validation. Of equals, the later."""
-        sign = self.criteria[0].sign
-        return max(self.history.scores, key=lambda point: (np.nan_to_num(sign * point[1], nan=-np.inf), point[0]))
+    def best(self) -> Best | None:
+        """The best validation so far. Of equals, the later."""
+        if not (scores := self.history.scores):
+            return None
+        name, sign = self.criteria[0]
+        step, score = max(scores, key=lambda point: (np.nan_to_num(sign * point[1], nan=-np.inf), point[0]))
+        return Best(Path(self.work_dir, checkpoints.BEST), self.history.score_name or name, score, int(step))
 
     def save(self, name: str) -> Path:
         path = Path(self.work_dir, name)

@@ -7,6 +7,8 @@ from ..errors import InputError
 
 def set_epochs(config: Config, epochs: int) -> None:
     """Stretch or squeeze everything that is counted in epochs, so that the schedule keeps its shape."""
+    if not (isinstance(epochs, int) and epochs >= 1):
+        raise InputError(f"epochs must be a whole number from 1 up; got {epochs!r}")
     if "max_epochs" not in config.train_cfg:
         raise InputError("--epochs needs a config that trains by epoch; set train_cfg.max_iters instead")
     ratio = epochs / config.train_cfg.max_epochs

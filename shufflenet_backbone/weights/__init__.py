@@ -1,5 +1,3 @@
 """Reading checkpoints: ours, and those published by others."""
 
-from . import pretrained
-
-__all__ = ["pretrained"]
+import mmengine  # noqa: F401  # first: see registration.py

@@ -8,8 +8,8 @@ from mmengine.logging import print_log
 from mmengine.registry import WEIGHT_INITIALIZERS
 from torch import nn
 
-from ..backbone import ShuffleNet
 from ..backbone.layers import RELU
+from ..backbone.network import ShuffleNet
 from ..errors import InputError
 from .catalogue import locate
 from .files import Checkpoint, State, read_checkpoint

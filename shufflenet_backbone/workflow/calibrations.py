@@ -8,18 +8,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from tqdm import tqdm
 
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images import read_bgr, read_image
+from shufflenet_runtime.resizing import Squash
+
 from ..data.folders import files_under
-from ..data.images import read_bgr
 from ..data.repeats import Seen
-from ..deploy.calibration import CALIBRATION_IMAGES, calibrate
-from ..deploy.quantising import Statistics
-from ..deploy.tracing import trace
 from ..errors import FileError, InputError
+from ..graph.calibration import CALIBRATION_IMAGES, calibrate
+from ..graph.quantising import Statistics
+from ..graph.tracing import trace
+from ..tasks.pixel_model import as_batch
 from ..weights.files import read_checkpoint, write_checkpoint
 from .seen import read_training_data
 from .trained import Trained
@@ -34,9 +37,9 @@ def saved_calibration(
     network: Callable[[Any], Any],
     trained: Trained,
     image_root: str | None,
-    size: tuple[int, int] | None = None,
+    size: Size | None = None,
 ) -> Statistics:
-    """Ranges for the model's input as its pipeline gives it, or at ``size`` (width, height)."""
+    """Ranges for the model's input as its pipeline gives it, or at ``size``."""
     if trained.statistics and image_root is None:
         return trained.statistics
     file = trained.path.with_name(trained.path.name + ".int8")
@@ -74,20 +77,16 @@ def _digest(*parts: object) -> str:
 
 
 def _calibrate(
-    model: Any, network: Callable[[Any], Any], trained: Trained, files: Sequence[str], size: tuple[int, int] | None
+    model: Any, network: Callable[[Any], Any], trained: Trained, files: Sequence[str], size: Size | None
 ) -> Statistics:
     def batch_of(file: str) -> torch.Tensor:
+        if size:
+            return as_batch(Squash(size)(read_image(file, trained.levels, page=0)))
         image = read_bgr(file, trained.levels, page=0)
-        return pixels_at(image, size) if size else model.data_preprocessor(trained.batch_of(image))["inputs"]
+        return model.data_preprocessor(trained.batch_of(image))["inputs"]
 
     batches = map(batch_of, tqdm(files, "Calibrating", leave=False, disable=None))
     return calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), batches)
-
-
-def pixels_at(bgr: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
-    """A batch of one image for our models, stretched to a width and a height."""
-    rgb = cv2.cvtColor(cv2.resize(bgr, size, interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB)
-    return torch.from_numpy(rgb)[None].permute(0, 3, 1, 2)
 
 
 def calibration_images(trained: Trained, image_root: str | None) -> list[str]:

@@ -8,18 +8,19 @@ from typing import Any
 from mmengine import Config
 from mmengine.config.utils import ConfigParsingError
 
+from shufflenet_runtime.resizing import RESIZINGS, FixedSize
+
 from ..compat.config_paths import SHIPPED_CONFIGS
 from ..compat.config_variables import overriding
-from ..data.configs import datasets_in, dicts_in, steps_in
-from ..data.task import Task
 from ..errors import InputError
+from ..tasks.configs import datasets_in, dicts_in, steps_in
+from ..tasks.registry import task_of
+from ..tasks.task import Task
 from ..weights.files import Checkpoint
 from ..weights.variants import pruned_bottlenecks
 from .settings import RUNNER_SETTINGS, check_file, override
-from .tasks import task_of
 
-SIZED_STEPS = ("ZoomCropFlip", "Stretch", "RandomCropFlip", "RandomSquashFlip", "CentreCrop", "Squash", "ScaleCropFlip")
-MIRRORING_STEPS = ("ZoomCropFlip", "RandomCropFlip", "RandomSquashFlip", "ScaleCropFlip")
+FIXED_SIZE_STEPS = tuple(name for name, kind in RESIZINGS.items() if issubclass(kind, FixedSize))
 _DATA_SETTINGS = ("skip_bad", "crowds_are_objects", "white_is_a_class")
 
 
@@ -61,18 +62,17 @@ def read_config(name: str, options: Mapping[str, Any] | None = None) -> Config:
     task = task_of(config)
     check_file(config, task, variables)
     override(config, task, options, variables.read & config.keys())
-    _check_steps_for(options.keys() - variables.read, config)
+    _check_steps_for(options.keys() - variables.read, config, task)
     if (classes := config.get("classes")) is not None:
         config.classes = [str(each) for each in (classes if isinstance(classes, list | tuple) else [classes])]
     return config
 
 
-def _check_steps_for(settings: set[str], config: Config) -> None:
+def _check_steps_for(settings: set[str], config: Config, task: Task) -> None:
     """Stock pipelines and models have settings of their own for these."""
-    for setting, readers in dict(
-        image_size=SIZED_STEPS, mirror=MIRRORING_STEPS, fitted_anchors=["SSDLite"], balance_classes=["HardPixelLoss"]
-    ).items():
-        if setting in settings and not steps_in([config.model, datasets_in(config)], *readers):
+    needed = dict(image_size=FIXED_SIZE_STEPS + task.augmenting_steps, mirror=task.augmenting_steps, **task.settings)
+    for setting, readers in needed.items():
+        if readers and setting in settings and not steps_in([config.model, datasets_in(config)], *readers):
             raise InputError(
                 f"nothing in {config.filename} reads the setting {setting!r}; it is for {', '.join(readers)}"
             )
@@ -85,10 +85,10 @@ def follow_settings(config: Config, task: Task, trained_as: Mapping[str, Any] | 
     """
     datasets = datasets_in(config)
     if size := config.get("image_size"):
-        for step in steps_in(datasets, *SIZED_STEPS):
+        for step in steps_in(datasets, *FIXED_SIZE_STEPS, *task.augmenting_steps):
             step["size"] = (size, size) if isinstance(size, int) else tuple(size)
     if (mirror := config.get("mirror")) is not None:
-        for step in steps_in(datasets, *MIRRORING_STEPS):
+        for step in steps_in(datasets, *task.augmenting_steps):
             step["flip"] = 0.5 * mirror
     if levels := config.get("pixel_levels"):
         for step in steps_in(datasets, "LoadUprightImage"):

@@ -7,10 +7,10 @@ from typing import Any
 from mmengine import Config
 from mmengine.registry import DATASETS, init_default_scope
 
-from ..data.configs import LOADERS, datasets_in, load_upright, steps_in
 from ..data.dataset import LabelledImages
-from ..data.task import Task
 from ..errors import InputError
+from ..tasks.configs import LOADERS, datasets_in, load_upright, steps_in
+from ..tasks.task import Task
 
 
 def point_at_data(config: Config, task: Task, data_root: str | None) -> None:

@@ -6,14 +6,14 @@ from mmengine import Config
 
 from ..atomic import new_folder
 from ..compat.config_paths import SHIPPED_CONFIGS
-from .tasks import task_name, task_of
+from ..tasks.registry import task_of
 
 DEMO_FOLDER = "demo_data"
 
 
 def prepare_demo(config: Config) -> None:
     """Keep the config's model, and swap its data and schedule for small ones."""
-    demo = Config.fromfile(SHIPPED_CONFIGS / "_base_" / f"demo_{task_name(config)}.py")
+    demo = Config.fromfile(SHIPPED_CONFIGS / "_base_" / f"demo_{task_of(config).name}.py")
     for key, value in demo.items():
         config[key] = value
     config.classes = None

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..data.pixels import PixelModel
-from ..deploy.tracing import UnsupportedOp, trace
 from ..errors import InputError, check_choice
 from ..forking import preparing
+from ..graph.tracing import UnsupportedOp, trace
+from ..tasks.pixel_model import PixelModel
 from .calibrations import saved_calibration
 from .trained import Trained
 
@@ -41,20 +41,20 @@ class EngineChoice:
         if self.engine == "torch" or (self.allows_gpu and not next(model.parameters()).is_cpu):
             return
         network = network_of(model.to("cpu"))
-        engine: Callable[[Tensor], Any]
+        kernels: Callable[[Tensor], Any]
         if self.allows_gpu:
-            engine = _WhenItPays(network, images, self.threads)
+            kernels = _WhenItPays(network, images, self.threads)
         else:
             from ..kernels import Accelerated
 
             statistics = (
                 saved_calibration(model, network, trained, self.calibration_root) if self.precision == "int8" else None
             )
-            engine = Accelerated(network, self.threads, statistics)
+            kernels = Accelerated(network, self.threads, statistics)
         if isinstance(model, PixelModel):
-            model.engine = engine
+            model.stand_in = kernels
         else:
-            model.backbone.forward = engine
+            model.backbone.forward = kernels
 
 
 def network_of(model: Any) -> Callable[[Any], Any]:

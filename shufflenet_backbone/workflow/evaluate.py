@@ -1,17 +1,23 @@
 """Scoring a checkpoint."""
 
+import json
 import tempfile
+from collections.abc import Mapping
+from pathlib import Path
 
 from mmengine import Config
+from mmengine.dist import is_main_process
 
-from ..data.configs import dicts_in
+from ..atomic import write_atomically
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
-from ..errors import InputError
+from ..errors import InputError, check_choice
+from ..tasks.configs import dicts_in
 from ..training import Trainer
 from .configs import follow_settings
 from .data import point_at_data, read_split
 from .engines import EngineChoice
+from .outputs import as_text
 from .seen import seen_by
 from .splits import leave_out_seen
 from .trained import Trained
@@ -20,14 +26,39 @@ _ADVICE = "score every image with --score-seen"
 
 
 def evaluate(
-    trained: Trained,
-    engine: EngineChoice,
-    data_root: str | None = None,
+    checkpoint: str | Path,
+    data_root: str | Path | None = None,
+    *,
+    config: str | Path | None = None,
     split: str | None = None,
-    launcher: str = "none",
     score_seen: bool = False,
+    skip_bad: bool = False,
+    image_size: int | tuple[int, int] | None = None,
+    engine: str = "auto",
+    precision: str = "fp32",
+    calibration_root: str | Path | None = None,
+    label_ids: str | Path | None = None,
+    work_dir: str | Path | None = None,
+    cfg_options: Mapping[str, object] | None = None,
+    launcher: str = "none",
 ) -> dict[str, float]:
-    """Score a split, leaving out the images that the model was trained on unless they are asked for."""
+    """``shufflenet test``: each figure by its name. Each argument is the flag of that name."""
+    check_choice("split", split, (None, "train", "val", "test"))
+    flags = {name: value for name, value in dict(skip_bad=skip_bad, image_size=image_size).items() if value}
+    trained = Trained.read(checkpoint, as_text(config), {**(cfg_options or {}), **flags})
+    if label_ids:
+        trained.task.write_label_ids(trained.config, trained.classes, str(label_ids))
+    choice = EngineChoice(engine, precision, None, as_text(calibration_root))
+    metrics = _score(trained, choice, as_text(data_root), split, launcher, score_seen)
+    if work_dir and is_main_process():
+        Path(work_dir).mkdir(parents=True, exist_ok=True)
+        write_atomically(Path(work_dir, "metrics.json"), json.dumps(metrics, indent=2).encode())
+    return metrics
+
+
+def _score(
+    trained: Trained, engine: EngineChoice, data_root: str | None, split: str | None, launcher: str, score_seen: bool
+) -> dict[str, float]:
     config = trained.config
     point_at_data(config, trained.task, data_root)
     follow_settings(config, trained.task, trained_as=config.to_dict())

@@ -1,142 +1,128 @@
 """Exporting a checkpoint: the files appear only once they have run and agreed with PyTorch."""
 
 import contextlib
-import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
+from torch.utils._pytree import tree_leaves
+
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images import read_image
+from shufflenet_runtime.model import FORMATS
+from shufflenet_runtime.resizing import FixedSize, at_one_size
 
 from ..atomic import new_folder
-from ..data.configs import steps_in
-from ..data.images import read_bgr
-from ..data.pixels import PixelModel
-from ..data.shapes import scenes
 from ..errors import FileError, InputError, check_choice
-from ..exporting.job import BoxDecoding, Job, Written
-from .calibrations import pixels_at, saved_calibration, trial_images
-from .configs import SIZED_STEPS
-from .export_check import check_export
-from .outputs import check_output_folder
+from ..exporting.checking import check_export
+from ..exporting.description import describe
+from ..exporting.job import Job
+from ..graph.tracing import trace
+from ..tasks.pixel_model import PixelModel, ScoresOf, as_batch
+from ..tasks.shapes import scenes
+from .calibrations import saved_calibration, trial_images
+from .outputs import as_text, check_output_folder
 from .predictor import Predictor
-from .trained import Trained
 
-FORMAT_VERSION = 1
 TRIALS = 32
 GENERATED_SIDE = 512
+TARGETS = ("x86-64", "x86-64-vnni", "arm64", "android")
+
+
+class Exported(NamedTuple):
+    """Where an export is, and how it was checked."""
+
+    folder: Path
+    size: Size  # of its input
+    check: str  # what was run, in words
+    trials: int  # on so many images
+    on_own_images: bool  # and not on generated ones
+    agreement: float  # of its results with PyTorch's, from 0 to 1
 
 
 @torch.no_grad()
 def export(
-    predictor: Predictor,
+    checkpoint: str | Path,
     format: str,
-    out: Path,
+    out: str | Path,
+    *,
     precision: str = "fp32",
-    size: tuple[int, int] | None = None,
+    size: int | tuple[int, int] | None = None,
     target: str = "x86-64",
+    name: str = "model",
     raw: bool = False,
-    sample: Path | None = None,
-    calibration_root: str | None = None,
-) -> str:
-    """Write the folder ``out``, and return how it was checked. ``size`` is a width and a height."""
-    module, trained, model = (
-        import_module(f"..exporting.{format}_format", __package__),
-        predictor.trained,
-        predictor.model.cpu(),
+    score_threshold: float | None = None,
+    sample: str | Path | None = None,
+    calibration_root: str | Path | None = None,
+    config: str | Path | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Exported:
+    """``shufflenet export``. Each argument is the flag of that name; ``size`` is a side, or a width and a height."""
+    check_choice("format", format, FORMATS)
+    check_choice("target", target, TARGETS)
+    writer = import_module(f"..exporting.{format}_format", __package__)
+    check_choice(f"{format}'s precision", precision, writer.PRECISIONS)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise InputError(f"the name must be one that C allows, of letters, digits and _; got {name!r}")
+    if format != "native" and (name, target) != ("model", TARGETS[0]):
+        raise InputError("a name and a target are only for the native format")
+    folder, image_root = check_output_folder(Path(out)), as_text(calibration_root)
+
+    opened = partial(
+        Predictor, checkpoint, config, engine="torch", score_threshold=score_threshold, cfg_options=cfg_options
     )
-    check_choice(f"{format}'s precision", precision, module.PRECISIONS)
+    if isinstance((predictor := opened()).spec.resizing, FixedSize) and size:
+        predictor = opened(image_size=size)
+    model, spec, trained = predictor.model.cpu(), predictor.spec, predictor.trained
     if not isinstance(model, PixelModel):
         raise InputError(f"export takes this package's own models, and {type(model).__name__} is not one")
-    check_output_folder(out)
-    included = read_bgr(sample, trained.levels) if sample else _generated(1)[0]
-    # A segmenter takes any size. The other models' pipelines set theirs, which ``size`` has already changed.
-    fixed_size = bool(steps_in(trained.pipeline, *SIZED_STEPS))
-    width, height = size or trained.config.get("typical_size") or predictor.resized(included).shape[1::-1]
+    if trained.resizing is None:
+        raise InputError("export needs a test pipeline that resizes once, by Stretch, Squash, CentreCrop or LimitSize")
 
-    def as_input(bgr: np.ndarray) -> torch.Tensor:
-        return pixels_at(predictor.resized(bgr) if fixed_size else bgr, (width, height))
+    included = read_image(sample, spec.levels) if sample else _generated(1)[0]
+    input_size = _input_size(predictor, size, included)
+    fit = at_one_size(spec.resizing, input_size)
+    typical = list(map(fit, _typical_images(predictor, image_root)))
+    trials = [fit(included)] * bool(sample) + (typical or list(map(fit, _generated(TRIALS // 8))))
+    graph = trace(model.network, (3, input_size.height, input_size.width), torch.uint8)
+    calibration = model, model.network, trained, image_root, None if fit == spec.resizing else input_size
+    statistics = saved_calibration(*calibration) if precision == "int8" else None
+    spec = replace(spec, resizing=fit) if size else spec
 
-    pixels = as_input(included)
-    image, decoding = pixels[0].permute(1, 2, 0).numpy(), _box_decoding(model, pixels)
-    typical = list(map(as_input, _typical_images(trained, calibration_root)))
-    trials = [pixels] * bool(sample) + (typical or list(map(as_input, _generated(TRIALS // 8))))
+    with new_folder(folder) as scratch:
+        job = Job(scratch, spec, graph, precision, statistics, target, name, raw, ScoresOf(model))
+        written = writer.write(job)
 
-    with new_folder(out) as folder:
-        calibration = model, model.network, trained, calibration_root, None if fixed_size else (width, height)
-        decoded, statistics = (
-            None if raw and format == "onnx" else decoding,
-            cache(partial(saved_calibration, *calibration)),
-        )
-        job = Job(folder, model, predictor.classes, pixels, precision, target, decoded, statistics)
-        written: Written = module.write(job)
-        verdict = check_export(replace(job, decoding=decoding), written, trials)
+        def reference(pixels: np.ndarray) -> Sequence[np.ndarray]:
+            network = model.scores if writer.STOPS_AT_SCORES else model.network
+            return [output[0].numpy() for output in tree_leaves(network(as_batch(pixels)))]
 
-        outputs = written.run(pixels)
-        Image.fromarray(image).save(folder / "sample.ppm")
-        expected: dict[str, Any] = outputs | ({} if decoding is None else dict(anchors=decoding.anchors))
-        np.savez_compressed(folder / "expected.npz", **expected)
-        description = dict(
-            format_version=FORMAT_VERSION,
-            format=format,
-            precision=precision,
-            classes=predictor.classes,
-            input=dict(
-                layout=written.input,
-                width=width,
-                height=height,
-                resizing=_resizing(predictor),
-                levels=trained.levels,
-            ),
-            outputs={name: dict(shape=value.shape, dtype=value.dtype.name) for name, value in outputs.items()},
-            boxes=decoding and {name: value for name, value in decoding._asdict().items() if name != "anchors"},
-            difference_from_pytorch=verdict.difference,
-            agreement_with_pytorch=verdict.agreement,
-        )
-        (folder / "model.json").write_text(json.dumps(description, indent=2))
-    images = f"{len(trials)} {'of your' if typical else 'generated'} images"
-    return f"{written.check} at {width}x{height}; on {images}, its results agree with PyTorch's {verdict.agreement:.0%}"
+        verdict = check_export(job, written, reference, trials)
+        describe(job, format, written, verdict, fit(included))
+    return Exported(folder, input_size, written.check, len(trials), bool(typical), verdict.agreement)
 
 
-def _resizing(predictor: Predictor) -> list[dict[str, Any]]:
-    return [
-        {key: value for key, value in step.items() if key != "size"}
-        for step in predictor.trained.pipeline
-        if not step["type"].startswith(("Load", "Pack"))
-    ]
+def _input_size(predictor: Predictor, asked: int | tuple[int, int] | None, included: np.ndarray) -> Size:
+    """A segmenter takes any size. The other models' pipelines set theirs, and have already followed what was asked."""
+    if isinstance(resizing := predictor.spec.resizing, FixedSize):
+        return resizing.size
+    if size := asked or predictor.trained.config.get("typical_size"):
+        return Size(size, size) if isinstance(size, int) else Size(*size)
+    return Size.of_shape(resizing(included).shape)
 
 
 def _generated(count: int) -> list[np.ndarray]:
     return [np.array(scene.image) for scene in scenes("sample", count, GENERATED_SIDE, grid=2)]
 
 
-def _typical_images(trained: Trained, calibration_root: str | None) -> Iterator[np.ndarray]:
+def _typical_images(predictor: Predictor, calibration_root: str | None) -> Iterator[np.ndarray]:
     """To check on. They may be private, so they never go into the export."""
-    for file in trial_images(trained, calibration_root)[:TRIALS]:
+    for file in trial_images(predictor.trained, calibration_root)[:TRIALS]:
         with contextlib.suppress(FileError):
-            yield read_bgr(file, trained.levels, page=0)
-
-
-def _box_decoding(model: Any, pixels: torch.Tensor) -> BoxDecoding | None:
-    if (head := getattr(model, "bbox_head", None)) is None:
-        return None
-    from ..detection.decoding import LARGEST_LOG_SCALE  # which imports MMDet, so only for a detector
-
-    if any(head.bbox_coder.means):
-        raise InputError("export needs a box coder with target_means of 0")
-    settings, anchors = head.test_cfg, head.anchors_for(model.network(pixels)[0]).numpy()
-    return BoxDecoding(
-        anchors,
-        head.has_background,
-        list(head.bbox_coder.stds),
-        LARGEST_LOG_SCALE,
-        settings["score_thr"],
-        settings["nms"]["iou_threshold"],
-        settings["nms_pre"],
-        settings["max_per_img"],
-    )
+            yield read_image(file, predictor.spec.levels, page=0)

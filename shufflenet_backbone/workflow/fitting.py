@@ -1,28 +1,26 @@
 """Setting what follows from the training data."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from mmengine import Config
 from mmengine.dataset import Compose
 
-from ..data.configs import datasets_in, set_class_count, steps_in
-from ..data.task import Task
-from ..data.tones import shared_levels
-from .configs import MIRRORING_STEPS, follow_settings
+from shufflenet_runtime.tones import shared_levels
+
+from ..tasks.configs import datasets_in, set_class_count, steps_in
+from ..tasks.task import StoredConfig, Task
+from .configs import follow_settings
 from .splits import Splits
 
 
-def fit_to_data(config: Config, task: Task, splits: Splits, anchors: Mapping[str, Any] | None = None) -> None:
-    """Fit the model and the pipelines, and give the data sets those pipelines. ``anchors`` are a checkpoint's."""
+def fit_to_data(config: Config, task: Task, splits: Splits, started_from: StoredConfig | None = None) -> None:
+    """Fit the model and the pipelines, and give the data sets those pipelines."""
     train, datasets = splits.train, datasets_in(config)
     config.classes = train.classes
     for dataset in steps_in(datasets, task.dataset.__name__):
         dataset.update(train.class_settings())
     set_class_count(config.model, len(train.classes))
 
-    if undecided := [step for step in steps_in(datasets, *MIRRORING_STEPS) if "flip" not in step]:
+    if undecided := [step for step in steps_in(datasets, *task.augmenting_steps) if "flip" not in step]:
         chance = 0.5 * task.may_mirror(train)
         for step in undecided:
             step["flip"] = chance
@@ -32,7 +30,7 @@ def fit_to_data(config: Config, task: Task, splits: Splits, anchors: Mapping[str
     ranges = train.images["range"]
     if not config.get("pixel_levels") and (levels := shared_levels(ranges[~np.isnan(ranges[:, 0])])):
         config.pixel_levels = levels
-    task.fit(config, train, anchors)
+    task.fit(config, train, started_from or {})
     follow_settings(config, task)
     for loader, data in splits.by_loader().items():
         task.fit_limits(config, data)

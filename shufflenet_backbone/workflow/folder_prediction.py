@@ -2,26 +2,27 @@
 
 import hashlib
 import os
+import sys
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import cv2
-import torch
 from PIL import Image
 from tqdm import tqdm
 
+from shufflenet_runtime import Model
+from shufflenet_runtime.cores import usable_cores
+from shufflenet_runtime.images import page_count, read_image
+from shufflenet_runtime.pipeline import Pipeline
+
 from ..atomic import exclusively
-from ..data.cores import usable_cores
 from ..data.folders import files_under, match_key
-from ..data.images import page_count, read_image
-from ..errors import FileError
+from ..errors import FileError, InputError
 from .outputs import check_output_folder
-from .predictor import Predictor
 from .results_file import Record, ResultsFile, has_work_left
 
 MOST_THREADS = 16
@@ -58,11 +59,27 @@ def list_images(sources: Sequence[Path], out: Path | None = None) -> dict[Path, 
     return names
 
 
-def job_of(predictor: Predictor, files: dict[Path, str], *settings: object) -> str:
-    """A digest of all that decides the results."""
-    digest = hashlib.sha256(predictor.trained.path.read_bytes())
-    digest.update(os.fsencode(repr((predictor.trained.config.to_dict(), Path.cwd(), files, settings))))
-    return digest.hexdigest()[:32]
+def open_model(source: str, images: int, score_threshold: float | None, **options: Any) -> tuple[Pipeline, str]:
+    """An export or a checkpoint, for so many images; and a digest of it with its ``Predictor`` options."""
+    threads = 1 if images > 1 else None  # several images at once use the cores better
+    model: Pipeline
+    if Path(source).is_dir():
+        if options:
+            raise InputError(f"--{next(iter(options)).replace('_', '-')} is for a checkpoint; {source} is an export")
+        model, files = Model(source, threads, score_threshold), sorted(Path(source).glob("*.*"))
+    else:
+        from .predictor import Predictor
+
+        model = Predictor(source, score_threshold=score_threshold, threads=threads, expected_images=images, **options)
+        files = [model.trained.path]
+    settings = os.fsencode(repr((model.spec, score_threshold, options)))
+    return model, hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file()) + settings).hexdigest()
+
+
+def job_of(model_digest: str, sources: Sequence[Path], files: dict[Path, str], pictures: bool) -> str:
+    """A digest of all that decides the results. Files may come and go, unless that renames another's."""
+    renamed = {file: name for file, name in files.items() if Path(name).name != file.stem}
+    return hashlib.sha256(os.fsencode(repr((model_digest, Path.cwd(), sources, renamed, pictures)))).hexdigest()[:32]
 
 
 def output_folder(given: Path | None, job: str) -> Path:
@@ -73,7 +90,7 @@ def output_folder(given: Path | None, job: str) -> Path:
     return next(folder for folder in numbered if not folder.exists() or has_work_left(folder, job))
 
 
-def predict_files(predictor: Predictor, files: dict[Path, str], out: Path, job: str, pictures: bool) -> Outcome:
+def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: str, pictures: bool) -> Outcome:
     """Write the results of every readable image as they come."""
 
     def save(picture: Image.Image, name: str) -> str:
@@ -82,7 +99,7 @@ def predict_files(predictor: Predictor, files: dict[Path, str], out: Path, job: 
         return name
 
     def process(file: Path, page: int | None) -> Record:
-        image = read_image(file, predictor.trained.levels, page or 0)
+        image = read_image(file, predictor.spec.levels, page or 0)
         record: Record = dict(image=str(file), width=image.shape[1], height=image.shape[0])
         name = files[file] if page is None else f"{files[file]}.pages/{page}"
         try:
@@ -91,7 +108,9 @@ def predict_files(predictor: Predictor, files: dict[Path, str], out: Path, job: 
                 drawn = Image.fromarray(result.draw(image, predictor.classes))
                 suffix = "jpg" if max(drawn.size) <= LONGEST_JPEG_SIDE else "png"
                 record["picture"] = save(drawn, f"pictures/{name}.{suffix}")
-        except (ValueError, RuntimeError, MemoryError, cv2.error) as error:
+        except OSError:  # the disk, which is no fault of this image
+            raise
+        except Exception as error:  # each library has its own kinds
             raise FileError(file, f"could not be processed: {' '.join(str(error).split())}") from None
         if hasattr(result, "index_picture"):
             record["mask"] = save(result.index_picture(), f"masks/{name}.png")
@@ -128,8 +147,12 @@ def _in_order(
     process: Callable[[Path, int | None], Record], images: Iterator[tuple[Path, int | None]], workers: int
 ) -> Generator[Future[Record], None, None]:
     """Only a few images are under way at a time, so memory stays flat and stopping loses little."""
-    torch_threads, under_way = torch.get_num_threads(), deque[Future[Record]]()
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(max(torch_threads // workers, 1),))
+    torch: Any = sys.modules.get("torch")  # an export needs none
+    under_way = deque[Future[Record]]()
+    threads = torch.get_num_threads() if torch else 1
+    pool = ThreadPoolExecutor(
+        workers, initializer=torch and torch.set_num_threads, initargs=(max(threads // workers, 1),)
+    )
     try:
         for image in images:
             under_way.append(pool.submit(process, *image))
@@ -138,4 +161,5 @@ def _in_order(
         yield from under_way
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(torch_threads)
+        if torch:
+            torch.set_num_threads(threads)

@@ -10,3 +10,8 @@ def check_output_folder(out: Path) -> Path:
     if out.exists() and (not out.is_dir() or any(file.name != LOCK for file in out.iterdir())):
         raise FileError(out, "is in use; --out must be a new or empty folder")
     return out
+
+
+def as_text(path: str | Path | None) -> str | None:
+    """Configs and checkpoints keep paths as text."""
+    return None if path is None else str(path)

@@ -1,98 +1,105 @@
-"""A trained model, from image to result."""
+"""A checkpoint in the runtime's pipeline."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
-from mmengine.dataset import Compose
 from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
+from mmengine.model import BaseModel, revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 
-from ..data.configs import dicts_in
-from ..data.images import read_bgr
-from ..data.pixels import PixelModel, Result
-from ..data.transforms import sample_of
-from ..errors import InputError
+from shufflenet_runtime.pipeline import Executor, Pipeline, checked_threshold
+from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.spec import ModelSpec
+
+from ..tasks.configs import dicts_in
+from ..tasks.pixel_model import PixelModel, as_batch
 from .engines import EngineChoice
+from .outputs import as_text
 from .trained import Trained
 
 SCORE_THRESHOLD = 0.3
-_GEOMETRY_ONLY = {"Stretch", "CentreCrop", "Squash", "LimitSize"}
 
 
-class Predictor:
-    """Call it with a path, or with an array of height x width x RGB.
+class Predictor(Pipeline):
+    """Call it with an image, or with a list of them: a path, a file's bytes, a PIL image, or a grey or RGB array.
 
     Args:
         checkpoint: A file from ``shufflenet train``. Any other needs ``config``.
         config: A config file or a shipped config's name, in place of the checkpoint's own.
         engine: ``"kernels"``, ``"torch"``, or ``"auto"`` for whichever finishes ``expected_images`` first.
         precision: ``"fp32"``, or ``"int8"`` on the kernels.
-        score_threshold: Leave out boxes that score less. By default, 0.3.
+        score_threshold: Leave out boxes that score less. By default, 0.3. Each call may give its own.
         threads: For the kernels. By default, as many as PyTorch uses.
         calibration_root: Images to calibrate INT8 on, in place of the training data or of ranges from ``--qat``.
+        image_size: The input's side, or its width and height, in place of the trained one.
     """
 
     def __init__(
         self,
         checkpoint: str | Path,
-        config: str | None = None,
+        config: str | Path | None = None,
         *,
         engine: str = "auto",
         precision: str = "fp32",
         score_threshold: float | None = None,
         threads: int | None = None,
         expected_images: int = 10_000,
-        calibration_root: str | None = None,
+        calibration_root: str | Path | None = None,
+        image_size: int | tuple[int, int] | None = None,
         cfg_options: Mapping[str, Any] | None = None,
     ) -> None:
-        choice = EngineChoice(engine, precision, threads, calibration_root)
-        if score_threshold is not None and not 0 <= score_threshold <= 1:
-            raise InputError(f"the score threshold must be from 0 to 1; got {score_threshold!r}")
-        trained = Trained.read(checkpoint, config, cfg_options)
-        self.classes, self.trained = trained.classes, trained
-        model = copy.deepcopy(trained.config.model)
-        if score_threshold is not None or not any(key.endswith(".score_thr") for key in cfg_options or {}):
-            for settings in dicts_in(model.get("test_cfg")):
-                if "score_thr" in settings:
-                    settings["score_thr"] = SCORE_THRESHOLD if score_threshold is None else score_threshold
+        choice = EngineChoice(engine, precision, threads, as_text(calibration_root))
+        options: dict[str, Any] = {**(cfg_options or {})} | (dict(image_size=image_size) if image_size else {})
+        self.trained = trained = Trained.read(checkpoint, as_text(config), options)
+        asked = checked_threshold(score_threshold), *(options[key] for key in options if key.endswith(".score_thr"))
+        threshold: float = next((each for each in asked if each is not None), SCORE_THRESHOLD)
+
         init_default_scope(trained.config.get("default_scope") or "mmengine")
-        self._device = get_device() if choice.allows_gpu else "cpu"
-        self.model: Any = revert_sync_batchnorm(MODELS.build(model)).to(self._device).eval()
+        device = get_device() if choice.allows_gpu else "cpu"
+        self.model: Any = revert_sync_batchnorm(MODELS.build(trained.config.model)).to(device).eval()
         trained.load_into(self.model)
         choice.attach(self.model, trained, expected_images)
-
+        executor: Executor
         # Our models can skip data samples and batching, which would cost as much as the network.
-        resizing = trained.preparation.transforms[:-1]
-        direct = isinstance(self.model, PixelModel) and {type(step).__name__ for step in resizing} <= _GEOMETRY_ONLY
-        self._direct, self._resize = direct, Compose(resizing)
+        if isinstance(self.model, PixelModel) and (resizing := trained.resizing) is not None:
+            spec, executor = self.model.spec(trained.classes, resizing, trained.levels), _Network(self.model, device)
+        else:
+            task, executor = trained.task, _TestStep(self.model, trained, threshold)
+            spec = ModelSpec(task.name, tuple(trained.classes), Resizing(), trained.levels, (), task.stock_decoder())
+        super().__init__(replace(spec, decoder=spec.decoder.with_threshold(threshold)), executor)
 
-    def resized(self, image: np.ndarray) -> np.ndarray:
-        """As the network takes it."""
-        return self._resize(sample_of(image))["img"]
 
-    def __call__(self, image: str | Path | np.ndarray) -> Result:
-        if isinstance(image, str | Path):
-            return self.on_bgr(read_bgr(image, self.trained.levels))
-        return self.on_bgr(cv2.cvtColor(_checked(image), cv2.COLOR_RGB2BGR))
+class _Network(Executor):
+    """One of our networks, in PyTorch or on the kernels."""
+
+    def __init__(self, model: PixelModel, device: str) -> None:
+        self._model, self._device = model, device
 
     @torch.no_grad()
-    def on_bgr(self, image: np.ndarray) -> Result:
-        """For a frame from OpenCV."""
-        _checked(image)
-        if not self._direct:
-            return self.trained.task.prediction(self.model.test_step(self.trained.batch_of(image))[0])
-        pixels = torch.from_numpy(cv2.cvtColor(self.resized(image), cv2.COLOR_BGR2RGB))
-        return self.model.infer(pixels[None].permute(0, 3, 1, 2).to(self._device), [image.shape[:2]])[0]
+    def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
+        return [output[0] for output in self._model.outputs(as_batch(pixels).to(self._device))]
 
 
-def _checked(image: Any) -> np.ndarray:
-    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
-        found = f"{image.shape} of {image.dtype}" if isinstance(image, np.ndarray) else type(image).__name__
-        raise InputError(f"an image must be an array of height x width x 3, of uint8; got {found}")
-    return image
+class _TestStep(Executor):
+    """Any model behind any test pipeline, which do their own resizing and decoding."""
+
+    def __init__(self, model: BaseModel, trained: Trained, threshold: float) -> None:
+        self._model, self._trained = model, trained
+        self._set_threshold(threshold)
+
+    def _set_threshold(self, threshold: float) -> None:
+        for settings in dicts_in([getattr(module, "test_cfg", None) for module in self._model.modules()]):
+            if "score_thr" in settings:
+                settings["score_thr"] = threshold
+        self._threshold = threshold
+
+    @torch.no_grad()
+    def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
+        if score_threshold is not None and score_threshold < self._threshold:
+            self._set_threshold(score_threshold)  # for good, as other threads may be running; the decoder filters
+        (sample,) = self._model.test_step(self._trained.batch_of(np.ascontiguousarray(pixels[..., ::-1])))
+        return [self._trained.task.stock_output(sample, len(self._trained.classes))]

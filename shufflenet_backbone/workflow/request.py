@@ -8,11 +8,11 @@ from typing import Any
 from mmengine import Config
 
 from ..errors import InputError
+from ..tasks.registry import task_of
 from ..training.schedule import set_epochs
 from .configs import read_config
 from .demo import prepare_demo
 from .settings import override
-from .tasks import task_of
 
 SETTING_OF_FLAG = {
     "--lr": "optim_wrapper.optimizer.lr",
@@ -43,16 +43,15 @@ class Request:
     def configure(self) -> Config:
         assert self.config is not None
         choices, config = self.choices, read_config(self.config, self.settings)
-        name = Path(config.filename).stem
+        name, task = Path(config.filename).stem, task_of(config)
         if choices.get("--demo"):
             name += "_demo"
             prepare_demo(config)
-            override(config, task_of(config), self.settings, self.settings)
+            override(config, task, self.settings, self.settings)
         config.work_dir = self.work_dir or config.get("work_dir") or os.fspath(Path("work_dirs", name))
         config.resume = self.resume or config.get("resume", False)
         if weights := choices.get("--pretrained"):
-            loaded = config.model if config.model.type == "ShuffleClassifier" else config.model.backbone
-            loaded.init_cfg = dict(type="Pretrained", checkpoint=weights)
+            task.pretrained_part(config.model).init_cfg = dict(type="Pretrained", checkpoint=weights)
         if choices.get("--auto-scale-lr"):
             if "base_batch_size" not in config.get("auto_scale_lr", {}):
                 raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
@@ -60,9 +59,7 @@ class Request:
         elif "--lr" in choices and config.get("auto_scale_lr"):
             config.auto_scale_lr.enable = False  # the rate that was asked for is the one used
         if teacher := choices.get("--teacher"):
-            if config.model.type != "ShuffleClassifier":
-                raise InputError("--teacher is for classification")
-            config.merge_from_dict({"model.distillation.teacher": teacher})
+            task.add_teacher(config, teacher)
         if choices.get("--qat"):
             self._fine_tune_for_int8(config)
         if epochs := choices.get("--epochs"):

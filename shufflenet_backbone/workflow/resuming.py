@@ -7,37 +7,37 @@ from typing import Any
 
 from mmengine import Config
 
-from ..data.configs import dicts_in, steps_in
 from ..errors import InputError
+from ..tasks.configs import dicts_in, leaves, steps_in
+from ..tasks.registry import task_of
+from ..tasks.task import names
 from ..training import checkpoints
 from ..weights.files import Checkpoint, plain
 from .configs import drop_pretrained, is_shipped, read_config
 from .demo import DEMO_FOLDER
 from .request import SETTING_OF_FLAG, Request
-from .settings import known_settings, leaves, override
-from .stored_configs import SAFE_TYPES, training_data
-from .tasks import task_of
+from .settings import known_settings, override
+from .stored_configs import SAFE_SCOPES, training_data
 
 # These leave what is learnt alone, so they may change on the way.
 _FREE = re.compile(
     r"(default_hooks\.(checkpoint|logger)|env_cfg|log_processor|log_level|visualizer|compile|cuda_graphs|skip_bad"
     r"|(val|test)_dataloader\.batch_size|\w+_dataloader\.(num_workers|persistent_workers|pin_memory))(\..*)?"
 )
-_NOT_RESTORED = ("work_dir", "launcher", "resume", "experiment_name", "custom_imports")
+_NOT_RESTORED = ("overridden", "work_dir", "launcher", "resume", "experiment_name", "custom_imports")
 
 # Text in a checkpoint is data. It is taken only where it can name no code and no file to load.
 _TYPE_KEYS = ("type", "constructor", "ema_type")
-_TRAINING_TYPES = SAFE_TYPES | frozenset(
+_TRAINING_TYPES = names(
     """
-    ZoomCropFlip RandomCropFlip RandomSquashFlip ScaleCropFlip JitterColours InfiniteSampler SGD Adam AdamW OptimWrapper
-    NoDecayOnNormsAndBiases LinearLR CosineAnnealingLR PolyLR MultiStepLR ConstantLR LoggerHook CheckpointHook EMAHook
-    BatchedExpMomentumEMA QuantisationAwareHook Visualizer LocalVisBackend TensorboardVisBackend
-    """.split()  # noqa: SIM905
+    InfiniteSampler SGD Adam AdamW OptimWrapper NoDecayOnNormsAndBiases LinearLR CosineAnnealingLR PolyLR MultiStepLR
+    ConstantLR LoggerHook CheckpointHook EMAHook QuantisationAwareHook Visualizer LocalVisBackend TensorboardVisBackend
+    """
 )
 _TEXT_KEYS = frozenset(
     """
-    arch layer teacher classes mask_classes data_root ann_file image_dir format split hold_out meta_keys save_best rule
-    load_from log_level sync_bn mp_start_method
+    task arch layer teacher classes mask_classes data_root ann_file image_dir format split hold_out meta_keys
+    save_best rule load_from log_level sync_bn mp_start_method
     """.split()  # noqa: SIM905
 )
 
@@ -79,8 +79,8 @@ def continued_config(request: Request, asked: Config | None, checkpoint: Checkpo
     task, trusted = task_of(stored), asked.to_dict() if asked else {}
     kept = {key: stored[key] for key in known_settings(task).intersection(stored).difference(_NOT_RESTORED)}
     drop_pretrained(kept["model"])
-    _migrate(kept, checkpoint)
-    _check_text(kept, trusted, source)
+    task.migrate(kept["model"], checkpoint["state_dict"])
+    _check_text(kept, trusted, task.safe_types | _TRAINING_TYPES, source)
     config = Config(_with_own_objects(kept, trusted))
     override(config, task, {SETTING_OF_FLAG.get(key, key): wanted for key, (wanted, _) in changes.items()})
     return config
@@ -129,22 +129,15 @@ def _same(first: object, second: object) -> bool:
     )
 
 
-def _migrate(stored: dict[str, Any], checkpoint: Checkpoint) -> None:
-    if distillation := stored["model"].get("distillation"):  # at first it taught scores alone
-        distillation.pop("outputs", None)
-        if "distillation.projections.0.weight" not in checkpoint["state_dict"]:
-            distillation["map_weight"] = 0
-
-
-def _check_text(stored: Mapping[str, Any], trusted: Mapping[str, Any], source: Path) -> None:
+def _check_text(stored: Mapping[str, Any], trusted: Mapping[str, Any], types: frozenset[str], source: Path) -> None:
     def texts(config: object) -> set[tuple[str, str]]:
         return {
             (str(key), text) for part in dicts_in(config) for key, value in part.items() for text in _strings_in(value)
         }
 
     for key, text in sorted(texts(stored) - texts(plain(trusted))):
-        scope = key in ("default_scope", "_scope_") and text in ("mmdet", "mmseg", "mmengine")
-        if not (scope or key in _TEXT_KEYS or (key in _TYPE_KEYS and text in _TRAINING_TYPES)):
+        scope = key in ("default_scope", "_scope_") and text in SAFE_SCOPES
+        if not (scope or key in _TEXT_KEYS or (key in _TYPE_KEYS and text in types)):
             raise InputError(
                 f"{source}: its config has {key}={text!r}, which a checkpoint may not. If you trust it, give the run's "
                 "config file, and repeat any --cfg-options that set that"

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn
 
 import torch
@@ -11,9 +11,9 @@ from mmengine import Config
 from mmengine.registry import DATASETS, METRICS, MODELS, TASK_UTILS, TRANSFORMS
 
 from ..compat.config_variables import Variables
-from ..data.configs import LOADERS
-from ..data.task import Task
 from ..errors import InputError
+from ..tasks.configs import LOADERS, leaves
+from ..tasks.task import Task
 
 LARGEST_SIDE = 10_000
 RUNNER_SETTINGS = frozenset(
@@ -24,11 +24,13 @@ RUNNER_SETTINGS = frozenset(
     model_wrapper_cfg sync_bn find_unused_parameters activation_checkpointing efficient_conv_bn_eval
     """.split()  # noqa: SIM905
 )
-OUR_SETTINGS = frozenset("classes image_size pixel_levels mirror skip_bad amp cuda_graphs".split())  # noqa: SIM905
+OUR_SETTINGS = frozenset("task overridden classes image_size pixel_levels mirror skip_bad amp cuda_graphs".split())  # noqa: SIM905
 
 _LOADER = "dataset sampler batch_sampler batch_size num_workers persistent_workers pin_memory drop_last collate_fn"
 _SECTIONS = {  # dicts whose readers pass over what they do not know
     "train_cfg": "by_epoch max_epochs max_iters val_begin val_interval dynamic_intervals",
+    "optim_wrapper.paramwise_cfg": "custom_keys bypass_duplicate bias_lr_mult bias_decay_mult norm_decay_mult "
+    "dwconv_decay_mult flat_decay_mult dcn_offset_lr_mult decay_rate decay_type num_layers",
     "val_cfg": "fp16",
     "test_cfg": "fp16",
     "auto_scale_lr": "enable base_batch_size power",
@@ -39,24 +41,6 @@ _SECTIONS = {  # dicts whose readers pass over what they do not know
     "default_hooks.checkpoint": "interval by_epoch max_keep_ckpts save_best rule greater_keys less_keys save_last",
     "optim_wrapper": "optimizer constructor paramwise_cfg clip_grad accumulative_counts loss_scale dtype",
     **dict.fromkeys(LOADERS, f"{_LOADER} worker_init_fn prefetch_factor timeout multiprocessing_context"),
-}
-_DECODING = {"model.test_cfg": "score_thr nms_pre nms max_per_img", "model.test_cfg.nms": "iou_threshold"}
-_SECTIONS_BY_MODEL = {
-    "SSDLite": _DECODING
-    | {
-        "model.train_cfg": "assigner neg_pos_ratio smoothl1_beta",
-        "model.train_cfg.assigner": "pos_iou_thr neg_iou_thr",
-    },
-    "AnchorFreeDetector": _DECODING | {"model.train_cfg": "assigner"},
-    "LiteSegmentor": {"model.test_cfg": "", "model.train_cfg": ""},
-    "ShuffleClassifier": {
-        "model.head": "num_classes dropout",
-        "model.distillation": "teacher temperature weight map_weight size",
-    },
-}
-_STOCK_DECODING = "score_thr nms_pre nms max_per_img min_bbox_size mask_thr_binary mode crop_size stride"
-_STOCK_SECTIONS = {f"model.test_cfg{stage}": _STOCK_DECODING for stage in ("", ".rpn", ".rcnn")} | {
-    "model.train_cfg": "assigner sampler allowed_border pos_weight"
 }
 _MEANT = {  # what other trainers call our settings
     **dict.fromkeys(("lr", "lr0", "learning_rate"), "--lr, which sets optim_wrapper.optimizer.lr"),
@@ -81,16 +65,22 @@ def _pair(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 _SIDE = _number(8, LARGEST_SIDE, int)
 _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
-    ("score_thr iou_threshold flip flip_vertical min_area dropout label_smoothing", "from 0 to 1", _number(0, 1)),
+    (
+        "score_thr iou_threshold pos_iou_thr neg_iou_thr flip flip_vertical min_area dropout label_smoothing",
+        "from 0 to 1",
+        _number(0, 1),
+    ),
+    ("interval", "a whole number from 1 up, or -1 for never", lambda v: v == -1 or _number(1, kind=int)(v)),
+    ("seed", "a whole number from 0 to 4294967295", _number(0, 2**32 - 1, int)),
     ("lr weight_decay", "a number from 0 up", _number(0)),
     (
-        "batch_size base_batch_size max_epochs max_iters val_interval max_per_img nms_pre max_side",
+        "batch_size base_batch_size max_epochs max_iters val_interval max_per_img nms_pre max_side accumulative_counts",
         "a whole number from 1 up",
         _number(1, kind=int),
     ),
     ("num_workers fitted_anchors", "a whole number from 0 to 1,000", _number(0, 1000, int)),
     (
-        "image_size",
+        "image_size typical_size",
         f"a side, or a width and a height, from 8 to {LARGEST_SIDE:,}",
         lambda v: _SIDE(v) or _pair(_SIDE)(v),
     ),
@@ -103,6 +93,7 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
 ]
 _RANGE_OF = {name: (wanted, test) for names, wanted, test in _RANGES for name in names.split()}
 _MAY_BE_NONE = {
+    "seed",
     "image_size",
     "pixel_levels",
     "fitted_anchors",
@@ -113,17 +104,6 @@ _MAY_BE_NONE = {
 }
 
 
-def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every setting by its dotted key. A list is a setting, unless it holds dicts."""
-    if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
-        value = dict(enumerate(value))
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from leaves(item, f"{path}.{key}".lstrip("."))
-    else:
-        yield path, value
-
-
 def known_settings(task: Task) -> frozenset[str]:
     """The top-level ones."""
     return RUNNER_SETTINGS | OUR_SETTINGS | set(task.settings)
@@ -131,10 +111,16 @@ def known_settings(task: Task) -> frozenset[str]:
 
 def override(config: Config, task: Task, options: Mapping[str, Any], variables: Collection[str] = ()) -> None:
     """Merge ``options`` into the config, once each is known to be read. ``variables`` are those that its file uses."""
-    before = {key for key, _ in leaves(config.to_dict())}
+    before = dict(leaves(config.to_dict()))
+    config.overridden = sorted({*config.get("overridden", ()), *options})  # what is fitted to the data leaves these be
     for key, value in options.items():
         if key.partition(".")[0] not in known_settings(task) and key not in variables:
             _refuse(key, known_settings(task), config, task)
+        is_section = any(each.startswith(f"{key}.") for each in before)
+        if (is_section and not isinstance(value, Mapping | list | tuple | None)) or (
+            isinstance(before.get(key), int | float) and isinstance(value, str)
+        ):
+            raise InputError(f"{key} must be {'a group of settings' if is_section else 'a number'}; got {value!r}")
         try:
             config.merge_from_dict({key: value})
         except (KeyError, TypeError, AssertionError, IndexError):
@@ -146,9 +132,9 @@ def override(config: Config, task: Task, options: Mapping[str, Any], variables: 
 
 def check_file(config: Config, task: Task, variables: Variables) -> None:
     """Stock configs keep variables that nothing reads, so there only the likely mistakes are refused."""
-    ours, known = config.model.get("type") in _SECTIONS_BY_MODEL, known_settings(task)
+    ours, known = task.sections(config.model) is not None, known_settings(task)
     for name in sorted(name for name in variables.idle - known if not name.startswith("_")):
-        misspelt = difflib.get_close_matches(name, known, 1, 0.92)
+        misspelt = difflib.get_close_matches(name, known if variables.inherits else known - config.keys(), 1, 0.92)
         if misspelt or (variables.inherits and (ours or (name in _MEANT and name not in variables.read))):
             _refuse(name, known, config, task, f"{config.filename}: ")
     for key, value in leaves({name: config[name] for name in known & config.keys()}) if ours else ():
@@ -163,13 +149,14 @@ def _check_value(key: str, value: Any) -> None:
 
 
 def _check_key(key: str, config: Config, task: Task) -> None:
-    sections = _SECTIONS | _SECTIONS_BY_MODEL.get(config.model.get("type"), _STOCK_SECTIONS)
+    sections = {**_SECTIONS, **(task.sections(config.model) or task.stock_sections)}
     path, *names = key.split(".")
     part = config[path]
     for name in names:
         if isinstance(part, Mapping):
             valid = sections[path].split() if path in sections else _arguments_of(part.get("type"))
-            if valid is not None and name not in (*valid, "type", "_scope_"):
+            is_hook = path == "default_hooks" and "type" in (part.get(name) or ())
+            if valid is not None and not is_hook and name not in (*valid, "type", "_scope_"):
                 _refuse(f"{path}.{name}", valid, config, task)
         elif not isinstance(part, list | tuple):
             return

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from shufflenet_runtime.drawing import contact_sheet
+from shufflenet_runtime.images import read_image
+
 from ..data.dataset import LabelledImages
-from ..data.drawing import contact_sheet
-from ..data.images import read_image
-from ..data.task import Task
 from ..errors import FileError
+from ..tasks.task import Task
 from .predictor import Predictor
 
 
@@ -22,7 +23,7 @@ def draw_predictions(checkpoint: Path, config: Path, dataset: Any, sheet: Path) 
     predictor, pictures = Predictor(checkpoint, str(config), engine="torch"), []
     for index in _spread(len(dataset), 8):
         with contextlib.suppress(FileError):  # validation has named it
-            image = read_image(dataset.get_data_info(index)["img_path"], predictor.trained.levels)
+            image = read_image(dataset.get_data_info(index)["img_path"], predictor.spec.levels)
             pictures.append(predictor(image).draw(image, predictor.classes))
     if pictures:
         contact_sheet(pictures).save(sheet)

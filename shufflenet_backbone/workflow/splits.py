@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from mmengine import Config
 
-from ..data.configs import datasets_in
 from ..data.dataset import LabelledImages
 from ..data.problems import few
 from ..data.repeats import Seen, radius_for
-from ..data.task import Task
+from ..tasks.configs import datasets_in
+from ..tasks.task import Task
 from .data import read_split
 
 EarlierTraining = Callable[[LabelledImages], Seen]  # given the data in hand
@@ -73,12 +73,19 @@ def read_splits(
 
 
 def leave_out_seen(data: LabelledImages, seen: Seen) -> None:
-    """Keep only the images that are not, and do not repeat, training images."""
-    if (repeats := seen.covers(data.images)).any():
-        names = few([path.decode(errors="replace").rpartition("/")[2] for path in data.paths[repeats][:9]])
-        cause = f"{repeats.sum():,} of {len(data):,} images repeat training images, and are not scored: {names}"
-        data.problems.note(data.root, cause)
-        data.keep(np.flatnonzero(~repeats))
+    """Keep only the images that are not, and do not repeat, training images; and of identical files, one."""
+
+    def leave_out(marked: np.ndarray, reason: str) -> None:
+        if marked.any():
+            names = few([path.decode(errors="replace").rpartition("/")[2] for path in data.paths[marked][:9]])
+            data.problems.note(
+                data.root, f"{marked.sum():,} of {len(data):,} images {reason}, and are not scored: {names}"
+            )
+            data.keep(np.flatnonzero(~marked))
+
+    leave_out(seen.covers(data.images), "repeat training images")
+    firsts = np.unique(data.images["digest"], return_index=True)[1]
+    leave_out(~np.isin(np.arange(len(data)), firsts), "are copies of others there")
 
 
 def _same_source(train: dict[str, object], val: dict[str, object] | None) -> bool:

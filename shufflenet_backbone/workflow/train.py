@@ -1,7 +1,7 @@
-"""Setting up a training run."""
+"""Training: the command as a function, and the setting up of a run."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,14 +9,15 @@ from mmengine import Config
 from mmengine.registry import MODELS
 
 from ..backbone import ShuffleNet
-from ..data.configs import datasets_in, set_class_count, steps_in
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
 from ..data.repeats import Seen, radius_for
-from ..data.task import Task
 from ..errors import InputError
+from ..tasks.configs import datasets_in, set_class_count, steps_in
+from ..tasks.registry import task_of
+from ..tasks.task import Task
 from ..training import Trainer
-from ..training.best import criteria
+from ..training.best import Best, criteria
 from ..weights.catalogue import CATALOGUE, locate
 from ..weights.files import Checkpoint, State, classes_of, read_checkpoint
 from ..weights.pretrained import fitting_backbone, unfilled
@@ -25,11 +26,12 @@ from .configs import fit_to_checkpoint, follow_settings
 from .data import point_at_data, read_split
 from .demo import DEMO_FOLDER, write_demo_data
 from .fitting import fit_to_data
+from .outputs import as_text
 from .request import Request
 from .seen import seen_by
+from .sheets import draw_predictions
 from .splits import Splits, read_splits
-from .stored_configs import stored_anchors, training_data
-from .tasks import task_of
+from .stored_configs import config_in, training_data
 
 _ADVICE = "give the data a validation split of new images, in another folder"
 
@@ -43,6 +45,62 @@ class Start(NamedTuple):
     @classmethod
     def read(cls, source: str | Path) -> "Start":
         return cls(path := locate(source), read_checkpoint(path))
+
+
+class Training(NamedTuple):
+    """How a run ended."""
+
+    folder: Path
+    steps: int
+    best: Best | None  # if it validated, in the process that kept the checkpoints
+
+
+def train(
+    config: str | Path | None = None,
+    data_root: str | Path | None = None,
+    *,
+    work_dir: str | Path | None = None,
+    demo: bool = False,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    skip_bad: bool = False,
+    pretrained: str | Path | None = None,
+    load_from: str | Path | None = None,
+    resume: str | Path | bool | None = None,
+    amp: bool | None = None,
+    auto_scale_lr: bool = False,
+    teacher: str | None = None,
+    qat: bool = False,
+    seed: int | None = None,
+    cfg_options: Mapping[str, object] | None = None,
+    launcher: str = "none",
+) -> Training:
+    """``shufflenet train``. Each argument is the flag of that name."""
+    switches = dict(demo=demo, skip_bad=skip_bad, auto_scale_lr=auto_scale_lr, qat=qat)
+    values = dict(epochs=epochs, lr=lr, batch_size=batch_size, image_size=image_size, amp=amp, seed=seed)
+    files = dict(pretrained=as_text(pretrained), load_from=as_text(load_from), teacher=teacher)
+    flags = {name: True for name, on in switches.items() if on} | values | files
+    choices = {f"--{name.replace('_', '-')}": value for name, value in flags.items() if value is not None}
+    resumed = resume if isinstance(resume, bool) else as_text(resume)
+    trainer = prepare_request(
+        Request(
+            as_text(config),
+            {**(cfg_options or {}), **choices},
+            as_text(data_root),
+            as_text(work_dir),
+            resumed,
+            launcher,
+        )
+    )
+    trainer.train()
+    folder, best = Path(trainer.work_dir), trainer.best() if trainer.rank == 0 else None
+    if best:
+        draw_predictions(
+            best.checkpoint, trainer.saved_config, trainer.val_dataloader.dataset, folder / "predictions.png"
+        )
+    return Training(folder, trainer.max_iters, best)
 
 
 def prepare_request(request: Request) -> Trainer:
@@ -78,7 +136,7 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
 
     def earlier(data: LabelledImages) -> Seen:
         seen = Seen()
-        for each in [start] if start else map(Start.read, _pretrained_files(config)):
+        for each in [start] if start else map(Start.read, _pretrained_files(config, task)):
             seen = seen.including(seen_by(each.checkpoint["meta"], each.path, data, _ADVICE))
         return seen
 
@@ -88,11 +146,11 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
         splits = read_splits(config, task, known, earlier)  # keep the last layers usable
     if splits:
         splits.raise_errors()
-        fit_to_data(config, task, splits, stored_anchors(start.checkpoint if start else None))
-        _fit_batch(config, len(splits.train))
+        fit_to_data(config, task, splits, config_in(start.checkpoint) if start else None)
+        _fit_batch(config, task, len(splits.train))
     trainer = _build(config, task, splits)
     if start:
-        trainer.initial_state = _fine_tuning_state(trainer, start)
+        trainer.initial_state = _fine_tuning_state(trainer, task, start)
     return trainer
 
 
@@ -121,15 +179,17 @@ def _prepare_resuming(config: Config, data_root: str | None, start: Start) -> Tr
     return trainer
 
 
-def _pretrained_files(config: Config) -> Sequence[str]:
+def _pretrained_files(config: Config, task: Task) -> Sequence[str]:
     """Those that may be checkpoints of ours."""
-    ours = [part.get("init_cfg") for part in steps_in(config.model, "ShuffleNet", "ShuffleClassifier")]
-    return [step["checkpoint"] for step in steps_in(ours, "Pretrained") if step["checkpoint"] not in CATALOGUE]
+    sources = [step["checkpoint"] for step in steps_in(config.model, "Pretrained")]
+    if task.sections(config.model) is None:  # a stock backbone may name files that only MMEngine can fetch
+        return [source for source in sources if Path(source).is_file()]
+    return [source for source in sources if source not in CATALOGUE]
 
 
-def _fit_batch(config: Config, images: int) -> None:
-    loader, smallest = config.train_dataloader, 2 if config.model.type in ("SSDLite", "ShuffleClassifier") else 1
-    if loader.batch_size < smallest:  # BatchNorm fails on 1x1 maps
+def _fit_batch(config: Config, task: Task, images: int) -> None:
+    loader, smallest = config.train_dataloader, task.smallest_batch(config.model)
+    if loader.batch_size < smallest:
         raise InputError(f"train_dataloader.batch_size must be at least {smallest}; got {loader.batch_size!r}")
     loader.batch_size = min(loader.batch_size, max(images, 2))  # the learning rate follows this
 
@@ -146,7 +206,7 @@ def _build(config: Config, task: Task, splits: Splits | None) -> Trainer:
     return trainer
 
 
-def _fine_tuning_state(trainer: Trainer, start: Start) -> State:
+def _fine_tuning_state(trainer: Trainer, task: Task, start: Start) -> State:
     state, model, config = start.checkpoint["state_dict"], trainer.bare_model, trainer.cfg
     if isinstance(getattr(model, "backbone", None), ShuffleNet):
         state = state | fitting_backbone(model.backbone, start.checkpoint, start.path)
@@ -154,7 +214,7 @@ def _fine_tuning_state(trainer: Trainer, start: Start) -> State:
         # The last layers are those whose shape follows the number of classes. They must start again even
         # when only the names differ.
         wider = copy.deepcopy(config.model)
-        wider.pop("distillation", None)
+        task.drop_training_parts(wider)
         set_class_count(wider, len(config.classes) + 1)
         last_layers = unfilled(MODELS.build(wider).state_dict(), model.state_dict())
         state = {key: value for key, value in state.items() if key not in last_layers}

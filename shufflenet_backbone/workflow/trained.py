@@ -11,21 +11,22 @@ from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
 from torch import nn
 
+from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.tones import Levels
+
 from ..backbone import ShuffleNet
-from ..data.configs import datasets_in, dicts_in, set_class_count, steps_in
-from ..data.task import Task
-from ..data.tones import Levels
-from ..data.transforms import sample_of
-from ..deploy.quantising import Statistics
 from ..errors import InputError
-from ..weights import imagenet
+from ..graph.quantising import Statistics
+from ..tasks.configs import datasets_in, leaves, set_class_count, steps_in
+from ..tasks.registry import task_of
+from ..tasks.task import Task
+from ..tasks.transforms import ResizingStep, sample_of
 from ..weights.catalogue import locate
 from ..weights.files import Checkpoint, classes_of, read_checkpoint
 from ..weights.pretrained import fitting_backbone, load_what_fits
-from .configs import SIZED_STEPS, fit_to_checkpoint, follow_settings, is_shipped, read_config
-from .settings import leaves, override
-from .stored_configs import stored_anchors, stored_config
-from .tasks import task_name, task_of
+from .configs import FIXED_SIZE_STEPS, fit_to_checkpoint, follow_settings, is_shipped, read_config
+from .settings import override
+from .stored_configs import config_in, stored_config
 
 _FITTED = ("pixel_levels", "whole_image", "typical_size", "crowds_are_objects")
 
@@ -44,7 +45,7 @@ class Trained:
     ) -> "Trained":
         path, options = locate(checkpoint), dict(options or {})
         content = read_checkpoint(path)
-        classes, stored = classes_of(content), _stored(content)
+        classes, stored = classes_of(content), config_in(content)
         if config is None:
             settings = stored_config(content, path)
             override(settings, task_of(settings), options)
@@ -53,15 +54,21 @@ class Trained:
         else:
             settings = read_config(config, options)
             fit_to_checkpoint(settings.model, content)
-            _take_fitted_parts(settings, content, options)
+            task_of(settings).take_fitted(settings, stored, list(options))
+            if (
+                is_shipped(settings)
+                and "image_size" not in options
+                and (sizes := _sizes(stored.get("test_dataloader")))
+            ):
+                settings.image_size = sizes[0]
             _check_activations(settings, stored, path)
         for key in stored.keys() & _FITTED - settings.keys():
             settings[key] = stored[key]
-        settings.model.pop("distillation", None)  # only training needs the teacher
-        follow_settings(settings, task := task_of(settings), trained_as=stored)
-        if not classes and task_name(settings) == "classification":
-            classes = list(imagenet.class_ids())  # a published file; loading checks that it has 1,000 outputs
-        classes = classes or list(settings.get("classes") or ())
+        if config is None and "image_size" in options and not _sizes(settings.test_dataloader):
+            raise InputError(f"{path}: its model takes images at their own size, so image_size cannot be set")
+        (task := task_of(settings)).drop_training_parts(settings.model)
+        follow_settings(settings, task, trained_as=stored)
+        classes = classes or list(task.published_classes() or settings.get("classes") or ())
         if not classes:
             raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
         set_class_count(settings.model, len(classes))
@@ -83,7 +90,7 @@ class Trained:
     @property
     def statistics(self) -> Statistics | None:
         """Those of quantisation-aware training, which hold only at the size that it used."""
-        now, then = (_sizes(config.get("test_dataloader")) for config in (self.config, _stored(self.checkpoint)))
+        now, then = (_sizes(config.get("test_dataloader")) for config in (self.config, config_in(self.checkpoint)))
         return Statistics.load(self.meta) if now == then else None
 
     @cached_property
@@ -93,6 +100,16 @@ class Trained:
         if pack["type"].endswith(("PackDetInputs", "PackSegInputs")):
             pack = dict(pack, meta_keys=("ori_shape", "img_shape", "scale_factor"))
         return Compose([*steps, pack])
+
+    @property
+    def resizing(self) -> Resizing | None:
+        """All that the test pipeline does to an image, if the runtime can do that."""
+        match self.preparation.transforms[:-1]:
+            case []:
+                return Resizing()
+            case [ResizingStep() as step]:
+                return step.resizing
+        return None
 
     def batch_of(self, image: np.ndarray) -> dict[str, Any]:
         """A BGR image as the test loader would give it."""
@@ -106,30 +123,8 @@ class Trained:
             raise InputError(f"{self.path}: does not fit the config's model; it has nothing for {missing[0]}")
 
 
-def _stored(checkpoint: Checkpoint) -> dict[str, Any]:
-    return stored if isinstance(stored := checkpoint["meta"].get("config"), dict) else {}
-
-
 def _sizes(loader: object) -> list[tuple[int, ...]]:
-    return [tuple(step["size"]) for step in steps_in(loader, *SIZED_STEPS)]
-
-
-def _take_fitted_parts(config: Config, checkpoint: Checkpoint, options: Mapping[str, Any]) -> None:
-    """What training derived from the data and the flags is in the checkpoint, and not in the config file."""
-    stored = _stored(checkpoint)
-    if config.model.type == "SSDLite" and (anchors := stored_anchors(checkpoint)):
-        config.model.bbox_head.anchor_generator = anchors
-    if is_shipped(config) and "image_size" not in options and (sizes := _sizes(stored.get("test_dataloader"))):
-        config.image_size = sizes[0]
-    own = dict(leaves(config.model, "model"))
-    for key, limit in leaves(stored.get("model", {}), "model"):
-        if key.endswith(("max_per_img", "nms_pre")) and key in own.keys() - options.keys() and limit > own[key]:
-            config.merge_from_dict({key: limit})
-    for part in dicts_in(stored):
-        if "mask_classes" in part:
-            for dataset in steps_in(datasets_in(config), "MaskData"):
-                for key in part.keys() & {"mask_classes", "white_is_a_class", "mask_colours"}:
-                    dataset.setdefault(key, part[key])
+    return [tuple(step["size"]) for step in steps_in(loader, *FIXED_SIZE_STEPS)]
 
 
 def _check_activations(config: Config, stored: Mapping[str, Any], path: Path) -> None:

@@ -10,7 +10,7 @@ from shufflenet_backbone import ShuffleNet
 from shufflenet_backbone.backbone import channel_shuffle
 from shufflenet_backbone.backbone.batch_norm import BatchNorm
 from shufflenet_backbone.classification.model import ShuffleClassifier
-from shufflenet_backbone.deploy.tracing import trace
+from shufflenet_backbone.graph.tracing import trace
 from tests.support import with_statistics
 
 

@@ -3,10 +3,12 @@ import pytest
 import torchvision.transforms as stock
 from PIL import Image
 
-from shufflenet_backbone.classification.augment import CentreCrop, RandomCropFlip
+from shufflenet_backbone.classification.augment import RandomCropFlip
 from shufflenet_backbone.classification.dataset import ClassFolders
 from shufflenet_backbone.errors import InputError
-from shufflenet_backbone.weights.imagenet import class_ids, readable_name
+from shufflenet_backbone.tasks.transforms import CentreCrop
+from shufflenet_backbone.weights.imagenet import class_ids
+from shufflenet_runtime.imagenet import readable_name
 from tests.support import save_image
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from shufflenet_backbone.classification.augment import Squash
+from shufflenet_backbone.tasks.transforms import Squash
 from tests.support import TASKS, photo, save_image, scores, splits_of, succeed, write_tiny_data
 
 

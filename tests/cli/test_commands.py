@@ -7,10 +7,10 @@ from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.data.images import read_image
 from shufflenet_backbone.kernels import accelerated
 from shufflenet_backbone.workflow import engines
 from shufflenet_backbone.workflow.configs import read_config, shipped_configs
+from shufflenet_runtime.images import read_image
 from tests.support import TASKS, run, save_image, scores, succeed, train_arguments
 
 
@@ -125,7 +125,7 @@ def test_auto_takes_the_kernels_only_when_they_pay(trained, monkeypatch):
         predictor = Predictor(trained["segmentation"] / "best.pth", expected_images=expected_images)
         for side in (64, 64, 50, 40):  # sizes met once stay on PyTorch
             predictor(np.zeros((side, side, 3), np.uint8))
-        assert len(predictor.model.engine._moved) == moved
+        assert len(predictor.model.stand_in._moved) == moved
 
 
 def test_auto_lowers_each_shape_once_however_many_take_turns(trained, monkeypatch):

@@ -47,6 +47,7 @@ def test_a_key_that_nothing_reads_gets_the_nearest_real_one(key, nearest):
     [
         OURS + "imagesize = 416",
         OURS + "train_pipeline = []",
+        OURS + "lr, batch_size = 0.001, 2",
         OURS + "model = dict(test_cfg=dict(score_threshold=0.5))",
         RETINANET + "lr = 0.001",
     ],
@@ -72,7 +73,16 @@ def test_stock_configs_are_not_refused(package, name):
     assert read_config(str(next(Path(package.__file__).parent.glob(f".mim/configs/{name}")))).model.backbone
 
 
-@pytest.mark.parametrize("option", [{"image_size": 0}, {"model.test_cfg.score_thr": 30}, {"mirror": "no"}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"image_size": 0},
+        {"model.test_cfg.score_thr": 30},
+        {"mirror": "no"},
+        {"model.test_cfg.nms": 0.5},
+        {"default_hooks.checkpoint.max_keep_ckpts": "x"},
+    ],
+)
 def test_values_have_ranges(option):
     with pytest.raises(InputError, match=f"{next(iter(option))} must be"):
         read_config(TASKS["detection"], option)
@@ -83,6 +93,13 @@ def test_so_have_flags(flags, capsys):
     with pytest.raises(SystemExit, match="2"):
         run(*flags)
     assert "must be" in capsys.readouterr().err
+
+
+def test_a_further_hook_and_a_variable_like_a_setting_are_not_refused(tiny_data, tmp_path):
+    text = "imagesize = 64\nimage_size = imagesize\ndefault_hooks = dict(more=dict(type='EmptyCacheHook'))"
+    flags = train_arguments("detection", tiny_data["detection"], tmp_path, options=["model.test_cfg.max_per_img=1"])[2:]
+    succeed("train", write(tmp_path / "a.py", OURS + text), *flags)
+    assert Predictor(tmp_path / "best.pth").spec.decoder.most_boxes == 1
 
 
 def test_version(capsys):
@@ -130,7 +147,7 @@ def test_the_flags_set_what_they_say(flagged):
     checkpoint = read_checkpoint(flagged[0] / "run/epoch_2.pth")
     assert {group["initial_lr"] for group in checkpoint["optimizer"]["param_groups"]} == {0.003}
     assert checkpoint["meta"]["steps_per_epoch"] == 3
-    assert Predictor(flagged[0] / "run/best.pth").resized(torch.zeros(9, 9, 3).byte().numpy()).shape == (64, 96, 3)
+    assert Predictor(flagged[0] / "run/best.pth").spec.resizing.size == (96, 64)
 
 
 @pytest.mark.parametrize("repeated", ["nothing", "config", "everything", "trained_config"])

@@ -81,7 +81,7 @@ def test_a_fixed_camera_and_plain_letters_are_not_one_picture(tmp_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("kind", ["copies", "roboflow", "edited", "frames"])
+@pytest.mark.parametrize("kind", ["copies", "roboflow", "edited", "numbered", "frames"])
 def test_relatives_stay_on_one_side(task, kind, tmp_path):
     random, family = np.random.default_rng(0), {}
     for source, copy in np.ndindex(10, 4):
@@ -91,6 +91,7 @@ def test_relatives_stay_on_one_side(task, kind, tmp_path):
             pixels = photo(source, 80)[y : y + 64, x : x + 64] + random.integers(0, 8, (64, 64, 3), np.uint8)
         elif kind != "copies":  # augmented past all likeness
             name = f"p{source}_jpg.rf.{name:0>32}" if kind == "roboflow" else f"p{source}" + f"_aug{copy}" * (copy > 0)
+            name = name.replace("aug", "0_") if kind == "numbered" else name
             pixels = np.roll(pixels, 13 * copy, (0, 1))
         family[name] = source
         folder = "ab"[source % 2] if task == "classification" else "images"
@@ -103,6 +104,32 @@ def test_relatives_stay_on_one_side(task, kind, tmp_path):
     write(tmp_path / "classes.txt", "a\nb")
     train, val = ([family[name.split("/")[1][:-4]] for name in names_in(data)] for data in splits_of(task, tmp_path))
     assert (len(train), len(val), set(train) & set(val)) == (32, 8, set())
+
+
+def test_versions_of_training_images_are_known_by_their_names(tmp_path):
+    write_classes(tmp_path / "train")
+    write_classes(tmp_path / "val", count=2, first=100)
+    for number, edit in enumerate(["_zoom2", "_rotated_10deg", "-aug_1_x", " - Copy (2)"]):
+        save_image(tmp_path / "val" / "ab"[number % 2] / f"{number}{edit}.png", np.roll(photo(number), 20, (0, 1)))
+    save_image(tmp_path / "val/a/4.png", photo(200))  # a name alone says nothing
+    save_image(tmp_path / "val/a/twice.png", photo(100))
+    _, val = splits_of("classification", tmp_path)
+    assert names_in(val) == [f"val/{name}.png" for name in ("a/100", "a/102", "a/4", "b/101", "b/103")]
+
+
+def test_a_rare_class_is_held_out_too(tmp_path):
+    for number in range(22):
+        save_image(tmp_path / "ab"[number < 2] / f"{number}.png", photo(number))
+    assert splits_of("classification", tmp_path)[1].counts().tolist() == [4, 1]
+
+
+def test_a_test_folder_listed_for_validation_stays_a_test_split(tmp_path):
+    write(
+        write_yolo_photos(tmp_path, counts=(10, 2)) / "data.yaml", "train: images/train\nval: images/test\nnames: [a]"
+    )
+    for kind in ("images", "labels"):
+        (tmp_path / kind / "val").rename(tmp_path / kind / "test")
+    assert {name.split("/")[1] for name in names_in(splits_of("detection", tmp_path)[1])} == {"train"}
 
 
 def test_one_unbroken_clip_holds_out_its_end(tmp_path):
@@ -234,6 +261,16 @@ def test_a_checkpoint_without_fingerprints_keeps_its_split_by_position(watched, 
     save_image(moved / "a/00.png", photo(50))
     assert run("test", tmp_path / "old.pth", "--data-root", moved) == 1
     assert "has moved or changed" in capsys.readouterr().err
+
+
+def test_such_a_checkpoint_is_not_scored_on_its_moved_training_folder(trained, tiny_data, tmp_path, capsys):
+    old = read_checkpoint(trained["classification"] / "best.pth")
+    old["meta"]["config"]["train_dataloader"]["dataset"]["data_root"] = "gone"
+    del old["meta"]["seen"]
+    write_checkpoint(tmp_path / "old.pth", old)
+    assert run("test", tmp_path / "old.pth", "--data-root", tiny_data["classification"] / "train") == 1
+    assert "has moved or changed" in capsys.readouterr().err
+    succeed("test", tmp_path / "old.pth", "--data-root", tiny_data["classification"])
 
 
 def test_a_test_split_is_scored_but_never_picks_the_best(watched, tmp_path):

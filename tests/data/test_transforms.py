@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from mmdet.datasets.transforms import PhotoMetricDistortion
 
-from shufflenet_backbone.data.transforms import JitterColours, warp
+from shufflenet_backbone.tasks.transforms import JitterColours, warp
 
 
 def test_warp_is_a_crop_resize_and_flip():

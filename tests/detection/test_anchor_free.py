@@ -8,9 +8,9 @@ from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.deploy.pruning import multiply_adds
 from shufflenet_backbone.detection.assignment import assign_cells
 from shufflenet_backbone.detection.averaging import BatchedExpMomentumEMA
+from shufflenet_backbone.pruning import multiply_adds
 from shufflenet_backbone.workflow.configs import read_config
 from tests.support import scores, succeed
 

@@ -123,7 +123,7 @@ def test_the_limit_follows_the_data_and_is_the_same_everywhere(tmp_path):
             "export", tmp_path / "best.pth", "--format", format, "--out", tmp_path / format, "--sample", sample, *flags
         )
     wanted = Predictor(tmp_path / "best.pth", score_threshold=0.01)(sample)
-    assert len(wanted.boxes) == json.loads((tmp_path / "onnx/model.json").read_text())["boxes"]["most_boxes"] == 512
+    assert len(wanted.boxes) == json.loads((tmp_path / "onnx/model.json").read_text())["decoder"]["most_boxes"] == 512
     pixels = np.stack([Image.open(sample)] * 2)
     (rows,) = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx").run(None, dict(pixels=pixels))
     script = "cc -O2 example.c libmodel.a -lm && ./a.out sample.ppm"

@@ -17,6 +17,7 @@ from shufflenet_backbone.detection.formats import coco
 from shufflenet_backbone.detection.matching import match_anchors
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_runtime.geometry import Size
 from tests.support import scores, succeed
 
 META = dict(img_shape=(320, 320), pad_shape=(320, 320), ori_shape=(480, 640), scale_factor=(0.5, 2 / 3))
@@ -83,7 +84,8 @@ def test_decoding_equals_mmdets(head):
     logits, deltas = ([level.detach() for level in levels] for levels in head_outputs(2))
     head.test_cfg.update(score_thr=0.6, min_bbox_size=0)  # under nms_pre, which MMDet applies to each level
     theirs = head.predict_by_feat(logits, deltas, batch_img_metas=[META] * 2, rescale=True)
-    for ours, expected in zip(head.decode(logits, deltas, (320, 320), [(480, 640)] * 2), theirs, strict=True):
+    for image, expected in enumerate(theirs):
+        ours = head.decoder()([level[image].numpy() for level in logits + deltas], Size(320, 320), Size(640, 480))
         assert len(ours.labels) > 50
         assert ours.labels.tolist() == expected.labels.tolist()
         np.testing.assert_allclose(ours.boxes, expected.bboxes, atol=1e-3)

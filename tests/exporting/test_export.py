@@ -16,10 +16,10 @@ import torch
 from PIL import Image
 
 from shufflenet_backbone import Predictor, ShuffleNet
-from shufflenet_backbone.deploy.tracing import trace
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.exporting import c_header, onnx_format, onnx_graph
+from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_backbone.workflow import export as exporting
 from shufflenet_backbone.workflow import export_check

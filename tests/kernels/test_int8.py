@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 from shufflenet_backbone import ShuffleNet, accelerate
-from shufflenet_backbone.deploy.equalising import equalised
-from shufflenet_backbone.deploy.quantising import Quantisation
-from shufflenet_backbone.deploy.reference import run_graph
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.graph.equalising import equalised
+from shufflenet_backbone.graph.quantising import Quantisation
+from shufflenet_backbone.graph.reference import run_graph
 from tests.kernels.networks import random_layers
 from tests.support import assert_near, scores, with_statistics
 

@@ -4,11 +4,12 @@ from cityscapesscripts.evaluation import evalPixelLevelSemanticLabeling as offic
 from cityscapesscripts.helpers.labels import labels as official_labels
 from PIL import Image
 
-from shufflenet_backbone.data.images import read_image
 from shufflenet_backbone.errors import InputError
-from shufflenet_backbone.segmentation.augment import LimitSize, LoadMask, ScaleCropFlip
+from shufflenet_backbone.segmentation.augment import LoadMask, ScaleCropFlip
 from shufflenet_backbone.segmentation.dataset import MaskData
-from shufflenet_backbone.segmentation.result import Mask
+from shufflenet_backbone.tasks.transforms import LimitSize
+from shufflenet_runtime.images import read_image
+from shufflenet_runtime.results import Mask
 from tests.support import SMALL, save_image, scores, succeed
 
 MASK = np.kron(np.array([[0, 1, 2], [2, 255, 1]], np.uint8), np.ones((8, 8), np.uint8))
@@ -137,7 +138,7 @@ def test_camvid(real_data):
         "2 car\n0 sky\n1 road",
         "car: 2\nsky: 0\nroad: 1",
         "# mine\nsky\nroad\ncar",
-        "id,name\n0,sky\n1,road\n2,car",
+        "id,category\n0,sky\n1,road\n2,car",
         "sky, road, car",
     ],
 )
@@ -195,6 +196,12 @@ def test_ones_in_some_masks_and_white_in_others(tmp_path):
     with pytest.raises(InputError, match="white_is_a_class=True"):
         MaskData(data_root=tmp_path)
     assert MaskData(data_root=tmp_path, white_is_a_class=True).counts().tolist() == [512, 256]
+
+
+@pytest.mark.parametrize("classes", ["Mine\nbackground\nroad\ncar", "0 sky\n1 road\ncar"])
+def test_a_list_whose_numbering_is_unclear_stops_the_run(tmp_path, classes):
+    with pytest.raises(InputError, match="unclear which value each line names"):
+        first_mask(write(tmp_path, classes=classes))
 
 
 def test_two_class_lists_must_agree(tmp_path):

@@ -14,7 +14,7 @@ from mmengine.registry import HOOKS
 
 from shufflenet_backbone.atomic import exclusively
 from shufflenet_backbone.classification.metric import TopAccuracy
-from shufflenet_backbone.data import transforms
+from shufflenet_backbone.tasks import transforms
 from shufflenet_backbone.training import Trainer, checkpoints, runner
 from shufflenet_backbone.training.curves import History
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint

@@ -14,10 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from shufflenet_backbone.training.schedule import set_epochs
 from shufflenet_backbone.weights.files import read_checkpoint
 from shufflenet_backbone.workflow.configs import read_config
-from shufflenet_backbone.workflow.engines import EngineChoice
 from shufflenet_backbone.workflow.evaluate import evaluate
 from shufflenet_backbone.workflow.train import prepare_training
-from shufflenet_backbone.workflow.trained import Trained
 from tests.support import (
     ONE_THREAD,
     ROOT,
@@ -125,8 +123,9 @@ def test_mixed_precision_tracks_fp32(task, tiny_data, tmp_path):
 def test_scoring_leaves_no_worker_to_wait_for(trained):
     """Each would hold up the command's exit for five seconds."""
     before = set(multiprocessing.active_children())
-    trained = Trained.read(trained["classification"] / "best.pth", options={"test_dataloader.num_workers": 2})
-    assert evaluate(trained, EngineChoice("torch"))
+    assert evaluate(
+        trained["classification"] / "best.pth", engine="torch", cfg_options={"test_dataloader.num_workers": 2}
+    )
     assert set(multiprocessing.active_children()) <= before
 
 

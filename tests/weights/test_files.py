@@ -12,8 +12,8 @@ from mmengine.registry import MODELS, init_default_scope
 
 from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.tasks.registry import task_of
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
-from shufflenet_backbone.workflow.tasks import task_of
 from tests.support import assert_near, run, succeed, train_arguments
 
 

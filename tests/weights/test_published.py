@@ -9,8 +9,8 @@ from torch import nn
 
 from shufflenet_backbone import ShuffleNet
 from shufflenet_backbone.classification.model import ShuffleClassifier
-from shufflenet_backbone.data.pixels import Normalize
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.tasks.pixel_model import Normalize
 from tests.support import assert_near, scores, with_statistics
 
 PIXELS = torch.randint(0, 256, (3, 3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)

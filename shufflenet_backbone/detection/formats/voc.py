@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from shufflenet_runtime.images import SUFFIXES
+
 from ...data.folders import (
     by_stem,
     choose_split,
@@ -19,7 +21,6 @@ from ...data.folders import (
     split_of,
     subfolder,
 )
-from ...data.images import SUFFIXES
 from ...data.problems import Problems, quoted
 from ...errors import FileError
 from ..box_checks import CORNERS

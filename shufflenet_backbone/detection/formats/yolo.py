@@ -11,6 +11,7 @@ from ...data.folders import (
     LenientPaths,
     NoSuchSplit,
     choose_split,
+    class_name,
     exists,
     files_in,
     files_under,
@@ -33,6 +34,10 @@ def read(root: Path, split: str, problems: Problems) -> Annotations | None:
     if (file := yolo_yaml.find(root)) is None:
         return None
     description = yolo_yaml.read(file)
+    if (listing := root / "classes.txt").is_file():
+        listed_names, names = [class_name(line) for _, line in read_lines(listing)], list(description.names.values())
+        if listed_names != names and sorted(listed_names) == sorted(names):
+            raise FileError(file, f"has the classes in another order than {listing}; mend one, or move it away")
     key, unsplit = choose_split([(split_of(key), Path(key)) for key in description.entries], split)
     if key is None:
         raise NoSuchSplit(file, f"names no {split} images")

@@ -1,5 +1,6 @@
 """YOLO's data.yaml: the class names, and where each split's images are."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,13 @@ def read(file: Path) -> Description:
         if split_of(key):
             items = node.value if isinstance(node, yaml.SequenceNode) else [node]
             entries[key] = list(dict.fromkeys(filter(None, (_text(item, key, file) for item in items))))
+    for key, paths in list(entries.items()):  # a test split stays one, whichever key lists it
+        if (
+            split_of(key) == "val"
+            and paths
+            and all(split_of("/".join(Path(each).parts[-2:])) == "test" for each in paths)
+        ):
+            entries.setdefault("test", entries.pop(key))
     base, task = (_text(settings[key], key, file) if key in settings else "" for key in ("path", "task"))
     task = "pose" if "kpt_shape" in settings else task
     return Description(names, base, {key: paths for key, paths in entries.items() if paths}, task)
@@ -105,4 +113,6 @@ def _class_names(node: yaml.Node | None, file: Path) -> dict[int, str]:
         if number in names or not (name := class_name(_text(value, "names", file))):
             raise FileError(file, f"`names` gives class {number} {'twice' if number in names else 'no name'}")
         names[number] = name
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise FileError(file, f"`names` gives {quoted(repeated[0])} to more than one class")
     return dict(sorted(names.items()))

@@ -1,0 +1,102 @@
+/* Box decoding and NMS, as shufflenet_runtime.boxes.BoxDeltas does them. */
+
+typedef struct { float score; int anchor, label, cells; const float *deltas; } candidate;
+typedef struct { candidate heap[MODEL_MOST_CANDIDATES]; } decode_scratch;
+
+static int is_worse(const candidate *a, const candidate *b) {
+    return a->score != b->score ? a->score < b->score : a->anchor != b->anchor ? a->anchor > b->anchor : a->label > b->label;
+}
+
+/* The heap has its worst at the top, so that it can keep the best of any number. */
+static void sink(candidate *heap, int count, candidate moving) {
+    int at = 0;
+    for (int child = 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && is_worse(&heap[child + 1], &heap[child]);
+        if (!is_worse(&heap[child], &moving)) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moving;
+}
+
+static int offer(candidate *heap, int count, candidate new) {
+    if (count == MODEL_MOST_CANDIDATES) {
+        if (is_worse(&heap[0], &new)) sink(heap, count, new);
+        return count;
+    }
+    int at = count;
+    for (; at > 0 && is_worse(&new, &heap[(at - 1) / 2]); at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
+    heap[at] = new;
+    return count + 1;
+}
+
+static float probability(const float *logits, int label, int cells) {
+    float own = logits[label * cells], total = MODEL_SOFTMAX ? 0 : 1 + __builtin_expf(-own);
+    for (int c = 0; MODEL_SOFTMAX && c <= MODEL_CLASSES; c++) total += __builtin_expf(logits[c * cells] - own);
+    return 1 / total;
+}
+
+/* Leaves those that pass the threshold in the heap's array, the best first, and returns how many. */
+static int find_candidates(const float *outputs, float threshold, candidate *heap) {
+    /* A class's probability is at most the sigmoid of its lead over background. */
+    float least_lead = __builtin_logf(threshold / (1 - threshold)) - 1e-3f;
+    int count = 0;
+    for (int level = 0, first = 0; level < MODEL_LEVELS; level++) {
+        int cells = model_levels[level].cells, each = model_levels[level].anchors;
+        for (int own = 0; own < each; own++) {
+            const float *logits = outputs + model_levels[level].scores + own * (MODEL_CLASSES + MODEL_SOFTMAX) * cells;
+            const float *deltas = outputs + model_levels[level].boxes + own * 4 * cells;
+            for (int label = 0; label < MODEL_CLASSES; label++) {
+                for (int cell = 0; cell < cells; cell++) {
+                    float background = MODEL_SOFTMAX ? logits[MODEL_CLASSES * cells + cell] : 0;
+                    if (!(logits[label * cells + cell] - background > least_lead)) continue;
+                    candidate new = {probability(logits + cell, label, cells), first + cell * each + own, label, cells, deltas + cell};
+                    if (new.score > threshold) count = offer(heap, count, new);
+                }
+            }
+        }
+        first += cells * each;
+    }
+    for (int left = count - 1; left > 0; left--) {
+        candidate worst = heap[0];
+        sink(heap, left, heap[left]);
+        heap[left] = worst;
+    }
+    return count;
+}
+
+static float clamped(float value, float low, float high) { return value > low ? value < high ? value : high : low; }
+
+/* Its two edges along one axis, in the image's pixels. */
+static void place(const candidate *found, int axis, float side, float *low, float *high) {
+    const float *anchor = model_anchors[found->anchor];
+    float shift = found->deltas[axis * found->cells] * model_box_stds[axis] + model_box_means[axis];
+    float log_scale = found->deltas[(axis + 2) * found->cells] * model_box_stds[axis + 2] + model_box_means[axis + 2];
+    float size = anchor[axis + 2] - anchor[axis], centre = anchor[axis] + size * (0.5f + shift);
+    float half = size / 2 * __builtin_expf(clamped(log_scale, -MODEL_LARGEST_LOG_SCALE, MODEL_LARGEST_LOG_SCALE));
+    float input_side = axis ? MODEL_HEIGHT : MODEL_WIDTH;
+    *low = clamped((centre - half) / input_side, 0, 1) * side;
+    *high = clamped((centre + half) / input_side, 0, 1) * side;
+}
+
+static float overlap(const model_result *a, const model_result *b) {
+    float width = clamped(b->x2, a->x1, a->x2) - clamped(b->x1, a->x1, a->x2);
+    float shared = width * (clamped(b->y2, a->y1, a->y2) - clamped(b->y1, a->y1, a->y2));
+    return shared / ((a->x2 - a->x1) * (a->y2 - a->y1) + (b->x2 - b->x1) * (b->y2 - b->y1) - shared);
+}
+
+static ptrdiff_t decode(const float *outputs, const model_image *image, float threshold, model_result *boxes,
+                        size_t capacity, decode_scratch *scratch) {
+    int count = find_candidates(outputs, threshold, scratch->heap);
+    size_t kept = 0;
+    for (const candidate *found = scratch->heap; found < scratch->heap + count; found++) {
+        if (kept == capacity || kept == MODEL_MOST_RESULTS) break;
+        model_result box = {.score = found->score, .label = found->label};
+        place(found, 0, image->width, &box.x1, &box.x2);
+        place(found, 1, image->height, &box.y1, &box.y2);
+        int wanted = box.x2 > box.x1 && box.y2 > box.y1;
+        for (size_t i = 0; wanted && i < kept; i++)
+            wanted = boxes[i].label != box.label || overlap(&boxes[i], &box) <= MODEL_IOU_THRESHOLD;
+        if (wanted) boxes[kept++] = box;
+    }
+    return kept;
+}

@@ -1,0 +1,90 @@
+"""The header, the library's C source, the example and the CMake file, from the templates in c/."""
+
+import math
+import re
+from pathlib import Path
+from string import Template
+
+from shufflenet_runtime import tones
+from shufflenet_runtime.resizing import CentreCrop
+
+from .emitters import emitter_for
+from .job import Job
+
+_RESIZING_BYTES_PER_COLUMN = 52  # of resize_scratch
+_PADDING = 6 * 64  # for aligning the workspace and its parts
+
+
+class CText:
+    """For a job whose resizing gives one size, and whose program needs an arena of ``arena_bytes``."""
+
+    def __init__(self, job: Job, arena_bytes: int) -> None:
+        self.job, self.emitter, self.arena_bytes = job, emitter_for(job), arena_bytes
+        self._real = job.graph.outputs[0].dtype.is_floating_point
+        self._output_count = sum(math.prod(output.shape) for output in job.graph.outputs)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """Enough for ``workspace_layout``, as the compiler checks."""
+        width, height = self.job.size
+        buffers = 3 * width * height + self._output_count * (4 if self._real else 1)
+        scratch = _RESIZING_BYTES_PER_COLUMN * width + self.emitter.c_scratch_bytes()
+        return -(-(self.arena_bytes + buffers + scratch + _PADDING) // 64) * 64
+
+    def header(self) -> str:
+        """``NAME.h``."""
+        job = self.job
+        return Template(self._file("model.h")).substitute(
+            task=job.spec.task,
+            task_macro=job.spec.task.upper(),
+            precision=job.precision.upper(),
+            target=job.target,
+            width=job.size.width,
+            height=job.size.height,
+            class_count=len(job.spec.classes),
+            output_count=self._output_count,
+            workspace_bytes=self.workspace_bytes,
+            class_names=", ".join(map(c_string, job.spec.classes)),
+            output_type="float" if self._real else "uint8_t",
+            declarations=self._named(self.emitter.c_declarations()),
+        )
+
+    def library(self) -> str:
+        """Everything around the network, as one translation unit."""
+        resizing = self.job.spec.resizing
+        settings = dict(
+            RESIZING=type(resizing).__name__,
+            CROP_SHARE=resizing.share if isinstance(resizing, CentreCrop) else 1,
+            LIGHT_INK=tones.LIGHT_INK,
+            LEAST_DARK_SHARE=tones.LEAST_DARK_SHARE,
+            ARENA_BYTES=self.arena_bytes,
+        )
+        files = map(self._file, ("resize.c", self.emitter.c_file, "predict.c"))
+        return "\n".join([self.header(), *(f"#define {name} {value}" for name, value in settings.items()), *files])
+
+    def example(self) -> str:
+        """``example.c``."""
+        parts = dict(
+            capacity=self.emitter.c_capacity, threshold=self.emitter.c_threshold, printing=self.emitter.c_printing
+        )
+        return Template(self._file("example.c")).substitute({key: self._named(text) for key, text in parts.items()})
+
+    def cmake(self) -> str:
+        """``CMakeLists.txt``."""
+        return self._file("CMakeLists.txt", r"(?:\b|(?<=\blib))model")
+
+    def _file(self, name: str, pattern: str = r"(?:\b|(?<=\blib))model(?=_|\.(?:h|a|so)\b)") -> str:
+        return self._named(_template(name), pattern)
+
+    def _named(self, text: str, pattern: str = r"\bmodel(?=_)") -> str:
+        return re.sub(pattern, self.job.name, text.replace("MODEL_", f"{self.job.name.upper()}_"))
+
+
+def _template(name: str) -> str:
+    return (Path(__file__).with_name("c") / name).read_text()
+
+
+def c_string(text: str) -> str:
+    """Whatever a class is called, it stays a string."""
+    plain = b" -_.abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode()) + '"'

@@ -1,0 +1,34 @@
+"""The files that every export has: its description, and a sample with the outputs for it."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from shufflenet_runtime.export_folder import DESCRIPTION, DETECTIONS, FORMAT_VERSION
+from shufflenet_runtime.spec import Json
+
+from .checking import Verdict
+from .emitters import emitter_for
+from .job import Job, Written
+
+
+def describe(job: Job, format: str, written: Written, verdict: Verdict, sample: np.ndarray) -> None:
+    """``sample`` is RGB, at the input's size."""
+    named = zip(written.spec.outputs, written.run(sample), strict=True)
+    outputs = {name: output if name == DETECTIONS else output[None] for name, output in named}
+    Image.fromarray(sample).save(job.folder / "sample.ppm")
+    arrays: dict[str, Any] = outputs | emitter_for(job).tables()
+    np.savez_compressed(job.folder / "expected.npz", **arrays)
+
+    content: Json = dict(
+        format_version=FORMAT_VERSION, format=format, precision=job.precision, **written.spec.to_json(job.size)
+    )
+    content["input"]["layout"] = written.layout
+    content["outputs"] = {name: dict(shape=output.shape, dtype=output.dtype.name) for name, output in outputs.items()}
+    if written.library:
+        content["library"] = asdict(written.library)
+    content.update(difference_from_pytorch=verdict.difference, agreement_with_pytorch=verdict.agreement)
+    (job.folder / DESCRIPTION).write_text(json.dumps(content, indent=2))

@@ -1,0 +1,143 @@
+"""Boxes from offsets to anchors."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from shufflenet_runtime.boxes import BoxDeltas, ListedBoxes
+from shufflenet_runtime.nms import overlaps
+from shufflenet_runtime.results import Boxes
+
+from ..job import Job, Written
+from ..onnx_graph import Builder
+from .emitter import Emitter, OnnxDecoding, Trial
+from .onnx_boxes import add_detections
+
+LARGEST_SHIFT = {"fp32": 1e-3, "fp16": 0.02, "int8": 0.1}  # of a level's typical box, as a share of its sides
+_ANCHORS_JUDGED = 8  # the most confident of each level and image
+_SAME_OBJECT = 0.45  # NMS may keep either of two boxes that overlap by about this
+_CANDIDATE_BYTES = 24
+_DECLARATIONS = """\
+/* model_predict gives boxes in the image's own pixels, the best first. */
+typedef struct {{ float x1, y1, x2, y2, score; int label; }} model_result;
+#define MODEL_MOST_RESULTS {decoder.most_boxes}
+#define MODEL_SCORE_THRESHOLD {threshold}f /* the one that the export was given */
+
+/* The rest is for decoding model_run's outputs yourself. */
+#define MODEL_LEVELS {levels}
+#define MODEL_SOFTMAX {decoder.softmax:d}
+#define MODEL_IOU_THRESHOLD {decoder.iou_threshold}
+#define MODEL_MOST_CANDIDATES {decoder.most_candidates} /* of an image, before NMS */
+#define MODEL_LARGEST_LOG_SCALE {decoder.largest_log_scale:.9g}
+
+/* A level's scores are [anchor][MODEL_CLASSES + MODEL_SOFTMAX][cell] logits: for a softmax with background
+   last, or else for sigmoids. Its boxes are [anchor][4][cell]. The two offsets are into the outputs. */
+static const struct {{ int cells, anchors, scores, boxes; }} model_levels[MODEL_LEVELS] = {{{rows}}};
+static const float model_box_stds[4] = {stds}, model_box_means[4] = {means};
+/* x1, y1, x2, y2 in the input's pixels; by level, then cell, then anchor. */
+static const float model_anchors[][4] = {{
+{anchors}
+}};"""
+
+
+class BoxEmitter(Emitter[Boxes]):
+    """For ``BoxDeltas``."""
+
+    c_file = "boxes.c"
+    c_result = np.dtype([("box", "f4", 4), ("score", "f4"), ("label", "i4")])
+    c_threshold = "MODEL_SCORE_THRESHOLD"
+    c_printing = """\
+    for (const model_result *box = results; box - results < count; box++)
+        printf("%.3f %.1f %.1f %.1f %.1f %s\\n", box->score, box->x1, box->y1, box->x2, box->y2,
+               model_class_names[box->label]);"""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        assert isinstance(job.spec.decoder, BoxDeltas)
+        self.decoder, self.levels = job.spec.decoder, len(job.spec.decoder.strides)
+
+    def tables(self) -> dict[str, np.ndarray]:
+        outputs = self.job.graph.outputs
+        anchors = [self.decoder.anchors(level, outputs[level].shape) for level in range(self.levels)]
+        return dict(anchors=np.concatenate(anchors).astype(np.float32))
+
+    def c_declarations(self) -> str:
+        sizes = [math.prod(output.shape) for output in self.job.graph.outputs]
+        rows = [
+            (math.prod(boxes.shape[1:]), boxes.shape[0] // 4, sum(sizes[:level]), sum(sizes[: self.levels + level]))
+            for level, boxes in enumerate(self.job.graph.outputs[self.levels :])
+        ]
+        return _DECLARATIONS.format(
+            decoder=self.decoder,
+            threshold=float(self.decoder.score_threshold),
+            levels=self.levels,
+            rows=", ".join(map(_braced, rows)),
+            stds=_braced(self.decoder.stds),
+            means=_braced(self.decoder.means),
+            anchors=",\n".join(map(_braced, self.tables()["anchors"].tolist())),
+        )
+
+    def c_scratch_bytes(self) -> int:
+        return _CANDIDATE_BYTES * self.decoder.most_candidates
+
+    def most_results(self) -> int:
+        return self.decoder.most_boxes
+
+    def from_c(self, results: np.ndarray) -> Boxes:
+        return Boxes(results["box"], results["score"], results["label"])
+
+    def add_to_onnx(self, builder: Builder, maps: Sequence[str]) -> OnnxDecoding:
+        anchors = self.tables()["anchors"] / np.tile(self.job.size, 2)
+        rows, all_boxes = add_detections(builder, maps, self.decoder, anchors, len(self.job.spec.classes))
+        return OnnxDecoding(rows, all_boxes, ListedBoxes(self.decoder.score_threshold, self.decoder.most_boxes))
+
+    def fault_in(self, written: Written, trials: Sequence[Trial]) -> str | None:
+        """Each level must place its boxes rightly, even one that finds nothing in these images."""
+        size, shifts = np.tile(self.job.size, 2), []
+        for pixels, wanted, found in trials:
+            true = self._all_boxes(self.decoder, wanted)
+            if written.all_boxes:
+                own = written.all_boxes(pixels) * size
+            else:
+                assert isinstance(written.spec.decoder, BoxDeltas)
+                own = self._all_boxes(written.spec.decoder, found)
+            moved = (np.abs(own - true) / np.tile((true[:, 2:] - true[:, :2]).clip(4), 2)).max(1)
+            leads = [self._leads(level, wanted[level]) for level in range(self.levels)]
+            by_level = zip(np.split(moved, np.cumsum(list(map(len, leads)))[:-1]), leads, strict=True)
+            shifts.append([part[np.argsort(-lead)[:_ANCHORS_JUDGED]] for part, lead in by_level])
+        for level, parts in enumerate(zip(*shifts, strict=True)):
+            if not (shift := np.median(parts)) <= LARGEST_SHIFT[self.job.precision]:
+                return f"the export's box decoding differs from PyTorch's: level {level} is {shift:.1%} out of place"
+        return None
+
+    def _all_boxes(self, decoder: BoxDeltas, maps: Sequence[np.ndarray]) -> np.ndarray:
+        boxes = [
+            decoder.shifted(decoder.anchors(level, deltas.shape), deltas.transpose(1, 2, 0).reshape(-1, 4))
+            for level, deltas in enumerate(maps[self.levels :])
+        ]
+        return np.concatenate(boxes).clip(0, np.tile(self.job.size, 2))
+
+    def _leads(self, level: int, logits: np.ndarray) -> np.ndarray:
+        """Of each anchor's likeliest class over background."""
+        logits = logits.transpose(1, 2, 0).reshape(-1, len(logits) // len(self.decoder.first_anchors[level]))
+        return logits[:, :-1].max(1) - logits[:, -1] if self.decoder.softmax else logits.max(1)
+
+    def agreement(self, wanted: Sequence[Boxes], found: Sequence[Boxes]) -> float:
+        """The share of each side's confident boxes that the other has too, whichever is less."""
+        # A model that is sure of nothing here is still judged, on the best that it has.
+        confident = min(0.3, 0.8 * max(boxes.scores.max(initial=0) for boxes in wanted))
+
+        def matched(own: Boxes, other: Boxes) -> np.ndarray:
+            own = own.take(own.scores >= confident)
+            alike = (own.labels[:, None] == other.labels) & (other.scores >= 0.7 * own.scores[:, None])
+            full = len(other.scores) >= self.decoder.most_boxes
+            crowded_out = full & (other.scores.min(initial=1) >= 0.9 * own.scores)
+            return (alike & (overlaps(own.boxes, other.boxes) >= _SAME_OBJECT)).any(1) | crowded_out
+
+        both_ways = (np.concatenate(list(map(matched, *sides))) for sides in ((wanted, found), (found, wanted)))
+        return min(float(each.mean()) if len(each) else 1.0 for each in both_ways)
+
+
+def _braced(values: Iterable[float]) -> str:
+    return "{" + ", ".join(f"{value:.9g}" for value in values) + "}"

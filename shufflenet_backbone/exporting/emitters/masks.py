@@ -1,0 +1,41 @@
+"""A label for each pixel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shufflenet_runtime.results import Mask
+
+from .emitter import Emitter
+
+
+class MaskEmitter(Emitter[Mask]):
+    """For ``Argmax``."""
+
+    c_file = "mask.c"
+    c_result = np.dtype("u1")
+    c_capacity = "(size_t)width * height"
+    c_printing = """\
+    long pixels_of[256] = {0};
+    for (ptrdiff_t i = 0; i < count; i++) pixels_of[results[i]]++;
+    for (int c = 0; c < MODEL_CLASSES; c++) printf("%ld pixels of %s\\n", pixels_of[c], model_class_names[c]);"""
+
+    def c_declarations(self) -> str:
+        return (
+            "/* model_predict gives the class of each of the image's pixels, row after row, and needs room for all.\n"
+            "   model_run gives that of each of the input's. */\n"
+            "typedef uint8_t model_result;"
+        )
+
+    def most_results(self) -> int:
+        return self.job.size.width * self.job.size.height
+
+    def from_c(self, results: np.ndarray) -> Mask:
+        return Mask(results.reshape(self.job.size.height, self.job.size.width))
+
+    def agreement(self, wanted: Sequence[Mask], found: Sequence[Mask]) -> float:
+        """The mean IoU of the classes, in which one of a few stray pixels counts for little."""
+        first, second = (np.stack([mask.labels for mask in side]).ravel() for side in (wanted, found))
+        shared, *totals = (np.bincount(labels, minlength=256) for labels in (first[first == second], first, second))
+        unions = totals[0] + totals[1] - shared
+        return float(np.average(shared / unions.clip(1), weights=(unions / (0.01 * len(first))).clip(max=1)))

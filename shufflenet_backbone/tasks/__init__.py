@@ -1,0 +1,1 @@
+"""What the tasks share, and what the commands need to know of each."""

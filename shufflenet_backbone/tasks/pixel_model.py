@@ -1,0 +1,125 @@
+"""Our models take plain 8-bit RGB and normalise it themselves.
+
+A quarter as many bytes cross to a GPU, and the fused kernels and exports need no preprocessing around them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from mmengine.dataset import pseudo_collate
+from mmengine.model import BaseDataPreprocessor
+from mmengine.registry import FUNCTIONS, MODELS
+from mmengine.structures import BaseDataElement
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import default_collate
+
+from shufflenet_runtime.decoders import Decoder
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.spec import ModelSpec
+from shufflenet_runtime.tones import Levels
+
+from ..weights.imagenet import MEAN, STD
+
+Maps = Tensor | tuple[list[Tensor], ...]  # one output, or some for each level
+
+
+@FUNCTIONS.register_module()
+def stack_images(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Collate for ``StackPixels``, so that a worker hands over one block of memory and not one for each image."""
+    batch = pseudo_collate(samples)
+    return batch | dict(inputs=default_collate(batch["inputs"]))
+
+
+@MODELS.register_module()
+class StackPixels(BaseDataPreprocessor):
+    """Turns a pipeline's BGR images into one RGB batch, in channels_last and still 8-bit.
+
+    The labels stay on the CPU: a loss gathers them there, and moves them in one piece.
+    """
+
+    def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
+        images = data["inputs"]
+        batch = (images if isinstance(images, Tensor) else torch.stack(images)).to(self.device, non_blocking=True)
+        inputs = torch.stack(batch.unbind(1)[::-1], -1).permute(0, 3, 1, 2)
+        return dict(inputs=inputs, data_samples=data.get("data_samples"))
+
+
+class Normalize(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(MEAN).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(STD).view(3, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels.float() - self.mean) / self.std
+
+
+class PixelModel:
+    """One of our models: a ``network`` that can be traced, and a ``decoder`` for what it returns."""
+
+    task: ClassVar[str]
+    stand_in: Callable[[Tensor], Maps] | None = None  # runs in place of ``network``, as the kernels do
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy may get other weights, so it must not share the stand-in."""
+        return {name: value for name, value in vars(self).items() if name != "stand_in"}
+
+    def network(self, pixels: Tensor) -> Maps:
+        """From a batch of 8-bit RGB to what the decoder takes."""
+        raise NotImplementedError
+
+    def scores(self, pixels: Tensor) -> Maps:
+        """The last layers' outputs, before any step that has no gradient."""
+        return self.network(pixels)
+
+    def loss_of(self, scores: Any, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
+        """The training losses of what ``scores`` gave."""
+        raise NotImplementedError
+
+    def decoder(self) -> Decoder:
+        """With the model's present settings."""
+        raise NotImplementedError
+
+    def output_names(self) -> tuple[str, ...]:
+        """Those of the network's tensors, in order."""
+        raise NotImplementedError
+
+    def spec(self, classes: Sequence[str], resizing: Resizing, levels: Levels | None) -> ModelSpec:
+        """Its description, given what only its training data and pipeline know."""
+        return ModelSpec(self.task, tuple(classes), resizing, levels, self.output_names(), self.decoder())
+
+    def outputs(self, pixels: Tensor) -> list[np.ndarray]:
+        """The network's, for a batch.
+
+        They are decoded in NumPy: PyTorch's threads would go on spinning on the cores that the kernels need next.
+        """
+        tensors = tree_leaves((self.stand_in or self.network)(pixels))
+        return [(tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True) for tensor in tensors]
+
+    def results(self, pixels: Tensor, sizes: Sequence[Size]) -> list[Any]:
+        """The decoder's result for each image of a batch, given the sizes that they had before resizing."""
+        decoder, outputs, input_size = self.decoder(), self.outputs(pixels), Size.of_shape(pixels.shape[2:])
+        return [decoder([output[row] for output in outputs], input_size, size) for row, size in enumerate(sizes)]
+
+
+class ScoresOf(nn.Module):
+    """A module whose forward pass is a model's ``scores``, for converters that take nothing else."""
+
+    def __init__(self, model: PixelModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return tuple(tree_leaves(self.model.scores(pixels)))
+
+
+def as_batch(rgb: np.ndarray) -> Tensor:
+    """A batch of one for our models, in channels_last."""
+    return torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)

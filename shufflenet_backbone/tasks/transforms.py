@@ -1,0 +1,147 @@
+"""Transforms that all tasks use. As everywhere in OpenMMLab, ``img`` is BGR."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from mmengine.registry import TRANSFORMS
+
+from shufflenet_runtime import resizing
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images import read_bgr
+from shufflenet_runtime.resizing import Resizing
+
+from ..weights.imagenet import MEAN
+
+Sample = dict[str, Any]
+PADDING = MEAN[::-1]
+_LONGEST_WARPED = 32_000  # OpenCV keeps coordinates in 16 bits
+
+
+def sample_of(bgr: np.ndarray) -> Sample:
+    return dict(img=bgr, img_shape=bgr.shape[:2], ori_shape=bgr.shape[:2])
+
+
+@TRANSFORMS.register_module()
+class LoadUprightImage:
+    """``LoadImageFromFile``, but through the same reader as the data checks and ``predict``.
+
+    Args:
+        levels: The values of black and white, in images of more than 8 bits. By default, each image's own.
+    """
+
+    def __init__(self, to_float32: bool = False, levels: Sequence[float] | None = None) -> None:
+        self.to_float32, self.levels = to_float32, levels
+
+    def __call__(self, sample: Sample) -> Sample:
+        image = read_bgr(sample["img_path"], self.levels)
+        return sample | sample_of(image.astype(np.float32) if self.to_float32 else image)
+
+
+class ResizingStep:
+    """One of the runtime's resizings as a step, so that scoring and exports fit an image alike. It moves no label."""
+
+    def __init__(self, resizing: Resizing) -> None:
+        self.resizing = resizing
+
+    def __call__(self, sample: Sample) -> Sample:
+        image = self.resizing(sample["img"])
+        factors = tuple(np.divide(Size.of_shape(image.shape), Size.of_shape(sample["img"].shape)).tolist())
+        return sample | dict(img=image, img_shape=image.shape[:2], scale_factor=factors)
+
+
+@TRANSFORMS.register_module()
+class Stretch(ResizingStep):
+    """The whole image at ``size`` (width, height), sampled bilinearly."""
+
+    def __init__(self, size: Sequence[int]) -> None:
+        super().__init__(resizing.Stretch(Size(*size)))
+
+
+@TRANSFORMS.register_module()
+class Squash(ResizingStep):
+    """The whole image at ``size``, averaged so that every pixel counts."""
+
+    def __init__(self, size: Sequence[int]) -> None:
+        super().__init__(resizing.Squash(Size(*size)))
+
+
+@TRANSFORMS.register_module()
+class CentreCrop(ResizingStep):
+    """The middle ``share`` of the image, at ``size``."""
+
+    def __init__(self, size: Sequence[int], share: float = resizing.CentreCrop.share) -> None:
+        super().__init__(resizing.CentreCrop(Size(*size), share))
+
+
+@TRANSFORMS.register_module()
+class LimitSize(ResizingStep):
+    """Shrink an image whose long side is over ``max_side``."""
+
+    def __init__(self, max_side: int) -> None:
+        super().__init__(resizing.LimitSize(max_side))
+
+
+@TRANSFORMS.register_module()
+class JitterColours:
+    """SSD's photometric distortion on 8-bit tables. Each of the four changes applies half the time.
+
+    Args:
+        brightness: The largest shift, in grey levels.
+        contrast: The range of the factor, which comes before or after saturation and hue.
+        saturation: The range of the factor.
+        hue: The largest turn, in degrees.
+        swap_channels: Also permute the colours half the time, as MMDet does. Our commands make None true on COCO.
+    """
+
+    def __init__(
+        self,
+        brightness: float = 32,
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: float = 18,
+        swap_channels: bool | None = False,
+    ) -> None:
+        self.ranges = np.array([(-brightness, brightness), contrast, saturation, (-hue, hue)]).T
+        self.swap_channels = swap_channels
+
+    def __call__(self, sample: Sample) -> Sample:
+        *applied, contrast_first, swap = np.random.rand(6) < 0.5
+        shift, contrast, saturation, turn = np.where(applied, np.random.uniform(*self.ranges), (0, 1, 1, 0))
+        image, levels = sample["img"], np.arange(256.0)
+        in_hsv = saturation != 1 or turn != 0
+        contrast_last = in_hsv and not contrast_first
+        if shift != 0 or (contrast != 1 and not contrast_last):
+            image = cv2.LUT(image, _table((levels + shift) * (1 if contrast_last else contrast)))
+        if in_hsv:  # OpenCV stores half the angle
+            table = np.stack([np.rint(levels + turn / 2) % 180, levels * saturation, levels], -1)[None]
+            image = cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), _table(table)), cv2.COLOR_HSV2BGR)
+        if contrast_last and contrast != 1:
+            image = cv2.convertScaleAbs(image, alpha=contrast)
+        if swap and self.swap_channels:
+            image = cv2.transform(image, np.eye(3)[np.random.permutation(3)])
+        sample["img"] = image
+        return sample
+
+
+def _table(levels: np.ndarray) -> np.ndarray:
+    return np.rint(levels).clip(0, 255).astype(np.uint8)
+
+
+def warp(
+    image: np.ndarray, window: Iterable[float], size: Sequence[int], fill: Any = PADDING, nearest: bool = False
+) -> np.ndarray:
+    """Stretch ``window`` (x1, y1, x2, y2) to ``size`` (width, height): pad, crop, resize and flip in one pass.
+
+    The window may reach past the image, and x2 < x1 mirrors.
+    """
+    x1, y1, x2, y2 = window
+    if max(image.shape) > _LONGEST_WARPED:
+        step = -(-max(image.shape) // _LONGEST_WARPED)
+        return warp(image[::step, ::step], np.divide([x1, y1, x2, y2], step), size, fill, nearest)
+    step_x, step_y = (x2 - x1) / size[0], (y2 - y1) / size[1]
+    # Windows are measured at pixel corners, and OpenCV's coordinates at their centres.
+    to_source = np.array([[step_x, 0, x1 + (step_x - 1) / 2], [0, step_y, y1 + (step_y - 1) / 2]])
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
+    return cv2.warpAffine(image, to_source, tuple(size), flags=flags, borderValue=fill)

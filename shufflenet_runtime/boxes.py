@@ -1,0 +1,116 @@
+"""From a detector's outputs to boxes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .decoders import Decoder
+from .geometry import Size
+from .nms import suppress
+from .results import Boxes
+
+
+@dataclass(frozen=True)
+class BoxDecoder(Decoder):
+    """What all that give boxes have."""
+
+    score_threshold: float
+    most_boxes: int  # of an image
+
+    def with_threshold(self, score_threshold: float) -> "BoxDecoder":
+        return replace(self, score_threshold=score_threshold)
+
+    def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Boxes:
+        corners, scores, labels = self.as_fractions(outputs, input_size)
+        return Boxes((corners * np.tile(image_size, 2)).astype(np.float32), scores, labels)
+
+    def as_fractions(self, outputs: Sequence[np.ndarray], input_size: Size) -> Boxes:
+        """The result, with its corners as fractions of the image."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ListedBoxes(BoxDecoder):
+    """For a network that does its own decoding, and gives rows of image, class, score and corners as fractions."""
+
+    def as_fractions(self, outputs: Sequence[np.ndarray], input_size: Size) -> Boxes:
+        (rows,) = outputs
+        rows = rows[(rows[:, 2] > self.score_threshold) & _have_area(rows[:, 3:])]
+        rows = rows[np.argsort(-rows[:, 2], kind="stable")[: self.most_boxes]]
+        return Boxes(rows[:, 3:], rows[:, 2], rows[:, 1].astype(int))
+
+
+@dataclass(frozen=True)
+class BoxDeltas(BoxDecoder):
+    """For each level's class logits and then each level's offsets from its anchors, in MMDet's delta coding.
+
+    A map's channels go by anchor, and then by class or coordinate.
+    """
+
+    iou_threshold: float
+    most_candidates: int  # of an image, before NMS
+    softmax: bool  # over the classes and then background; otherwise each class has a sigmoid
+    stds: Sequence[float]
+    means: Sequence[float]
+    largest_log_scale: float  # of a box's side over its anchor's, either way
+    strides: Sequence[Sequence[float]]  # of each level, across and down
+    first_anchors: Sequence[Sequence[Sequence[float]]]  # of each level, those of its first cell: x1, y1, x2, y2
+
+    def as_fractions(self, outputs: Sequence[np.ndarray], input_size: Size) -> Boxes:
+        logits, deltas, anchors = self._promising(outputs)
+        if self.softmax:
+            odds = np.exp(logits - logits.max(1, keepdims=True))
+            scores = odds[:, :-1] / odds.sum(1, keepdims=True)
+        else:
+            scores = np.exp(-np.logaddexp(0, -logits))
+        rows, labels = np.nonzero(scores > self.score_threshold)
+        best = _best_first(scores[rows, labels], self.most_candidates)
+        rows, labels = rows[best], labels[best]
+        corners = (self.shifted(anchors[rows], deltas[rows]) / np.tile(input_size, 2)).clip(0, 1)
+        candidates = Boxes(corners, scores[rows, labels], labels).take(_have_area(corners))
+        return candidates.take(suppress(candidates.boxes, candidates.labels, self.iou_threshold, self.most_boxes))
+
+    def anchors(self, level: int, shape: Sequence[int]) -> np.ndarray:
+        """All those of a level whose maps end in this shape: by row, then column, then anchor."""
+        rows, columns, own = np.indices((*shape[-2:], len(self.first_anchors[level]))).reshape(3, -1)
+        return self._anchors_at(level, rows, columns, own)
+
+    def shifted(self, anchors: np.ndarray, deltas: np.ndarray) -> np.ndarray:
+        """The boxes that these offsets make of their anchors, in the input's pixels."""
+        deltas, sizes = deltas * self.stds + self.means, anchors[:, 2:] - anchors[:, :2]
+        centres = anchors[:, :2] + sizes * (0.5 + deltas[:, :2])
+        halves = sizes * np.exp(deltas[:, 2:].clip(-self.largest_log_scale, self.largest_log_scale)) / 2
+        return np.concatenate([centres - halves, centres + halves], 1)
+
+    def _anchors_at(self, level: int, rows: np.ndarray, columns: np.ndarray, own: np.ndarray) -> np.ndarray:
+        across, down = self.strides[level]
+        return np.array(self.first_anchors[level])[own] + np.array([columns * across, rows * down] * 2).T
+
+    def _promising(self, outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """The logits, offsets and corners of the few anchors that could pass the threshold.
+
+        A class's probability is at most the sigmoid of its lead over background.
+        """
+        threshold = min(max(self.score_threshold, 1e-30), 1 - 1e-6)
+        least_lead, parts = math.log(threshold / (1 - threshold)) - 1e-3, []
+        for level, first_anchors in enumerate(self.first_anchors):
+            maps = outputs[level], outputs[len(self.strides) + level]
+            logits, deltas = (each.reshape(len(first_anchors), -1, each.shape[1] * each.shape[2]) for each in maps)
+            leads = logits[:, :-1].max(1) - logits[:, -1] if self.softmax else logits.max(1)
+            cells, own = np.nonzero(least_lead < leads.T)
+            anchors = self._anchors_at(level, *np.divmod(cells, maps[0].shape[2]), own)
+            parts.append((logits[own, :, cells], deltas[own, :, cells], anchors))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _have_area(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
+
+
+def _best_first(scores: np.ndarray, most: int) -> np.ndarray:
+    """Of equal scores, the earlier wins, as in ONNX and in the C library."""
+    least = np.partition(scores, -most)[-most] if len(scores) > most else -1
+    rows = np.flatnonzero(scores >= least)
+    return rows[np.argsort(-scores[rows], kind="stable")[:most]]

@@ -1,0 +1,23 @@
+"""The exceptions for what a user gave."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Something the user gave is wrong. The message names it and the cause."""
+
+
+class FileError(InputError):
+    """A file or a folder is wrong."""
+
+    def __init__(self, file: str | Path, cause: str = "") -> None:
+        # A data loader raises a worker's error again from its message alone, so the cause is optional.
+        super().__init__(f"{file}: {cause}" if cause else str(file))
+        self.file, self.cause = str(file), cause
+
+
+def check_choice(name: str, value: object, valid: Collection[object]) -> None:
+    """Raise unless the setting ``name`` has one of the valid values."""
+    if value not in list(valid):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}")

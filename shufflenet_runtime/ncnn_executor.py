@@ -1,0 +1,39 @@
+"""An ncnn export, run in ncnn."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import ncnn
+import numpy as np
+
+from .errors import FileError
+from .export_folder import ExportFolder
+from .pipeline import Executor
+
+
+class NcnnExecutor(Executor):
+    """On the CPU, in FP32 whatever the weights are stored in."""
+
+    def __init__(self, export: ExportFolder, threads: int) -> None:
+        self._net, self._outputs = load(export.path, threads), export.spec.outputs
+
+    def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
+        return extract(self._net, pixels, self._outputs)
+
+
+def load(folder: Path, threads: int) -> ncnn.Net:
+    """The network in ``model.param`` and ``model.bin``."""
+    net = ncnn.Net()
+    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False
+    net.opt.num_threads = threads
+    if net.load_param(str(folder / "model.param")) or net.load_model(str(folder / "model.bin")):
+        raise FileError(folder, "ncnn cannot load its model")
+    return net
+
+
+def extract(net: ncnn.Net, pixels: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
+    """These outputs, for height x width x RGB."""
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32)
+    with net.create_extractor() as extractor:
+        extractor.input("in0", ncnn.Mat(planes).clone())
+        return [np.array(extractor.extract(name)[1]) for name in names]

@@ -1,0 +1,38 @@
+"""Non-maximum suppression."""
+
+import numpy as np
+
+BLOCK = 64  # boxes compared at once: enough to pay for a NumPy call, and few enough to stop early
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union of each of the first boxes with each of the second."""
+    own, other = first.T[..., None], np.ascontiguousarray(second.T)[:, None]
+    sides = np.maximum(np.minimum(own[2:], other[2:]) - np.maximum(own[:2], other[:2]), 0)
+    own_areas, other_areas = ((edges[2] - edges[0]) * (edges[3] - edges[1]) for edges in (own, other))
+    shared = sides[0] * sides[1]
+    return shared / (own_areas + other_areas - shared)
+
+
+def suppress(boxes: np.ndarray, labels: np.ndarray, iou_threshold: float, most: int) -> np.ndarray:
+    """Of boxes in order of falling score, the rows of the first ``most`` that no kept box of their class overlaps."""
+
+    def repeats(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return (overlaps(boxes[rows], boxes[others]) > iou_threshold) & (labels[rows, None] == labels[others])
+
+    kept: list[int] = []
+    for start in range(0, len(boxes), BLOCK):
+        rows = np.arange(start, min(start + BLOCK, len(boxes)))
+        if kept:
+            rows = rows[~repeats(np.array(kept), rows).any(0)]
+        repeated = 0  # a bit for each of the rows
+        for place, (row, bits) in enumerate(zip(rows.tolist(), repeats(rows, rows) @ _BITS[: len(rows)], strict=True)):
+            if not repeated >> place & 1:
+                kept.append(row)
+                repeated |= int(bits)
+        if len(kept) >= most:
+            break
+    return np.array(kept[:most], int)
+
+
+_BITS = np.uint64(1) << np.arange(BLOCK, dtype=np.uint64)

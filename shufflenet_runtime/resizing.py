@@ -1,0 +1,89 @@
+"""The ways in which an image is fitted to a model's input. Each is a step of a test pipeline, under the same name."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .geometry import Size
+from .resampling import average, bilinear
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """Leaves an image as it is. Subclasses take and give height x width x channels."""
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        return image
+
+
+@dataclass(frozen=True)
+class LimitSize(Resizing):
+    """Shrinks an image whose long side is over ``max_side``, keeping its shape."""
+
+    max_side: int
+
+    def size_for(self, size: Size) -> Size:
+        """What an image of this size becomes."""
+        longest = max(size)
+        return Size(*(max(round(side * min(self.max_side, longest) / longest), 1) for side in size))
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        return average(image, self.size_for(Size.of_shape(image.shape)))
+
+
+@dataclass(frozen=True)
+class FixedSize(Resizing):
+    """Those that always give one size."""
+
+    size: Size
+
+
+@dataclass(frozen=True)
+class Stretch(FixedSize):
+    """The whole image, sampled bilinearly."""
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        return bilinear(image, self.size)
+
+
+@dataclass(frozen=True)
+class Squash(FixedSize):
+    """The whole image, averaged along a side that shrinks, so that every pixel counts."""
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        shrunk = Size(*map(min, Size.of_shape(image.shape), self.size))
+        return bilinear(average(image, shrunk), self.size)
+
+
+@dataclass(frozen=True)
+class CentreCrop(FixedSize):
+    """The middle ``share`` of the image. An image of just the input's size is taken as already cropped."""
+
+    share: float = 0.875
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        if (size := Size.of_shape(image.shape)) == self.size:
+            return image
+        scale = self.share * min(size.width / self.size.width, size.height / self.size.height)
+        return halve_and_stretch(centre(image, Size(*(max(round(side * scale), 1) for side in self.size))), self.size)
+
+
+RESIZINGS = {kind.__name__: kind for kind in (LimitSize, Stretch, Squash, CentreCrop)}
+
+
+def at_one_size(resizing: Resizing, size: Size) -> FixedSize:
+    """For a network that takes only ``size``: the same resizing, unless that one lets the size vary."""
+    return resizing if isinstance(resizing, FixedSize) else Squash(size)
+
+
+def centre(image: np.ndarray, size: Size) -> np.ndarray:
+    """The middle part of that size."""
+    left, top = (image.shape[1] - size.width) // 2, (image.shape[0] - size.height) // 2
+    return image[top : top + size.height, left : left + size.width]
+
+
+def halve_and_stretch(image: np.ndarray, size: Size) -> np.ndarray:
+    """Bilinear sampling skips pixels when it shrinks by more than two, so average them down first."""
+    while (half := Size(image.shape[1] // 2, image.shape[0] // 2)).width >= size.width and half.height >= size.height:
+        image = average(image[: 2 * half.height, : 2 * half.width], half)
+    return bilinear(image, size)
