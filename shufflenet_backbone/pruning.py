@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from .backbone import ShuffleNet
 from .backbone.shuffle import shuffle_order
-from .backbone.units import UnitV1
+from .backbone.units import Unit, UnitV1
 from .errors import InputError
 
 SHARES = [percent / 100 for percent in range(5, 101)]  # of each bottleneck, that may be kept
@@ -41,24 +41,25 @@ def prune(module: nn.Module, example_input: Tensor, macs: float = 0.6) -> nn.Mod
 
 
 def multiply_adds(module: nn.Module, example_input: Tensor) -> int:
+    """Those of the convolutions and matrix products, for the first image of ``example_input``."""
     module = copy.deepcopy(module).eval()
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         getattr(module, "network", module)(example_input[:1])
     return counter.get_total_flops() // 2
 
 
-def _units(module: nn.Module) -> list[Any]:
+def _units(module: nn.Module) -> list[Unit]:
     return [unit for part in module.modules() if isinstance(part, ShuffleNet) for unit in part.units]
 
 
 def _narrowed(module: nn.Module, share: float) -> nn.Module:
     module = copy.deepcopy(module)
     for unit in _units(module):
-        _keep(unit, choose_channels(unit, share))
+        _keep_channels(unit, choose_channels(unit, share))
     return module
 
 
-def _rows(unit: Any, width: int) -> int:
+def _shuffle_groups(unit: Unit, width: int) -> int:
     """The group count of the shuffle inside the unit, were its bottleneck this wide."""
     if not isinstance(unit, UnitV1):
         return 1
@@ -68,18 +69,20 @@ def _rows(unit: Any, width: int) -> int:
     return groups if width == groups else width // groups  # the same order as 1, which would mean no shuffle
 
 
-def _shuffled(unit: Any, width: int) -> Tensor:
+def _shuffled(unit: Unit, width: int) -> Tensor:
     """The bottleneck's channels, in the order that the last convolution reads them."""
-    return shuffle_order(width, _rows(unit, width))
+    return shuffle_order(width, _shuffle_groups(unit, width))
 
 
-def _routes(unit: Any, width: int) -> Tensor:
+def _routes(unit: Unit, width: int) -> Tensor:
     """For each channel, a number for the pair of the group that makes it and the group that reads it."""
     makers, readers = unit.reduce.conv.groups, unit.expand.conv.groups
-    return torch.arange(width) * makers // width * readers + _shuffled(unit, width).argsort() * readers // width
+    made_by = torch.arange(width) * makers // width
+    read_by = _shuffled(unit, width).argsort() * readers // width
+    return made_by * readers + read_by
 
 
-def choose_channels(unit: Any, share: float) -> Tensor:
+def choose_channels(unit: Unit, share: float) -> Tensor:
     """The old channel for each new place: the strongest of those with the same route as that place."""
     if not isinstance(unit.depthwise.norm, nn.modules.batchnorm._BatchNorm):
         raise InputError("pruning needs BatchNorm, whose scales tell how much each channel matters")
@@ -87,7 +90,8 @@ def choose_channels(unit: Any, share: float) -> Tensor:
     old, strength = _routes(unit, width), _strength(unit)
     # Groups of whole quarter-vectors waste no lanes, where there is room to choose.
     step = groups * (4 if width >= 16 * groups else 1)
-    for narrow in [*range(max(round(width * share / step), 1) * step if share < 1 else width, width, groups), width]:
+    narrowest = max(round(width * share / step), 1) * step if share < 1 else width
+    for narrow in [*range(narrowest, width, groups), width]:
         new = _routes(unit, narrow)
         if all((new == route).sum() <= (old == route).sum() for route in new.unique()):
             break
@@ -109,25 +113,25 @@ def _strength(unit: Any) -> Tensor:
     return reach[_shuffled(unit, conv.in_channels).argsort()] * size.cpu()
 
 
-def _keep(unit: Any, kept: Tensor) -> None:
+def _keep_channels(unit: Any, kept: Tensor) -> None:
     narrow, expand = len(kept), unit.expand.conv
     for layer in (unit.reduce, unit.depthwise):
         for part in layer.children():
             for name, tensor in [*part.named_parameters(), *part.named_buffers()]:
                 if tensor.shape[:1] == (expand.in_channels,):
-                    _replace(part, name, tensor[kept])
+                    _replace_tensor(part, name, tensor[kept])
         layer.conv.out_channels = layer.norm.num_features = narrow
     unit.depthwise.conv.in_channels = unit.depthwise.conv.groups = narrow
 
     read_at = _shuffled(unit, expand.in_channels).argsort()[kept[_shuffled(unit, narrow)]]
     columns = (read_at % expand.weight.shape[1]).view(expand.groups, -1)
     columns = columns.repeat_interleave(expand.out_channels // expand.groups, 0).to(expand.weight.device)
-    _replace(expand, "weight", expand.weight.take_along_dim(columns[..., None, None], 1))
+    _replace_tensor(expand, "weight", expand.weight.take_along_dim(columns[..., None, None], 1))
     expand.in_channels = narrow
     if isinstance(unit, UnitV1):
-        unit.shuffle.load_state_dict(dict(saved_groups=torch.tensor(_rows(unit, narrow))))
+        unit.shuffle.load_state_dict(dict(saved_groups=torch.tensor(_shuffle_groups(unit, narrow))))
 
 
-def _replace(module: nn.Module, name: str, value: Tensor) -> None:
+def _replace_tensor(module: nn.Module, name: str, value: Tensor) -> None:
     old = getattr(module, name)
     setattr(module, name, nn.Parameter(value, old.requires_grad) if isinstance(old, nn.Parameter) else value)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 PIXELS_PER_ROW = 16
 SMALLEST_MAP = 1 << 17  # elements; under this the extra calls cost more than they save
 
-_is_compiling = getattr(torch.compiler, "is_compiling", bool)  # absent from PyTorch 2.1
+_is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)  # absent from PyTorch 2.1
 
 
 def _rows(x: Tensor, run: int) -> Tensor:
@@ -65,6 +65,8 @@ class _WideRowBatchNorm(torch.autograd.Function):
 
 
 class BatchNorm(nn.BatchNorm2d):
+    """``nn.BatchNorm2d``, with a quicker path for training on large channels_last maps on a CPU."""
+
     def forward(self, x: Tensor) -> Tensor:
         usual = self.training and self.affine and self.track_running_stats and self.momentum is not None
         if usual and x.is_cpu and x.numel() >= SMALLEST_MAP and not _is_compiling():
@@ -74,6 +76,7 @@ class BatchNorm(nn.BatchNorm2d):
         return super().forward(x)
 
     def record(self, mean: Tensor, variance: Tensor) -> None:
+        """Move the running statistics towards one batch's mean and unbiased variance, and count the batch."""
         assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
         assert self.num_batches_tracked is not None
         self.running_mean.lerp_(mean, self.momentum)

@@ -29,6 +29,7 @@ _ACTIVATIONS = {
 
 
 def build_norm(config: LayerConfig, channels: int) -> nn.Module:
+    """The BN, SyncBN or GN layer that a ``norm_cfg`` describes. GN's ``num_groups`` is an upper limit."""
     options = dict(config)
     kind, trainable = options.pop("type", None), options.pop("requires_grad", True)
     check_choice("norm_cfg's type", kind, [*_BATCH_NORMS, "GN"])
@@ -41,6 +42,7 @@ def build_norm(config: LayerConfig, channels: int) -> nn.Module:
 
 
 def build_activation(config: LayerConfig | None) -> nn.Module:
+    """The layer that an ``act_cfg`` describes, in place by default where it can be. None gives the identity."""
     if config is None:
         return nn.Identity()
     options = dict(config)
@@ -71,7 +73,7 @@ class ConvNorm(nn.Module):
         self.norm = build_norm(norm_cfg, out_channels)
         self.act = build_activation(act_cfg)
         self._strided_depthwise = stride > 1 and groups == in_channels
-        self._grouped_pointwise = kernel_size == stride == 1 < groups
+        self._grouped_pointwise = kernel_size == 1 and stride == 1 and groups > 1
 
     def forward(self, x: Tensor) -> Tensor:
         if self._strided_depthwise and x.dtype == torch.bfloat16 and x.is_cpu and self.training:

@@ -78,8 +78,9 @@ class ShuffleNet(BaseModule):
             raise InputError(f"bottlenecks must be {sum(built)} positive multiples of {step}; got {bottlenecks!r}")
         inner_widths = iter(bottlenecks or ())
 
-        def unit(stage: int, first: bool) -> nn.Module:
-            widths = self.channels[stage - first], self.channels[stage], next(inner_widths, None)
+        def build_unit(stage: int, first: bool) -> nn.Module:
+            in_channels = self.channels[stage - 1] if first else self.channels[stage]
+            widths = in_channels, self.channels[stage], next(inner_widths, None)
             common: dict[str, Any] = dict(shuffle=shuffle, with_se=with_se, norm_cfg=norm_cfg, act_cfg=act_cfg)
             if arch == "v2":
                 return UnitV2(*widths, **common)
@@ -92,27 +93,32 @@ class ShuffleNet(BaseModule):
         )
         self.stages = nn.ModuleList([nn.Sequential(stem)])
         for stage, units in enumerate(built, start=1):
-            self.stages.append(nn.Sequential(*(unit(stage, position == 0) for position in range(units))))
+            self.stages.append(nn.Sequential(*(build_unit(stage, first=position == 0) for position in range(units))))
         self.stages[: frozen_stages + 1].requires_grad_(False)
         self.train()
 
     @property
     def out_channels(self) -> tuple[int, ...]:
+        """The width of each returned map, as a neck's ``in_channels`` wants them."""
         return tuple(self.channels[index] for index in self.out_indices)
 
     @property
     def out_strides(self) -> tuple[int, ...]:
+        """How many pixels of the image one pixel of each returned map spans."""
         return tuple(STRIDES[index] for index in self.out_indices)
 
     @property
     def units(self) -> list[Any]:
+        """Every ``UnitV1`` or ``UnitV2`` that was built, in the order that they run."""
         return [unit for stage in self.stages[1:] for unit in stage.children()]
 
     @property
     def bottlenecks(self) -> list[int]:
+        """Each unit's present inner width, as the argument of this name takes them."""
         return [unit.reduce.conv.out_channels for unit in self.units]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        """From a batch of normalised images, one feature map for each of ``out_indices``."""
         recompute = self.with_cp and torch.is_grad_enabled()
         outputs = []
         for index, stage in enumerate(self.stages):
@@ -123,6 +129,7 @@ class ShuffleNet(BaseModule):
         return tuple(outputs)
 
     def train(self, mode: bool = True) -> "ShuffleNet":
+        """Frozen stages stay in evaluation mode, and with ``norm_eval`` so does every BatchNorm."""
         super().train(mode)
         self.stages[: self.frozen_stages + 1].eval()
         if self.norm_eval:
@@ -132,6 +139,7 @@ class ShuffleNet(BaseModule):
         return self
 
     def init_weights(self) -> None:
+        """As in MMEngine, but a ``Pretrained`` file must fill the whole backbone."""
         self.init_cfg: Any = strict_init_cfg(self.init_cfg)  # only now: MMSeg may have set it since construction
         super().init_weights()
 

@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 
 def run_recomputed(module: nn.Module, x: Tensor) -> Tensor:
+    """``module(x)``, without keeping its activations: the backward pass computes them again."""
     return checkpoint(
         module,
         x,

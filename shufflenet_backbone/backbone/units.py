@@ -80,3 +80,6 @@ class UnitV2(nn.Module):
         kept, worked = (self.shortcut(x), x) if self.downsample else x.chunk(2, 1)
         worked = self.se(self.expand(self.depthwise(self.reduce(worked))))
         return self.shuffle(torch.cat([kept, worked], 1))
+
+
+Unit = UnitV1 | UnitV2

@@ -26,6 +26,7 @@ def _installed_path(distribution: str) -> str | None:
 
 
 def install() -> None:
+    """Patch MMEngine's lookup of ``_base_`` files, for the whole process."""
     Config._get_cfg_path = staticmethod(_resolve)
     if find_spec("pkg_resources") is None:
         vars(mmengine.config.config).update(get_installed_path=_installed_path, is_installed=_installed_path)

@@ -22,7 +22,8 @@ class Variables:
 
     def add_inherited(self, text: str) -> None:
         """Count as read what the files' ``text`` takes from ``_base_``."""
-        self.read |= (names := set(_FROM_BASE.findall(text)))
+        names = set(_FROM_BASE.findall(text))
+        self.read |= names
         self.idle -= names
 
 
@@ -44,11 +45,8 @@ def overriding(values: Mapping[str, object]) -> Iterator[Variables]:
                         variables.idle.add(target.id)
                     elif target.id in values:
                         value = values[target.id]
-                        value = (
-                            tuple(value)
-                            if isinstance(value, list) and isinstance(statement.value, ast.Tuple)
-                            else value
-                        )
+                        if isinstance(value, list) and isinstance(statement.value, ast.Tuple):
+                            value = tuple(value)
                         statement.value = ast.parse(repr(value), mode="eval").body
             return ast.fix_missing_locations(self.generic_visit(module))
 

@@ -9,6 +9,7 @@ from torch import nn
 
 
 def join_on_cpu(launcher: str) -> None:
+    """Start a Gloo process group, from torchrun's variables or, if ``launcher`` is "slurm", from Slurm's."""
     if launcher == "slurm":
         os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
         os.environ.setdefault("MASTER_PORT", "29500")
@@ -19,6 +20,7 @@ def join_on_cpu(launcher: str) -> None:
 
 
 def wrap_on_cpu(model: nn.Module, find_unused_parameters: bool) -> nn.Module:
+    """``model`` under DDP with no device ids, and with plain BatchNorm in place of SyncBN."""
     model = revert_sync_batchnorm(model)  # SyncBN refuses a CPU
     return MMDistributedDataParallel(
         module=model, broadcast_buffers=False, find_unused_parameters=find_unused_parameters

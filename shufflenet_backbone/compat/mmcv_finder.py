@@ -10,14 +10,18 @@ from importlib.machinery import ModuleSpec
 
 
 class SubstituteOpsFinder:
+    """A finder for ``sys.meta_path`` that answers for ``mmcv._ext`` alone, with ``mmcv_ops``."""
+
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """None for any other module. Only a match imports PyTorch."""
         if name != "mmcv._ext":
             return None
         return ModuleSpec(name, import_module("shufflenet_backbone.compat.mmcv_ops").Loader())
 
 
 def install() -> None:
+    """Add the finder to ``sys.meta_path``, unless it is there already."""
     # Last in line, so compiled ops always win. Compared by name because of the copy.
     if SubstituteOpsFinder.__name__ not in (type(finder).__name__ for finder in sys.meta_path):
         sys.meta_path.append(SubstituteOpsFinder())

@@ -12,11 +12,13 @@ from torch import Tensor
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    """The indices of the xyxy boxes kept, best first. An ``offset`` of 1 counts the far edges as inside."""
     boxes = boxes.float() + boxes.new_tensor([0, 0, offset, offset])
     return torchvision.ops.nms(boxes, scores.float(), iou_threshold)
 
 
 def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **options: Any) -> None:
+    """Fill ``output`` with each region's average-pooled features. Max pooling is refused."""
     if options["pool_mode"] != 1:
         _refuse("roi_align with pool_mode='max'")
     size = options["aligned_height"], options["aligned_width"]
@@ -27,6 +29,7 @@ def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_argmax: 
 def roi_align_backward(
     grad_output: Tensor, rois: Tensor, _y: Tensor, _x: Tensor, grad_input: Tensor, **options: Any
 ) -> None:
+    """Fill ``grad_input`` with the gradient for the features."""
     geometry = (options["spatial_scale"], options["aligned_height"], options["aligned_width"], *grad_input.shape)
     backward = torch.ops.torchvision._roi_align_backward
     grad_input.copy_(
@@ -37,12 +40,14 @@ def roi_align_backward(
 def sigmoid_focal_loss_forward(
     logits: Tensor, labels: Tensor, class_weights: Tensor, output: Tensor, **options: float
 ) -> None:
+    """Fill ``output`` with the loss for each sample and class, unreduced."""
     output.copy_(_focal_loss(logits, labels, class_weights, **options))
 
 
 def sigmoid_focal_loss_backward(
     logits: Tensor, labels: Tensor, class_weights: Tensor, grad_input: Tensor, **options: float
 ) -> None:
+    """Fill ``grad_input`` with the summed loss's gradient for the logits."""
     with torch.enable_grad():
         logits = logits.detach().requires_grad_()
         loss = _focal_loss(logits, labels, class_weights, **options).sum()
@@ -55,7 +60,7 @@ def _focal_loss(logits: Tensor, labels: Tensor, class_weights: Tensor, gamma: fl
     return loss * class_weights[labels, None] if class_weights.numel() else loss
 
 
-def _refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
+def _refuse(name: str, *args: object, **kwargs: object) -> NoReturn:
     raise NotImplementedError(
         f"{name} needs compiled mmcv. Without it, only NMS, RoIAlign and sigmoid focal loss are available."
     )
@@ -69,6 +74,8 @@ def _missing_op(name: str) -> Callable[..., NoReturn]:
 
 
 class Loader(importlib.abc.Loader):
+    """Fills ``mmcv._ext`` with these ops. Any other op can be imported, and raises when called."""
+
     def exec_module(self, module: ModuleType) -> None:
         ops = (nms, roi_align_forward, roi_align_backward, sigmoid_focal_loss_forward, sigmoid_focal_loss_backward)
         vars(module).update({op.__name__: op for op in ops}, __getattr__=_missing_op)

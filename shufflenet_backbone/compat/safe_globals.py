@@ -2,6 +2,7 @@
 
 import codecs
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +13,7 @@ from mmengine.logging import HistoryBuffer
 from torch._weights_only_unpickler import _get_allowed_globals
 
 
-def _history_statistic(owner: object, name: str) -> Any:
+def _history_statistic(owner: object, name: str) -> Callable[..., object]:
     """Stands in for ``getattr``, which a pickled log calls and which could otherwise reach any code."""
     if owner is not HistoryBuffer or name not in ("min", "max", "mean", "current"):
         raise ValueError(f"a checkpoint may not look up the attribute {name!r}")
@@ -31,17 +32,18 @@ def _allowed() -> dict[str, Any]:
 
 
 def install() -> None:
+    """Add MMEngine's logs and NumPy's arrays to PyTorch's allow-list, for the whole process."""
     if torch.__version__ >= "2.6":  # before that, MMEngine's loading works
         torch.serialization.add_safe_globals([(value, name) for name, value in _allowed().items()])
 
 
 class _ListedOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         allowed = _get_allowed_globals() | _allowed() | {"_codecs.encode": codecs.encode}
         return allowed[f"{module}.{name}"]
 
 
-def load_data(path: str | Path) -> Any:
+def load_data(path: str | Path) -> object:
     """``torch.load`` of tensors, plain data and MMEngine's logs, and of nothing else."""
     if torch.__version__ >= "2.6":
         return torch.load(path, "cpu", weights_only=True)

@@ -19,6 +19,7 @@ NARROWEST = 0.25  # of the layer's median range: a channel that was quiet on the
 
 @torch.no_grad()
 def calibrate(graph_for: Callable[[Tensor], Graph], batches: Iterable[Tensor]) -> Statistics:
+    """Each channel's mean, and its range with some headroom, over ``batches``. ``graph_for`` traces a batch."""
     seen, finer = [], []
     for batch in batches:
         if not isinstance(batch, Tensor) or batch.ndim != 4:
@@ -30,7 +31,8 @@ def calibrate(graph_for: Callable[[Tensor], Graph], batches: Iterable[Tensor]) -
         finer.append(_observe(graph, sharper))
     if not seen:
         raise InputError("calibration yielded no images")
-    (lows, highs, _), means = np.concatenate(seen + finer, 1), np.concatenate(seen, 1)[2]
+    lows, highs, _ = np.concatenate(seen + finer, 1)
+    _, _, means = np.concatenate(seen, 1)
     low, high = HEADROOM * np.minimum(lows.min(0), 0), HEADROOM * np.maximum(highs.max(0), 0)
     for node in graph.nodes:
         channels = node.output.channels

@@ -59,7 +59,7 @@ def _fused(earlier: Node, later: Node, link: View) -> Node | None:
 def _with_separate_padding(graph: Graph) -> Graph:
     """Give each dense convolution a source that is already padded, so that its loop never meets an edge."""
     nodes: list[Node] = []
-    unused = graph.channel_count
+    next_channel = graph.channel_count
     for node in graph.nodes:
         if is_dense(node) and any(node.window.padding):
             count, padding = len(node.source.channels), Window(padding=node.window.padding)
@@ -67,7 +67,8 @@ def _with_separate_padding(graph: Graph) -> Graph:
             if graph.whole_producer(node.source) is graph.input and graph.readers[graph.input] == [node]:
                 nodes[0] = replace(graph.input, output=padded, padding=padding.padding)
             else:
-                padded, unused = View(unused + np.arange(count), padded.size), unused + count
+                padded = View(next_channel + np.arange(count), padded.size)
+                next_channel += count
                 ones, zeros = torch.ones(count, 1, 1, 1), torch.zeros(count)
                 nodes.append(
                     Conv(output=padded, source=node.source, filters=ones, offsets=zeros, groups=count, window=padding)

@@ -6,18 +6,21 @@ split and concatenation only make new lists, so they have no nodes and cost noth
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 import torch
+from torch.utils._pytree import TreeSpec
 
-Size = tuple[int, int]  # height, width
+RowsColumns = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """A feature map, as the numbers of its channels in order. They may come from several nodes."""
+
     channels: np.ndarray
-    size: Size
+    size: RowsColumns
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,14 @@ LINEAR = Activation()
 
 @dataclass(frozen=True)
 class Window:
-    kernel: Size = (1, 1)
-    stride: Size = (1, 1)
-    padding: Size = (0, 0)
+    """The geometry of a convolution or a pool. The default is that of a 1x1 convolution."""
 
-    def output_size(self, size: Size) -> Size:
+    kernel: RowsColumns = (1, 1)
+    stride: RowsColumns = (1, 1)
+    padding: RowsColumns = (0, 0)
+
+    def output_size(self, size: RowsColumns) -> RowsColumns:
+        """The rows and columns left after sliding over a map of ``size``, rounded down as in PyTorch."""
         height, width = (
             (side + 2 * pad - kernel) // stride + 1
             for side, kernel, stride, pad in zip(size, self.kernel, self.stride, self.padding, strict=True)
@@ -58,6 +64,7 @@ class Node:
 
     @property
     def inputs(self) -> list[View]:
+        """Every view that it reads, the residual included."""
         return [self.source] if self.residual is None else [self.source, self.residual]
 
 
@@ -68,7 +75,7 @@ class Input(Node):
     dtype: torch.dtype
     scale: np.ndarray
     shift: np.ndarray
-    padding: Size = (0, 0)
+    padding: RowsColumns = (0, 0)
 
     @property
     def inputs(self) -> list[View]:
@@ -86,23 +93,29 @@ class Conv(Node):
 
     @property
     def weight(self) -> np.ndarray:
+        """``filters`` in NumPy, with no gradient."""
         return self.filters.numpy(force=True)
 
     @property
     def bias(self) -> np.ndarray:
+        """``offsets`` in NumPy, with no gradient."""
         return self.offsets.numpy(force=True)
 
     @property
     def depthwise(self) -> bool:
+        """Whether each output channel reads only the source channel in the same place."""
         return self.groups == len(self.filters) == len(self.source.channels)
 
 
 def is_dense(node: object) -> TypeGuard[Conv]:
+    """Whether it is a convolution other than a depthwise one. Grouped ones count."""
     return isinstance(node, Conv) and not node.depthwise
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaxPool(Node):
+    """Each channel's largest value under the window. Padding never wins."""
+
     window: Window
 
 
@@ -125,6 +138,8 @@ class Combine(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Resize(Node):
+    """Interpolation from the source's size to the output's."""
+
     bilinear: bool = True  # else nearest
     align_corners: bool = False
     steps: tuple[float, float] | None = None  # source pixels for each output pixel, if not the sizes' ratio
@@ -153,6 +168,8 @@ class Argmax(Resize):
 
 @dataclass(frozen=True, eq=False)
 class Output:
+    """A tensor that the network returns."""
+
     view: View
     shape: tuple[int, ...]  # of one image's result
     dtype: torch.dtype = torch.float32
@@ -160,17 +177,21 @@ class Output:
 
 @dataclass
 class Graph:
+    """A network's nodes and outputs, for one size of image."""
+
     nodes: list[Node]  # the input first; each after those it reads
     outputs: list[Output]
-    structure: Any  # how the outputs nest, for ``tree_unflatten``
+    structure: TreeSpec  # how the outputs nest, for ``tree_unflatten``
 
     @property
     def input(self) -> Input:
+        """The node that reads the caller's image."""
         assert isinstance(self.nodes[0], Input)
         return self.nodes[0]
 
     @cached_property
     def channel_count(self) -> int:
+        """The length of a table indexed by channel number. Fusing leaves some numbers unused."""
         return max(int(node.output.channels[-1]) for node in self.nodes) + 1
 
     @cached_property
@@ -181,6 +202,7 @@ class Graph:
         return table
 
     def producers(self, view: View) -> list[Node]:
+        """The nodes that compute the view's channels, in the order that they run."""
         return [self.nodes[index] for index in sorted(set(self._node_of_channel[view.channels].tolist()))]
 
     def whole_producer(self, view: View) -> Node | None:
@@ -201,4 +223,5 @@ class Graph:
 
     @property
     def multiply_adds(self) -> int:
+        """Of all the convolutions, for one image."""
         return sum(n.weight.size * n.output.size[0] * n.output.size[1] for n in self.nodes if isinstance(n, Conv))

@@ -30,6 +30,7 @@ class Statistics(NamedTuple):
 
     @classmethod
     def load(cls, meta: dict[str, Any]) -> "Statistics | None":
+        """Those in a checkpoint's ``meta``; None if it has none, or has them under another numbering."""
         stored = meta.get("int8") or {}
         return cls(*stored["statistics"].numpy()) if stored.get("numbering") == NUMBERING else None
 
@@ -60,13 +61,12 @@ class Quantisation:
                     raise InputError("the calibration images were too small for this input; use larger ones")
                 low, high = np.minimum(statistics.low[channels], 0), np.maximum(statistics.high[channels], 0)
                 scale = np.maximum(high - low, 1e-8) / LEVELS
-                self._integer[channels], self._scale[channels], self._zero[channels] = (
-                    True,
-                    scale,
-                    np.rint(-low / scale),
-                )
+                self._integer[channels] = True
+                self._scale[channels] = scale
+                self._zero[channels] = np.rint(-low / scale)
 
     def is_integer(self, view: View) -> bool:
+        """Whether the map is stored in 8 bits. Raises if only some of its channels are."""
         integer = self._integer[view.channels]
         if integer.any() != integer.all():
             raise InputError("int8 cannot join a max-pooled pixel to other one-pixel maps, which stay in FP32")
@@ -77,6 +77,7 @@ class Quantisation:
         return self._scale[view.channels], self._zero[view.channels]
 
     def integer_weights(self, node: Conv) -> IntegerWeights:
+        """The filters, with the source's scales folded in, rounded to 8 bits by output channel."""
         assert self._statistics is not None
         source_scale = by_weight(node, self._scale[node.source.channels])
         folded = node.weight * source_scale

@@ -24,6 +24,7 @@ def run_graph(graph: Graph, images: Tensor, quantisation: Quantisation | None = 
 
 
 def node_values(graph: Graph, images: Tensor) -> Iterator[tuple[Node, Tensor]]:
+    """Each node in turn, with its FP32 output for ``images``."""
     return _run(graph, images, _Values(graph), None)
 
 
@@ -69,7 +70,7 @@ def _run(
             del values[finished]
 
 
-def _straight_through(exact: Tensor, rounded: Any) -> Tensor:
+def _straight_through(exact: Tensor, rounded: Tensor | np.ndarray) -> Tensor:
     """The rounded values, with the exact ones' gradient."""
     return torch.as_tensor(rounded).to(exact).detach() + (exact - exact.detach())
 

@@ -72,7 +72,7 @@ class Accelerated:
     """Lowers ``network`` for each shape of image that it meets. Safe to call from several threads."""
 
     def __init__(
-        self, network: Callable[[Any], Any], threads: int | None = None, statistics: Statistics | None = None
+        self, network: Callable[[Any], object], threads: int | None = None, statistics: Statistics | None = None
     ) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1; got {threads}")
@@ -81,6 +81,7 @@ class Accelerated:
         self._workspaces = Workspaces(self.threads - 1)
 
     def graph_for(self, images: Tensor) -> Graph:
+        """Trace the network for the shape and type of ``images``, a float32 or uint8 batch on the CPU."""
         if not isinstance(images, Tensor) or images.ndim != 4 or 0 in images.shape[1:]:
             raise InputError("the input must be a tensor of batch x channels x height x width")
         if images.dtype not in (torch.float32, torch.uint8) or not images.is_cpu:
@@ -105,19 +106,23 @@ class Accelerated:
                 results[index] = results[index].to(output.dtype)
         return tree_unflatten(results, plan.structure)
 
-    def _by_image(self, images: Tensor) -> bool:
+    def _splits_by_image(self, images: Tensor) -> bool:
         """Whole images keep each core's data in its own cache, so they are the better way to share a batch."""
         return images.shape[0] % self.threads == 0 or images.shape[0] > 4 * self.threads
 
     def _plan(self, images: Tensor) -> _Plan:
         valid = isinstance(images, Tensor) and images.ndim == 4 and images.is_cpu
-        key = valid and (images.shape[1:], images.dtype, _is_channels_last(images), self._by_image(images))
+        key = None  # never stored: graph_for refuses such an input
+        if valid:
+            key = images.shape[1:], images.dtype, _is_channels_last(images), self._splits_by_image(images)
         if (plan := self._plans.get(key)) is not None:
             return plan
         with preparing:
             if key not in self._plans:
                 graph = self.graph_for(images)
-                threads = 1 if self._by_image(images) else min(self.threads, graph.multiply_adds // WORK_PER_THREAD)
+                threads = (
+                    1 if self._splits_by_image(images) else min(self.threads, graph.multiply_adds // WORK_PER_THREAD)
+                )
                 program = lower(graph, host_processor(), self.statistics, max(threads, 1), _is_channels_last(images))
                 if len(self._plans) == PLANS_KEPT:
                     self._plans.popitem()  # the newest: of shapes that come in turn, the oldest is the next
@@ -126,7 +131,8 @@ class Accelerated:
 
     def _run(self, program: Linked, images: list[list[int]], sharing: int | None = None) -> None:
         workspace = self._workspaces.take()
-        sharing = sharing or (min(self.threads, len(images)) if program.threads == 1 else 1) or 1
+        if sharing is None:
+            sharing = min(self.threads, len(images)) if program.threads == 1 and images else 1
         helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]
         try:
             for addresses in images[::sharing]:

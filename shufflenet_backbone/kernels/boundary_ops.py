@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Any
 
 import halide as hl
 
@@ -34,7 +33,7 @@ class Ingest(Kernel):
         """It writes each pixel as one 32-bit word: shifting bytes into place is far quicker than interleaving."""
         return self.integer and self.width == 4
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         def normalised(channel: Expr) -> Expr:
             source = hl.min(channel, self.channels - 1) * (io.channel_step if self.pixel_step == 1 else 1)
             value = as_real(io.map(self.source_integer, io.start + source + y * io.row_step + x * self.pixel_step))
@@ -43,7 +42,8 @@ class Ingest(Kernel):
         result, width = hl.Func("result"), self.width
         if self.packed:
             colours = [hl.u32(hl.i32(hl.clamp(normalised(c), 0, LEVELS))) << 8 * c for c in range(self.channels)]
-            result[lane, x, y, plane], width = reduce(or_, colours), 1
+            result[lane, x, y, plane] = reduce(or_, colours)
+            width = 1
         else:
             value = normalised(plane * self.width + lane)
             result[lane, x, y, plane] = as_byte(value) if self.integer else value
@@ -65,7 +65,7 @@ class Fill(Kernel):
 
     SCALARS = ("zeros",)
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         zero = io.reals[io.zeros + plane * self.width + lane]
         result = hl.Func("result")
         result[lane, x, y, plane] = as_byte(zero) if self.integer else zero
@@ -82,7 +82,7 @@ class Gather(Kernel):
 
     SCALARS = ("channels", "start", "scales")
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         value = as_real(io.map(self.integer, io.offsets[io.channels + x] + io.start + lane * io.lanes))
         result = hl.Func("result")
         result[lane, x, y, plane] = value * io.reals[io.scales + 2 * x] + io.reals[io.scales + 2 * x + 1]
@@ -100,7 +100,7 @@ class Transpose(Kernel):
 
     SCALARS = ("planes", "plane_count", "start", "pixel_count", "channels", "scales")
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         side, at = io.lanes, hl.Var("at")
 
         def first_pixel(block: Expr) -> Expr:
@@ -141,7 +141,7 @@ class Labels(Kernel):
 
     SCALARS = ("channels", "scales", "width", "columns", "rows", "first_row", "last_row")
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         start = io.offsets[io.channels + plane] + hl.min(io.first_row + y, io.last_row) * io.width * io.lanes
         wide = hl.Func("wide")
         stored = blend(io, io.columns, lane, lambda column: as_real(io.map(self.integer, start + column * io.lanes)))

@@ -16,22 +16,25 @@ from .steps import Band, Emitter, StepMaker
 PIXELS_WORTH_KEEPING = 256
 
 
-def _vector(maker: StepMaker, available: int) -> int:
+def _vector_pixels(maker: StepMaker, available: int) -> int:
     """The caller's memory has no slack, so a row shorter than a vector goes a pixel at a time."""
     return maker.lanes if available >= maker.lanes else 1
 
 
 def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
+    """The emitter that normalises rows of the caller's image into planes, and fills the padding around them."""
     (height, width), (pad_rows, pad_columns), channels = node.source.size, node.padding, len(node.scale)
     lanes, integer = maker.layout.width(node), maker.quantisation.is_integer(node.output)
     scale, zero = maker.quantisation.of(node.output)
     table = np.zeros((len(maker.layout.planes[node]) * lanes, 3))
-    zero = zero + 0.5 * integer
+    zero = zero + (0.5 if integer else 0.0)  # so that truncating to a byte rounds
     table[:channels] = np.stack([node.scale / scale, node.shift / scale + zero, zero], 1)
     pixel_step = channels if channels_last else 1
-    own = dict(channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2]))
+    scalars = dict(channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2]))
     zeros = dict(zeros=maker.constants.add(table[:, 2]))
-    copy = boundary_ops.Ingest(lanes, pixel_step, channels, _vector(maker, width), node.dtype == torch.uint8, integer)
+    copy = boundary_ops.Ingest(
+        lanes, pixel_step, channels, _vector_pixels(maker, width), node.dtype == torch.uint8, integer
+    )
     fill = boundary_ops.Fill(lanes, integer)
 
     def emit(band: Band) -> Iterator[Step]:
@@ -46,7 +49,7 @@ def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
             region = part(inside, pad_columns, width)
             if copy.packed:
                 region = region._replace(strides=(1, full_width, 0))
-            yield Step(copy, region, dict(own, start=start), INPUT)
+            yield Step(copy, region, dict(scalars, start=start), INPUT)
         for rows, left, columns in (
             (range(band.rows.start, top), 0, full_width),
             (inside, 0, pad_columns),
@@ -67,6 +70,7 @@ def _channel_tables(maker: StepMaker, view: View) -> dict[str, int]:
 
 
 def emit_output(maker: StepMaker, output: Output, block: int, threads: int) -> list[list[Step]]:
+    """Each thread's steps to copy ``output`` from planes to the caller's FP32 tensor, which is ``block``."""
     view, slots, lanes = output.view, maker.layout.slots(output.view), maker.lanes
     pixels, integer = view.size[0] * view.size[1], maker.quantisation.is_integer(view)
     region = Region(0, (pixels, len(slots), 1, 1), (pixels, 0, 0), block)
@@ -91,11 +95,12 @@ def emit_output(maker: StepMaker, output: Output, block: int, threads: int) -> l
 
 
 def emit_labels(maker: StepMaker, node: Argmax, block: int, threads: int) -> list[list[Step]]:
+    """Each thread's steps to upsample its rows of the logits and write their argmax to ``block``."""
     (height, width), (first, second, _) = node.output.size, node.taps(0)
-    own = dict(_channel_tables(maker, node.source), width=node.source.size[1], columns=maker.taps(node, 1))
+    scalars = dict(_channel_tables(maker, node.source), width=node.source.size[1], columns=maker.taps(node, 1))
     row_table = maker.taps(node, 0)
     kernel = boundary_ops.Labels(
-        len(node.source.channels), _vector(maker, width), maker.quantisation.is_integer(node.source)
+        len(node.source.channels), _vector_pixels(maker, width), maker.quantisation.is_integer(node.source)
     )
 
     def steps(rows: range) -> Iterator[Step]:
@@ -104,7 +109,7 @@ def emit_labels(maker: StepMaker, node: Argmax, block: int, threads: int) -> lis
             bottom = min(int(np.searchsorted(second, first[top] + boundary_ops.SOURCE_ROWS)), rows.stop)
             region = Region(top * width, (width, bottom - top, 1, 1), (width, 0, 0), block)
             reach = dict(first_row=int(first[top]), last_row=int(second[bottom - 1]))
-            yield Step(kernel, region, dict(own, rows=row_table + 3 * top, **reach))
+            yield Step(kernel, region, dict(scalars, rows=row_table + 3 * top, **reach))
             top = bottom
 
     return [list(steps(share)) for share in split_evenly(range(height), threads)]

@@ -14,15 +14,19 @@ ROWS_WITH_OVERLAP = 8  # the least in a band when its first row is also the last
 
 @dataclass
 class Chain:
+    """Nodes that all run on one band of rows before any starts the next band."""
+
     nodes: list[Node]
     scratch: list[Node]  # those that only the next node reads, of which only a band exists at a time
     bands: list[list[list[range]]]  # by thread, then band: the rows that each node computes
 
     def tallest(self, node: Node) -> int:
+        """The most rows of ``node`` that any band computes."""
         return max(len(band[self.nodes.index(node)]) for bands in self.bands for band in bands)
 
 
 def find_chains(graph: Graph, row_bytes: Callable[[Node], int], threads: int) -> list[Chain]:
+    """Every node in one chain, in the order to run. ``row_bytes`` gives the size of a row of a node's map."""
     chains: dict[Node, list[Node]] = {}  # by their last node
     for node in graph.nodes:
         earlier, *others = graph.producers(node.source) if node.inputs else [node]
@@ -35,8 +39,9 @@ def find_chains(graph: Graph, row_bytes: Callable[[Node], int], threads: int) ->
         # A lone 1x1 convolution reads each band of the map before it while that is still in cache.
         node = nodes[0]
         pointwise = nodes == [node] and isinstance(node, Conv) and node.window == Window()
-        if pointwise and merged and merged[-1][0][-1] in graph.producers(node.source):
-            merged[-1][0].append(node)
+        previous_chain = merged[-1][0] if merged else []
+        if pointwise and previous_chain and previous_chain[-1] in graph.producers(node.source):
+            previous_chain.append(node)
         else:
             merged.append((nodes, nodes[:-1]))
     return [Chain(nodes, scratch, _bands(graph, nodes, row_bytes, threads)) for nodes, scratch in merged]
@@ -50,6 +55,7 @@ def _can_follow(earlier: Node, node: Node) -> bool:
 
 
 def window_of(node: object) -> Window:
+    """That of a convolution or a pool; 1x1 for anything else."""
     return getattr(node, "window", Window())
 
 
@@ -76,7 +82,8 @@ def _bands(graph: Graph, nodes: list[Node], row_bytes: Callable[[Node], int], th
 
 def source_rows(node: Node, rows: range) -> range:
     """Those that exist of the rows under ``rows``; at least one, which the kernels read even if they ignore it."""
-    kernel, stride, pad = (pair[0] for pair in vars(window_of(node)).values())
+    window = window_of(node)
+    kernel, stride, pad = window.kernel[0], window.stride[0], window.padding[0]
     start, stop, limit = (rows.start * stride - pad, (rows.stop - 1) * stride - pad + kernel, node.source.size[0])
     return range(min(max(start, 0), limit - 1), max(min(stop, limit), 1))
 

@@ -41,6 +41,7 @@ def _cache_file(kernel: Kernel, processor: Processor, prefix: str = "") -> Path:
 
 
 def is_compiled(kernel: Kernel, processor: Processor) -> bool:
+    """Whether the cache on disk has a file for it, damaged or not."""
     return _cache_file(kernel, processor).is_file()
 
 

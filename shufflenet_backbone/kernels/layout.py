@@ -23,10 +23,12 @@ class Repack(Conv):
 
     @property
     def depthwise(self) -> bool:
+        """Never, even with one channel: only a dense convolution may choose its layout."""
         return False
 
 
 def output_groups(node: Conv) -> np.ndarray:
+    """For each output channel, the index of its group."""
     return np.arange(len(node.weight)) // (len(node.weight) // node.groups)
 
 
@@ -52,6 +54,8 @@ def lay_out(graph: Graph, statistics: Statistics | None, lanes: int) -> tuple["L
 
 
 class Layout:
+    """The planes of a graph's nodes, once ``place_all`` has run. ``word`` is the lanes of a narrow input."""
+
     def __init__(self, graph: Graph, lanes: int, word: int) -> None:
         self.graph, self.lanes, self.word = graph, lanes, word
         self.planes: dict[Node, range] = {}  # numbered over the whole graph

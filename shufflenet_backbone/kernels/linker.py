@@ -3,9 +3,9 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.orcjit import LLJIT, ResourceTracker
 
 from ..forking import preparing
 from . import driver
@@ -13,18 +13,18 @@ from .compiler import object_code, symbol
 from .operands import Kernel
 from .processor import Processor
 
-_libraries: dict[str, Any] = {}  # dropping one would unload its code
+_libraries: dict[str, ResourceTracker] = {}  # dropping one would unload its code
 
 
 @cache
-def _jit() -> Any:
+def _jit() -> LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # The older linker may put an object's code and data over 2 GiB apart, and then aborts.
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def _address(name: str, fill: Callable[[Any], Any]) -> int:
+def _address(name: str, fill: Callable[[llvm.JITLibraryBuilder], llvm.JITLibraryBuilder]) -> int:
     with preparing:
         if name not in _libraries:
             builder = fill(llvm.JITLibraryBuilder()).add_current_process().export_symbol(name)
@@ -33,6 +33,7 @@ def _address(name: str, fill: Callable[[Any], Any]) -> int:
 
 
 def load_driver() -> Callable[[int, int, int, int, int, int], None]:
+    """The native loop over a table of steps, as a function that releases the interpreter's lock."""
     pointer = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int32)
     return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR + driver.ALLOCATOR_IR)))

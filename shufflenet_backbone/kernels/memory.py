@@ -15,11 +15,14 @@ MOST_BYTES = (1 << 31) - 1  # offsets are 32-bit
 
 
 def check_addressable(size: int) -> None:
+    """Raise if ``size`` bytes are more than a 32-bit offset can reach."""
     if size > MOST_BYTES:
         raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")
 
 
 class Memory:
+    """Gives each map a place in the arena, and reuses the places of maps that have been released."""
+
     def __init__(self, layout: Layout, quantisation: Quantisation, threads: int) -> None:
         self.layout, self.graph, self.quantisation = layout, layout.graph, quantisation
         self._plane_offset = np.zeros(layout.plane_count, np.int64)  # in bytes
@@ -30,9 +33,11 @@ class Memory:
         self.threads, self.arena_bytes = threads, 0
 
     def item_bytes(self, view: View) -> int:
+        """The size of one stored value: 1 in INT8, 4 in FP32."""
         return 1 if self.quantisation.is_integer(view) else 4
 
     def row_bytes(self, node: Node) -> int:
+        """The size of one row of the node's map, over all its planes."""
         return len(self.layout.planes[node]) * self._row_items(node) * self.item_bytes(node.output)
 
     def plane_offsets(self, view: View) -> np.ndarray:
@@ -40,6 +45,7 @@ class Memory:
         return self._plane_offset[np.unique(self.layout.positions(view)[0])] // self.item_bytes(view)
 
     def channel_offsets(self, view: View) -> np.ndarray:
+        """Where in the arena each channel's first pixel lies, in elements."""
         planes, lanes = self.layout.positions(view)
         return self._plane_offset[planes] // self.item_bytes(view) + lanes
 
@@ -73,6 +79,7 @@ class Memory:
                 self._place(node, node.output.size[0])
 
     def release(self, nodes: set[Node]) -> None:
+        """Let later maps take the places of these nodes' maps."""
         for node in nodes:
             self._held.pop(node, None)
 
@@ -89,7 +96,7 @@ class Memory:
         start = 0
         # Taking a cache line from another core is slow. Maps of one shape are shared among the threads
         # alike, so with several threads they reuse only each other's memory, unless too large to be in a core's cache.
-        shape = size if copies else self._plane_bytes[node], copies
+        shape = (size if copies else self._plane_bytes[node], copies)
         foreign = [span for span, other in self._history if other != shape and self.threads > 1 and size < CACHED]
         for held in sorted([*self._held.values(), *foreign], key=lambda span: span.start):
             if held.start - start >= size:

@@ -1,7 +1,7 @@
 """What every kernel has in common: its arguments, and how it finishes a value."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias
 
 import halide as hl
 
@@ -9,7 +9,7 @@ from ..graph.quantising import LEVELS
 from .processor import Processor
 
 SCALAR_COUNT = 12
-Expr = Any
+Expr: TypeAlias = hl.Expr  # Python's numbers and Halide's variables convert to it
 
 # Every result is indexed so. ``lane`` is the channel within a plane.
 lane, x, y, plane = (hl.Var(name) for name in ("lane", "x", "y", "plane"))
@@ -18,7 +18,7 @@ lane, x, y, plane = (hl.Var(name) for name in ("lane", "x", "y", "plane"))
 class FlatBuffer:
     """Flat memory, indexed by offsets that lowering has worked out and vouches for."""
 
-    def __init__(self, kind: Any, name: str) -> None:
+    def __init__(self, kind: hl.Type, name: str) -> None:
         self.buffer = hl.ImageParam(kind, 1, name)
         self.buffer.dim(0).set_min(0)
 
@@ -42,6 +42,7 @@ class Operands:
         return hl.Expr(self._scalars[name])
 
     def map(self, integer: bool, index: Expr) -> Expr:
+        """The element at ``index`` of the source block, read as a byte if ``integer``, or else as FP32."""
         return self._maps[integer][index]
 
     def pixel(self, integer: bool, planes: Expr, start: Expr, pixel: Expr) -> Expr:
@@ -58,7 +59,7 @@ class Kernel:
 
     SCALARS: ClassVar[tuple[str, ...]]
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         """The scheduled ``Func`` of (lane, x, y, plane)."""
         raise NotImplementedError
 
@@ -111,6 +112,7 @@ class Epilogue:
 
 
 def as_real(stored: Expr) -> Expr:
+    """The stored number as a float, with no scale or zero point applied."""
     return stored if stored.type().is_float() else hl.f32(hl.i32(stored))
 
 

@@ -1,14 +1,15 @@
 """The kernels that work on planes: each one's algorithm, then its schedule."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import add
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import halide as hl
 
-from ..graph.graph import Size
+from ..graph.graph import RowsColumns
 from .operands import Epilogue, Expr, Kernel, Operands, as_real, lane, plane, x, y
 
 STENCIL_ROWS = 4
@@ -17,7 +18,7 @@ SPREAD = 4  # source words that a part-filled plane takes at once
 _tile = hl.Var("tile")
 
 
-def _result(value: Expr, lanes: int) -> Any:
+def _result(value: Expr, lanes: int) -> hl.Func:
     result = hl.Func("result")
     result[lane, x, y, plane] = value
     result.output_buffer().dim(1).set_stride(lanes)
@@ -41,7 +42,7 @@ class Convolve(Kernel):
 
     SCALARS = ("words", "word_count", "weights", "start", "row_step", "width", *Epilogue.SCALARS)
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         # Lanes that a part-filled plane would waste take on other source channels, and are summed at the end.
         vectors, spread = (self.quarters, SPREAD) if self.quarters else (self.planes, 1)
         dot_width = io.processor.dot_width if self.integer else 1
@@ -77,7 +78,7 @@ class Convolve(Kernel):
         return result
 
 
-def _add_strands(sums: Any, vectors: int, lanes: int) -> tuple[Any, Any]:
+def _add_strands(sums: hl.Func, vectors: int, lanes: int) -> tuple[hl.Func, hl.Func]:
     """The sums in one row, padded with zeros; and each channel's strands added."""
     row, total = hl.Func("row"), hl.Func("total")
     strands = sums[lane % SPREAD, lane / SPREAD % (lanes // SPREAD), x, y, hl.min(lane / lanes, vectors - 1)]
@@ -90,7 +91,8 @@ def _add_strands(sums: Any, vectors: int, lanes: int) -> tuple[Any, Any]:
     return row, total
 
 
-def domain(*extents: Expr) -> list[Any]:
+def domain(*extents: Expr) -> list[hl.RVar]:
+    """The variables of one reduction domain, each from 0 up to its extent. The first is innermost."""
     axes = hl.RDom([hl.Range(0, extent) for extent in extents])
     return [axes[axis] for axis in range(len(extents))]
 
@@ -99,8 +101,8 @@ def domain(*extents: Expr) -> list[Any]:
 class Stencil(Kernel):
     """A window over each channel. Only the source rows from ``first_row`` to ``last_row`` exist."""
 
-    kernel: Size
-    stride: Size
+    kernel: RowsColumns
+    stride: RowsColumns
     integer: bool
 
     SCALARS: ClassVar[tuple[str, ...]] = ("planes", "start", "top", "left", "first_row", "last_row", "width")
@@ -128,7 +130,7 @@ class Depthwise(Stencil):
 
     SCALARS = (*Stencil.SCALARS, "weights", "result_width", *Epilogue.SCALARS)
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         taps = self.taps(io)
         table = io.bytes if self.integer else io.reals
         *weights, zero = (as_real(io.by_channel(io.weights, len(taps) + 1, row, table)) for row in range(len(taps) + 1))
@@ -149,7 +151,9 @@ class Depthwise(Stencil):
 
 @dataclass(frozen=True)
 class Maximum(Stencil):
-    def define(self, io: Operands) -> Any:
+    """Max pooling. 8-bit values keep their scale, so it has no epilogue."""
+
+    def define(self, io: Operands) -> hl.Func:
         # Repeating the edge cannot change a maximum, so there is no padding.
         return _result(reduce(hl.max, [pixel for _, _, pixel in self.taps(io)]), io.lanes)
 
@@ -163,7 +167,7 @@ class Total(Kernel):
 
     SCALARS = ("planes", "start", "height", "width", *Epilogue.SCALARS)
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         (column,), (row,) = domain(io.width), domain(io.height)
         row_total, total = hl.Func("row_total"), hl.Func("total")  # two levels keep the rounding error small
         row_total[lane, y, plane] = total[lane, plane] = hl.f32(0)
@@ -186,7 +190,7 @@ class Pair(Kernel):
 
     SCALARS = ("planes", "start", "other_planes", "other_start", "other_step", "scales", *Epilogue.SCALARS)
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         stored = (
             io.pixel(self.integer[0], io.planes, io.start, x),
             io.pixel(self.integer[1], io.other_planes, io.other_start, x * io.other_step),
@@ -198,7 +202,7 @@ class Pair(Kernel):
         return _result(self.epilogue(io, first * second if self.multiply else first + second, x), io.lanes)
 
 
-def blend(io: Operands, table: Expr, position: Expr, value_at: Any) -> Expr:
+def blend(io: Operands, table: Expr, position: Expr, value_at: Callable[[Expr], Expr]) -> Expr:
     """Interpolate by a table that has two source positions and a weight for each output position."""
     first, second = (value_at(io.offsets[table + 3 * position + index]) for index in (0, 1))
     return first + (second - first) * io.reals[table + 3 * position + 2]
@@ -206,12 +210,14 @@ def blend(io: Operands, table: Expr, position: Expr, value_at: Any) -> Expr:
 
 @dataclass(frozen=True)
 class Interpolate(Kernel):
+    """Bilinear or nearest resizing, as its tables of ``columns`` and ``rows`` dictate: see ``blend``."""
+
     integer: bool
     epilogue: Epilogue
 
     SCALARS = ("planes", "start", "width", "columns", "rows", "result_width", *Epilogue.SCALARS)
 
-    def define(self, io: Operands) -> Any:
+    def define(self, io: Operands) -> hl.Func:
         def pixel(column: Expr, row: Expr) -> Expr:
             return as_real(io.pixel(self.integer, io.planes, io.start, row * io.width + column))
 

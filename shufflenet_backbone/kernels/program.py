@@ -35,6 +35,8 @@ class Region(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One call of a kernel, with a value for each of its ``SCALARS``. ``source`` is the block that it reads."""
+
     kernel: Kernel
     region: Region
     scalars: dict[str, int]
@@ -42,6 +44,8 @@ class Step(NamedTuple):
 
 
 class Constants:
+    """The block of weights and tables. Equal arrays are stored once."""
+
     def __init__(self) -> None:
         self.content = bytearray()
         self._starts: dict[tuple[str, bytes], int] = {}
@@ -59,6 +63,8 @@ class Constants:
 
 @dataclass
 class Program:
+    """All the steps for one image, and the memory that they need."""
+
     threads: int
     constants: Constants = field(default_factory=Constants)
     arena_bytes: int = 0
@@ -66,9 +72,11 @@ class Program:
 
     @property
     def kernels(self) -> list[Kernel]:
+        """Each distinct kernel, in order of first use. The tables refer to them by index."""
         return list(dict.fromkeys(step.kernel for phase in self.phases for steps in phase for step in steps))
 
     def tables(self) -> list[np.ndarray]:
+        """For each thread, its steps as the array of ``STEP`` that the driver walks."""
         number = {kernel: index for index, kernel in enumerate(self.kernels)}
         rows: list[list[list[int]]] = [[] for _ in range(self.threads)]
         done = 0

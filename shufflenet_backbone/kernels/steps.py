@@ -17,6 +17,8 @@ from .tiling import SparseMatrix
 
 
 class Band(NamedTuple):
+    """Rows of a node's output, and what ``Memory.shift`` adds to the offsets of its source and its result."""
+
     rows: range
     source_shift: int
     result_shift: int
@@ -26,11 +28,14 @@ Emitter = Callable[[Band], Iterator[Step]]
 
 
 class StepMaker:
+    """Packs nodes' weights and tables into ``constants``, and gives the emitters of their steps."""
+
     def __init__(self, memory: Memory, constants: Constants, processor: Processor) -> None:
         self.memory, self.constants, self.processor = memory, constants, processor
         self.layout, self.quantisation, self.lanes = memory.layout, memory.quantisation, processor.lanes
 
     def emitter(self, node: Node, usual_rows: int) -> Emitter:
+        """A function from a band of ``node`` to its steps. Tiles are sized for bands of ``usual_rows``."""
         match node:
             case Conv():
                 return self._dense(node, usual_rows) if is_dense(node) else self._depthwise(node)
@@ -52,10 +57,12 @@ class StepMaker:
         return table.reshape(len(rows), -1, self.lanes).swapaxes(0, 1)
 
     def real_from_stored(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """Each channel's scale and offset, such that ``real = stored * scale + offset``."""
         scale, zero = self.quantisation.of(view)
         return scale, -zero * scale
 
     def taps(self, node: Resize, axis: int) -> int:
+        """Store ``node.taps(axis)`` as the table that ``ops.blend`` reads, and return where it starts."""
         first, second, weight = node.taps(axis)
         return self.constants.add(np.stack([first, second, weight.view(np.int32)], 1), "i4")
 
@@ -73,7 +80,8 @@ class StepMaker:
         residual_scale, residual_offset = self.real_from_stored(residual) if residual else (0.0, 0.0)
         result_scale, zero = self.quantisation.of(node.output)
         # A clamp commutes with the result's scale, which can then be applied with the other factors.
-        gain, zero = 1.0 if activation.function else 1 / result_scale, zero + 0.5 * integer
+        gain = 1.0 if activation.function else 1 / result_scale
+        zero = zero + (0.5 if integer else 0.0)  # so that truncating to a byte rounds
         values = dict(
             scale=scale * gain,
             bias=(bias + residual_offset) * gain + (0 if activation.function else zero),
@@ -99,7 +107,7 @@ class StepMaker:
         weight, scale, bias = node.weight, np.ones(1), node.bias
         if integer:
             weight, scale, bias = self.quantisation.integer_weights(node)
-            zero = self.quantisation.of(node.source)[1] - 128 * self.processor.signed_dot
+            zero = self.quantisation.of(node.source)[1] - (128 if self.processor.signed_dot else 0)
             bias = bias - scale * (weight * by_weight(node, zero)).sum((1, 2, 3))
         epilogue, epilogue_arguments = self._epilogue(
             node, scale, bias, integer or self.quantisation.is_integer(node.output)
@@ -112,9 +120,8 @@ class StepMaker:
         flat, width = node.window == Window(), node.output.size[1]
         matrix = SparseMatrix(node, weight, offsets, self.layout.slots(node.output), self.processor, integer)
         tiles = []
-        for tile in matrix.tiles(
-            width * usual_rows if flat else width, may_spread=pixel == self.lanes >= ops.SPREAD * matrix.dot_width
-        ):
+        may_spread = pixel == self.lanes and self.lanes >= ops.SPREAD * matrix.dot_width
+        for tile in matrix.tiles(width * usual_rows if flat else width, may_spread):
             kernel = ops.Convolve(
                 len(tile.planes), tile.pixels, pixel * column_stride, integer, epilogue, tile.quarters
             )
@@ -141,7 +148,7 @@ class StepMaker:
 
         return arguments
 
-    def _single(
+    def _one_step_emitter(
         self, node: Node, kernel: Kernel, arguments: Callable[[Band], dict[str, int]], flat: bool = False
     ) -> Emitter:
         return lambda band: iter(
@@ -154,7 +161,7 @@ class StepMaker:
         epilogue, epilogue_arguments = self._epilogue(node, scale, bias)
         table = self.by_plane(node.output, *weight.reshape(len(weight), -1).T, zero - 128)
         weights = self.constants.add(table, "i1" if integer else "f4")
-        stencil, own = self._stencil(node), dict(weights=weights, result_width=node.output.size[1])
+        stencil, scalars = self._stencil(node), dict(weights=weights, result_width=node.output.size[1])
         window = node.window
         together = ops.STENCIL_ROWS if window.stride[0] == 1 and window.kernel[0] <= 3 else 2
 
@@ -164,47 +171,49 @@ class StepMaker:
             yield Step(
                 kernel,
                 self.memory.region(node, band.result_shift, band.rows),
-                own | stencil(band) | epilogue_arguments(band, 0),
+                scalars | stencil(band) | epilogue_arguments(band, 0),
             )
 
         return emit
 
     def _max_pool(self, node: MaxPool) -> Emitter:
         kernel = ops.Maximum(node.window.kernel, node.window.stride, self.quantisation.is_integer(node.source))
-        return self._single(node, kernel, self._stencil(node))
+        return self._one_step_emitter(node, kernel, self._stencil(node))
 
     def _mean(self, node: Mean) -> Emitter:
         (scale, offset), (height, width) = self.real_from_stored(node.source), node.source.size
         epilogue, epilogue_arguments = self._epilogue(node, scale / (height * width), offset)
-        own = dict(planes=self._planes(node.source), start=0, height=height, width=width)
-        return self._single(
+        scalars = dict(planes=self._planes(node.source), start=0, height=height, width=width)
+        return self._one_step_emitter(
             node,
             ops.Total(self.quantisation.is_integer(node.source), epilogue),
-            lambda band: own | epilogue_arguments(band, 0),
+            lambda band: scalars | epilogue_arguments(band, 0),
         )
 
     def _combine(self, node: Combine) -> Emitter:
         epilogue, epilogue_arguments = self._epilogue(node, 1.0, 0.0)
         scales = self.by_plane(node.output, *self.real_from_stored(node.source), *self.real_from_stored(node.other))
-        own = dict(
+        scalars = dict(
             planes=self._planes(node.source), other_planes=self._planes(node.other), scales=self.constants.add(scales)
         )
-        step, row = int(node.other.size == node.source.size), node.source.size[1] * self.lanes
+        step = 1 if node.other.size == node.source.size else 0  # a single pixel is read again and again
+        row = node.source.size[1] * self.lanes
         integer = self.quantisation.is_integer(node.source), self.quantisation.is_integer(node.other)
 
         def arguments(band: Band) -> dict[str, int]:
             start = band.rows.start * row
-            return dict(own, start=start, other_start=start * step, other_step=step, **epilogue_arguments(band, 0))
+            return dict(scalars, start=start, other_start=start * step, other_step=step, **epilogue_arguments(band, 0))
 
-        return self._single(node, ops.Pair(node.multiply, integer, epilogue), arguments, flat=True)
+        return self._one_step_emitter(node, ops.Pair(node.multiply, integer, epilogue), arguments, flat=True)
 
     def _resize(self, node: Resize) -> Emitter:
         epilogue, epilogue_arguments = self._epilogue(node, *self.real_from_stored(node.source))
-        own = dict(
+        scalars = dict(
             planes=self._planes(node.source), start=0, width=node.source.size[1], result_width=node.output.size[1]
         )
-        rows, own["columns"] = self.taps(node, 0), self.taps(node, 1)
+        rows = self.taps(node, 0)
+        scalars["columns"] = self.taps(node, 1)
         kernel = ops.Interpolate(self.quantisation.is_integer(node.source), epilogue)
-        return self._single(
-            node, kernel, lambda band: dict(own, rows=rows + 3 * band.rows.start, **epilogue_arguments(band, 0))
+        return self._one_step_emitter(
+            node, kernel, lambda band: dict(scalars, rows=rows + 3 * band.rows.start, **epilogue_arguments(band, 0))
         )

@@ -19,6 +19,8 @@ GATHER_CYCLES = 12  # to sum the strands of a part-filled plane, for each pixel
 
 
 class Tile(NamedTuple):
+    """The planes and the count of pixels whose sums ``ops.Convolve`` holds in registers, with their weights."""
+
     planes: range
     pixels: int
     quarters: int
@@ -45,6 +47,7 @@ class SparseMatrix:
             self.groups, self.weight, self.offsets = (np.arange(len(weight)), self.weight.diagonal()[:, None], offsets)
 
     def tiles(self, pixels: int, may_spread: bool) -> Iterator[Tile]:
+        """Cover every plane, for rows of ``pixels``. ``may_spread`` lets a part-filled one be its own tile."""
         lanes = self.processor.lanes
         groups_of: list[set[int]] = [set() for _ in range(self.slots.max() // lanes + 1)]
         for slot, group in zip(self.slots.tolist(), self.groups.tolist(), strict=True):

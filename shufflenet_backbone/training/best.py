@@ -21,12 +21,18 @@ class Best(NamedTuple):
 
 
 class Criterion(NamedTuple):
+    """A validation figure that keeps a checkpoint, and which way is better."""
+
     name: str
     sign: int = 1  # -1 where less is better
 
     def key_in(self, metrics: Mapping[str, float]) -> str:
         """Evaluators prefix one figure differently: ``coco/bbox_mAP``, ``pascal_voc/mAP`` and ``coco/mAP``."""
-        keys = [self.name] if self.name in metrics else [key for key in metrics if _bare(key) == _bare(self.name)]
+        keys = (
+            [self.name]
+            if self.name in metrics
+            else [key for key in metrics if _without_prefix(key) == _without_prefix(self.name)]
+        )
         if len(keys) != 1:
             raise InputError(
                 f"Validation gives {', '.join(metrics) or 'no figure'}, and no one of them is {self.name}. "
@@ -50,5 +56,5 @@ def criteria(saving: Mapping[str, Any], default: str) -> list[Criterion]:
     ]
 
 
-def _bare(name: str) -> str:
+def _without_prefix(name: str) -> str:
     return name.rpartition("/")[2].removeprefix("bbox_")

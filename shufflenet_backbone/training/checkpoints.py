@@ -3,7 +3,6 @@
 import re
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 
 from mmengine.logging import print_log
@@ -20,7 +19,7 @@ def _resumable(folder: Path) -> list[Path]:
     return [path for path in folder.glob("*.pth") if _RESUMABLE.fullmatch(path.name)]
 
 
-def _step(path: Path) -> int:
+def _saved_step(path: Path) -> int:
     try:
         return int(read_checkpoint(path)["meta"].get("iter", -1))
     except InputError as error:
@@ -33,8 +32,10 @@ def newest(folder: Path) -> Path | None:
     paths = sorted(_resumable(folder), key=lambda path: -int(path.stem.partition("_")[2]))
     steps: dict[Path, int] = {}
     for unit in ("epoch", "iter"):
-        candidates = ((path, _step(path)) for path in paths if path.name.startswith(unit))
-        steps |= dict(islice(((path, step) for path, step in candidates if step >= 0), 1))
+        for path in paths:
+            if path.name.startswith(unit) and (step := _saved_step(path)) >= 0:
+                steps[path] = step
+                break
     if paths and not steps:
         raise InputError(f"{folder}: none of its checkpoints can be resumed")
     return max(steps, key=lambda path: steps[path], default=None)
@@ -63,8 +64,9 @@ class Rotation:
     def retire_before(self, newest: Path) -> None:
         """Go by the steps in the names, since clocks and copying change file times."""
         earlier = [path for path in _resumable(self.folder) if self._order(path) < self._order(newest)]
-        for old in sorted(earlier, key=self._order, reverse=True)[self.keep - 1 :] if self.keep > 0 else ():
-            old.unlink()
+        if self.keep > 0:
+            for old in sorted(earlier, key=self._order, reverse=True)[self.keep - 1 :]:
+                old.unlink()
 
     def _order(self, path: Path) -> tuple[int, bool]:
         unit, _, count = path.stem.partition("_")

@@ -23,6 +23,7 @@ class History:
     bests: dict[str, float] = field(default_factory=dict)  # of any further figures that keep a checkpoint
 
     def add_loss(self, step: int, loss: float, total_steps: int) -> None:
+        """Note one step's loss. Neighbouring steps are averaged, so a run keeps at most ``MOST_POINTS``."""
         self.pending.append((step, loss))
         if len(self.pending) > total_steps // MOST_POINTS:
             mean_step, mean_loss = np.mean(self.pending, 0).tolist()
@@ -30,6 +31,7 @@ class History:
             self.pending.clear()
 
     def draw(self, path: Path) -> None:
+        """Write a PNG of the loss and the score against the step, side by side."""
         figure = Figure((9, 3.4))
         figure.subplots_adjust(left=0.07, right=0.98, bottom=0.14, top=0.9)
         titles = "training loss", f"validation {self.score_name}"

@@ -25,18 +25,21 @@ Ticket = tuple[int, int]  # an index, and the seed for augmenting it
 
 
 def default_workers() -> int:
+    """How many processes should load data: few where training needs the cores, and many beside a GPU."""
     cores = usable_cores()
     return cores // CORES_PER_CPU_WORKER if get_device() == "cpu" else min(cores - 1, MOST_WORKERS)
 
 
-class SeededSamples(Dataset[Any]):
+class SeededSamples(Dataset[object]):
+    """A dataset indexed by ``Ticket``, whose seed fixes the sample's augmentation."""
+
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, ticket: Ticket) -> Any:
+    def __getitem__(self, ticket: Ticket) -> object:
         index, seed = ticket
         np.random.seed(seed)
         random.seed(seed)
@@ -44,6 +47,7 @@ class SeededSamples(Dataset[Any]):
 
     @property
     def metainfo(self) -> dict[str, Any]:
+        """The wrapped dataset's classes and the like, which MMEngine looks for here."""
         return getattr(self.dataset, "metainfo", {})
 
 
@@ -56,13 +60,15 @@ class SeededBatches:
         self.start_at(0, 0)
 
     def start_at(self, epoch: int, batch: int) -> None:
+        """Make the next pass that of ``epoch``, less its first ``batch`` batches."""
         self.epoch, self.skipped = epoch, batch
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
         samples, size = len(self.sampler), self.batches.batch_size
-        return len(self.batches) - (samples > size and samples % size == 1 and not self.batches.drop_last)
+        ends_with_one = samples > size and samples % size == 1 and not self.batches.drop_last
+        return len(self.batches) - 1 if ends_with_one else len(self.batches)
 
     def __iter__(self) -> Iterator[list[Ticket]]:
         for number, indices in islice(enumerate(self.batches), self.skipped, None if self.endless else len(self)):
@@ -72,7 +78,8 @@ class SeededBatches:
             yield list(zip(indices, seeds.tolist(), strict=True))
 
 
-def seeded_loader(stock: DataLoader[Any], seed: int) -> DataLoader[Any]:
+def seeded_loader(stock: DataLoader[object], seed: int) -> DataLoader[object]:
+    """A loader with the data and settings of ``stock``, whose ``batch_sampler`` is a ``SeededBatches``."""
     return DataLoader(
         SeededSamples(stock.dataset),
         batch_sampler=SeededBatches(stock.batch_sampler, seed),

@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from mmengine.dist import all_reduce, get_rank, get_world_size
@@ -14,11 +14,14 @@ from ..errors import FileError, InputError, Interrupted
 from .loading import seeded_loader
 from .workers import workers_kept_alive
 
+if TYPE_CHECKING:
+    from .runner import Trainer
+
 
 class _Resumable:
     """The one loop behind both of MMEngine's kinds. They differ in whether it counts epochs or steps."""
 
-    runner: Any
+    runner: "Trainer"
     dataloader: Any
     _epoch: int
     _iter: int
@@ -42,7 +45,7 @@ class _Resumable:
     def _run_pass(self) -> None:
         raise NotImplementedError
 
-    def _step(self, index: int, batch: Any) -> None:
+    def _step(self, index: int, batch: dict[str, Any]) -> None:
         runner = self.runner
         torch.manual_seed(hash((runner.seed, get_rank(), self._iter)))  # for dropout, whenever the run began
         runner.call_hook("before_train_iter", batch_idx=index, data_batch=batch)
@@ -57,7 +60,7 @@ class _Resumable:
         self._iter += 1
         runner.history.add_loss(self._iter, outputs["loss"].item(), self._max_iters)
 
-    def _batches(self) -> Iterator[Any]:
+    def _batches(self) -> Iterator[dict[str, Any]]:
         try:
             yield from self.dataloader
         except FileError as error:  # the data has gone
@@ -107,9 +110,11 @@ class _Resumable:
 
 
 class ResumableEpochLoop(_Resumable, EpochBasedTrainLoop):
+    """Trains for ``max_epochs``, and can resume in the middle of one."""
+
     unit = "epoch"
 
-    def __init__(self, runner: Any, **options: Any) -> None:
+    def __init__(self, runner: "Trainer", **options: object) -> None:
         super().__init__(runner, **options)
         self.dataloader = seeded_loader(self.dataloader, runner.seed)
         self._max_iters = self._max_epochs * len(self.dataloader)
@@ -131,16 +136,19 @@ class ResumableEpochLoop(_Resumable, EpochBasedTrainLoop):
 
 
 class ResumableIterLoop(_Resumable, IterBasedTrainLoop):
+    """Trains for ``max_iters`` steps, on an endless sampler or on pass after pass of a finite one."""
+
     unit = "iter"
 
-    def __init__(self, runner: Any, **options: Any) -> None:
+    def __init__(self, runner: "Trainer", **options: object) -> None:
         super().__init__(runner, **options)
         self.dataloader = seeded_loader(self.dataloader, runner.seed)
         del self.dataloader_iterator
 
     def _run_pass(self) -> None:
         batches = self.dataloader.batch_sampler
-        batches.start_at(*((0, self._iter) if batches.endless else divmod(self._iter, len(batches))))
+        epoch, done = (0, self._iter) if batches.endless else divmod(self._iter, len(batches))
+        batches.start_at(epoch, done)
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
         for batch in self._batches():

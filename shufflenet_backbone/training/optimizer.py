@@ -42,9 +42,10 @@ class CpuBFloat16Wrapper(OptimWrapper):
 
 
 def mixed_precision_wrapper() -> str:
+    """The registered name of the optimiser wrapper for this device; a CPU without bf16 stays in FP32."""
     if get_device() != "cpu":
         return "AmpOptimWrapper"
-    if torch.cpu._is_avx512_bf16_supported() if hasattr(torch.cpu, "_is_avx512_bf16_supported") else False:
+    if hasattr(torch.cpu, "_is_avx512_bf16_supported") and torch.cpu._is_avx512_bf16_supported():
         return "CpuBFloat16Wrapper"
     print_log("This processor has no bf16 arithmetic, so training stays in FP32.", "current")
     return "OptimWrapper"
@@ -57,7 +58,7 @@ def keep_head_outputs_in_fp32(model: nn.Module) -> None:
             module.register_forward_hook(lambda module, inputs, outputs: _to_fp32(outputs))
 
 
-def _to_fp32(value: Any) -> Any:
+def _to_fp32(value: object) -> object:
     if isinstance(value, list | tuple):
         return type(value)(map(_to_fp32, value))
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value

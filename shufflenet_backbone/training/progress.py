@@ -1,20 +1,23 @@
 """A progress bar for evaluation."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
+from mmengine.runner import Runner
 from tqdm import tqdm
 
 
 @HOOKS.register_module()
 class ProgressHook(Hook):
-    def before_test_epoch(self, runner: Any) -> None:
+    """Counts test batches in a bar, on the first process, and only in a terminal."""
+
+    def before_test_epoch(self, runner: Runner) -> None:
         hidden = None if runner.rank == 0 else True
         self.bar = tqdm(desc="Testing", total=len(runner.test_dataloader), unit="batch", leave=False, disable=hidden)
 
-    def after_test_iter(self, runner: Any, **batch: Any) -> None:
+    def after_test_iter(self, runner: Runner, **batch: object) -> None:
         self.bar.update()
 
-    def after_test_epoch(self, runner: Any, metrics: Any = None) -> None:
+    def after_test_epoch(self, runner: Runner, metrics: Mapping[str, float] | None = None) -> None:
         self.bar.close()

@@ -1,8 +1,9 @@
 """Fine-tuning through the arithmetic of the INT8 kernels."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmengine.dist import broadcast_object_list
 from mmengine.hooks import Hook
@@ -15,6 +16,10 @@ from ..graph.quantising import Quantisation, Statistics
 from ..graph.reference import run_graph
 from ..graph.tracing import trace
 from ..tasks.pixel_model import PixelModel
+from ..weights.files import Checkpoint
+
+if TYPE_CHECKING:
+    from .runner import Trainer
 
 
 @HOOKS.register_module()
@@ -27,10 +32,11 @@ class QuantisationAwareHook(Hook):
 
     statistics: Statistics | None = None
 
-    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+    def after_load_checkpoint(self, runner: "Trainer", checkpoint: Checkpoint) -> None:
         self.statistics = Statistics.load(checkpoint["meta"])
 
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: "Trainer") -> None:
+        """Calibrate, unless a checkpoint brought ranges, and route the loss through simulated INT8."""
         self.model = model = runner.bare_model
         if not isinstance(model, PixelModel):
             raise InputError(f"--qat takes this package's own models, and {type(model).__name__} is not one")
@@ -44,11 +50,11 @@ class QuantisationAwareHook(Hook):
         self.model.loss = lambda pixels, samples: model.loss_of(self._simulate(model.scores, pixels), samples)
         self.model.stand_in = partial(self._simulate, model.network)
 
-    def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+    def before_save_checkpoint(self, runner: "Trainer", checkpoint: Checkpoint) -> None:
         assert self.statistics is not None
         checkpoint["meta"].update(self.statistics.stored())
 
-    def _simulate(self, network: Any, pixels: Tensor) -> Any:
+    def _simulate(self, network: Callable[[Tensor], object], pixels: Tensor) -> Any:
         self.model.eval()
         graph = trace(network, pixels.shape[1:], pixels.dtype, gradients=True)
         return run_graph(graph, pixels, Quantisation(graph, self.statistics))

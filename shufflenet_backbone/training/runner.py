@@ -14,8 +14,11 @@ import torch
 from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import broadcast_object_list, is_distributed, is_main_process
+from mmengine.evaluator import Evaluator
+from mmengine.logging import MMLogger
 from mmengine.model import is_model_wrapper
-from mmengine.runner import Runner
+from mmengine.optim import OptimWrapper, _ParamScheduler
+from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
 from ..atomic import exclusively
@@ -50,7 +53,7 @@ class Trainer(Runner):
     resumed: Checkpoint | None = None
 
     @classmethod
-    def build(cls, config: Config, datasets: Mapping[str, Any]) -> "Trainer":
+    def build(cls, config: Config, datasets: Mapping[str, object]) -> "Trainer":
         """``datasets`` holds those already read and checked, by the name of their loader."""
         # MMEngine shares its logger and scope between runners of one name that start in the same second.
         config.experiment_name = f"{Path(config.filename or 'run').stem}_{next(_RUN_NUMBERS)}"
@@ -72,16 +75,19 @@ class Trainer(Runner):
 
     @property
     def bare_model(self) -> Any:
+        """The model without its distributed wrapper."""
         return self.model.module if is_model_wrapper(self.model) else self.model
 
     @property
     def saved_config(self) -> Path:
+        """Where training writes the config that it ran with."""
         return Path(self.work_dir, "trained_config.py")
 
     def dump_config(self) -> None:
         """Nothing yet: the work folder may hold an earlier run's config, which is set aside first."""
 
     def train(self) -> nn.Module:
+        """Run to the end, with the work folder locked against other runs, and return the model."""
         threads = torch.get_num_threads()
         if get_device() == "cpu":
             keep_freed_memory()
@@ -126,18 +132,20 @@ class Trainer(Runner):
             return wrap_on_cpu(model, self.cfg.get("find_unused_parameters", False))
         return super().wrap_model(model_wrapper_cfg, model)
 
-    def build_logger(self, log_level: int | str = "INFO", **options: Any) -> Any:
+    def build_logger(self, log_level: int | str = "INFO", **options: object) -> MMLogger:
         logger = super().build_logger(log_level, **options)
         # Pages of set-up go to the log file alone, so that the terminal shows progress.
         logger.handlers[0].addFilter(lambda record: not str(record.msg).lstrip("-\n").startswith(_LOG_FILE_ONLY))
         return logger
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
+        """All but the checkpoint and sampler seed hooks, whose work the loops do."""
         hooks = dict(hooks or {})
         self.saving = hooks.get("checkpoint") or {}
         super().register_default_hooks(hooks | dict(checkpoint=None, sampler_seed=None))
 
-    def build_train_loop(self, loop: Any) -> Any:
+    def build_train_loop(self, loop: BaseLoop | dict[str, Any]) -> BaseLoop:
+        """The resumable counterpart of the loop that ``train_cfg`` asks for."""
         if not isinstance(loop, dict):
             return loop
         if loop.get("type", "IterBasedTrainLoop") not in ("EpochBasedTrainLoop", "IterBasedTrainLoop"):
@@ -148,7 +156,8 @@ class Trainer(Runner):
         kind = ResumableEpochLoop if "max_epochs" in loop else ResumableIterLoop
         return kind(self, dataloader=self._train_dataloader, **options)
 
-    def build_evaluator(self, evaluator: Any) -> Any:
+    def build_evaluator(self, evaluator: Evaluator | dict[str, Any] | list[dict[str, Any]]) -> Evaluator:
+        """As in MMEngine, but it passes over samples marked ``stand_in``."""
         built = super().build_evaluator(evaluator)
         process = built.process
         built.process = lambda data_samples, data_batch=None: process(
@@ -156,13 +165,14 @@ class Trainer(Runner):
         )
         return built
 
-    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+    def build_optim_wrapper(self, optim_wrapper: OptimWrapper | dict[str, Any]) -> OptimWrapper:
+        """With the config's ``amp``, the wrapper is this device's one for mixed precision."""
         if isinstance(optim_wrapper, dict) and self.cfg.get("amp"):
             optim_wrapper["type"] = mixed_precision_wrapper()
             keep_head_outputs_in_fp32(self.model)
         return super().build_optim_wrapper(optim_wrapper)
 
-    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict[str, Any] | None = None) -> None:
+    def scale_lr(self, optim_wrapper: OptimWrapper, auto_scale_lr: dict[str, Any] | None = None) -> None:
         """With a ``power`` of 0.5, the rate follows the batch's square root, as suits AdamW."""
         if not (auto_scale_lr and auto_scale_lr.get("enable") and "power" in auto_scale_lr):
             return super().scale_lr(optim_wrapper, auto_scale_lr)
@@ -170,10 +180,11 @@ class Trainer(Runner):
         for group in optim_wrapper.param_groups:
             group["lr"] *= ratio ** auto_scale_lr["power"]
 
-    def build_param_scheduler(self, scheduler: Any) -> Any:
+    def build_param_scheduler(self, scheduler: dict[str, object] | list[dict[str, object]]) -> list[_ParamScheduler]:
+        """Phases marked ``convert_to_iter_based`` may last a fraction of an epoch."""
         phases = scheduler if isinstance(scheduler, list) else [scheduler]
-        phases = [count_in_steps(phase, len(self.train_dataloader)) for phase in phases]
-        return super().build_param_scheduler([phase for phase in phases if phase])
+        in_steps = [count_in_steps(phase, len(self.train_dataloader)) for phase in phases]
+        return super().build_param_scheduler([phase for phase in in_steps if phase])
 
     def _maybe_compile(self, target: str) -> None:
         """Only the backbone: it is one graph, while a whole step breaks at every data sample."""
@@ -185,6 +196,7 @@ class Trainer(Runner):
             backbone.forward = ReplayedForward(backbone, self.cfg.train_dataloader.batch_size)
 
     def load_or_resume(self) -> None:
+        """Restore ``resumed`` or load ``initial_state``; to train, set aside any other run in the folder."""
         if self.resumed is not None:
             self._resume_from(self.resumed)
         elif self.initial_state is not None:
@@ -229,8 +241,10 @@ class Trainer(Runner):
         self.logger.info(f"Resuming at step {self.iter} of {self.max_iters}")
 
     def record_validation(self, metrics: dict[str, float]) -> None:
+        """Add the score to the history, save the weights for each criterion they lead, and redraw."""
         names = [criterion.key_in(metrics) for criterion in self.criteria]
-        self.owes_validation, history, folder = False, self.history, Path(self.work_dir)
+        self.owes_validation = False
+        history, folder = self.history, Path(self.work_dir)
         if not is_main_process():
             return
         if names[0] != (history.score_name or self.criteria[0].name):  # the earlier scores are of another figure
@@ -257,6 +271,7 @@ class Trainer(Runner):
         return Best(Path(self.work_dir, checkpoints.BEST), self.history.score_name or name, score, int(step))
 
     def save(self, name: str) -> Path:
+        """Write a resumable checkpoint to the work folder, retire old ones, and return its path."""
         path = Path(self.work_dir, name)
         if is_main_process():
             write_checkpoint(path, self._checkpoint())
@@ -266,7 +281,8 @@ class Trainer(Runner):
     @contextmanager
     def saved_meanwhile(self, name: str, keep: bool) -> Iterator[None]:
         """Around a validation, so that no training is lost if it fails. A resumed run then starts with it."""
-        path, self.owes_validation = Path(self.work_dir, name), True
+        path = Path(self.work_dir, name)
+        self.owes_validation = True
         if written := is_main_process() and not path.exists():
             write_checkpoint(path, self._checkpoint())
         yield

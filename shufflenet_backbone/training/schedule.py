@@ -25,7 +25,10 @@ def set_epochs(config: Config, epochs: int) -> None:
         if by_epoch and not scheduler.get("convert_to_iter_based"):
             scheduler["convert_to_iter_based"] = True  # lets a phase last a fraction of an epoch
         for key in {"begin", "end", "T_max", "step_size"} & scheduler.keys():
-            scheduler[key] = scheduler[key] * ratio if by_epoch else scheduler[key] and whole(scheduler[key])
+            if by_epoch:
+                scheduler[key] = scheduler[key] * ratio
+            elif scheduler[key]:  # a begin of 0 must not be rounded up to 1
+                scheduler[key] = whole(scheduler[key])
         if "milestones" in scheduler:
             scheduler["milestones"] = [count * ratio for count in scheduler["milestones"]]
 

@@ -18,6 +18,8 @@ from ..errors import InputError
 
 @dataclass(frozen=True)
 class Entry:
+    """A published checkpoint: where it is, which backbone it fits, and its ImageNet accuracy in percent."""
+
     name: str
     backbone: dict[str, Any]  # arguments of ShuffleNet
     url: str

@@ -29,7 +29,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, when the file is something else
-            _check_sums(Path(path))
+            _verify_archive(Path(path))
             content = load_data(path)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(f"{path}: damaged, or not a checkpoint of tensors and plain data") from error
@@ -46,7 +46,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     return checkpoint
 
 
-def _check_sums(path: Path) -> None:
+def _verify_archive(path: Path) -> None:
     """PyTorch writes a CRC for each tensor, but never reads it. Its older format has none."""
     with path.open("rb") as file:
         if file.read(2) != b"PK":
@@ -59,16 +59,18 @@ def _check_sums(path: Path) -> None:
 
 
 def classes_of(checkpoint: Checkpoint) -> list[str]:
+    """The class names that it was trained on, in the order of their labels; empty if it records none."""
     return list((checkpoint["meta"].get("dataset_meta") or {}).get("classes") or ())
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    """Save it atomically, as plain data, with the format's version."""
     content = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
     torch.save({**plain(checkpoint), "format_version": FORMAT_VERSION}, content)
     write_atomically(path, content.getvalue())
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """Reduce to what ``weights_only=True`` loads with no allow-list."""
     if isinstance(value, Tensor):
         return value.detach().cpu()

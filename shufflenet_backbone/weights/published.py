@@ -57,9 +57,9 @@ def _mmpretrain_v2(state: State) -> State:
 
 
 def _torchvision(state: State) -> State:
-    layers = _pairs("branch1", {0: "shortcut.0", 2: "shortcut.1"})
-    layers |= _pairs("branch2", {0: "reduce", 3: "depthwise", 5: "expand"})
-    names = _pairs("conv1", {0: _STEM}) | _pairs("conv5", {0: "head.widen"}) | {"fc": "head.fc"}
+    layers = _conv_norm_pairs("branch1", {0: "shortcut.0", 2: "shortcut.1"})
+    layers |= _conv_norm_pairs("branch2", {0: "reduce", 3: "depthwise", 5: "expand"})
+    names = _conv_norm_pairs("conv1", {0: _STEM}) | _conv_norm_pairs("conv5", {0: "head.widen"}) | {"fc": "head.fc"}
     return _with_wiring(_rename(state, names | _in_each_unit("stage{stage_from_2}.{unit}", layers)))
 
 
@@ -84,8 +84,10 @@ def _pytorchcv(state: State) -> State:
 
 
 def _megvii(state: State) -> State:
-    layers = _pairs("branch_main_1", {0: "reduce", 3: "depthwise"}) | _pairs("branch_main_2", {0: "expand"})
-    names = _pairs("first_conv", {0: _STEM}) | {"classifier.0": "head.fc"}
+    layers = _conv_norm_pairs("branch_main_1", {0: "reduce", 3: "depthwise"}) | _conv_norm_pairs(
+        "branch_main_2", {0: "expand"}
+    )
+    names = _conv_norm_pairs("first_conv", {0: _STEM}) | {"classifier.0": "head.fc"}
     state = _with_wiring(_rename(state, names | _in_each_unit("features.{overall}", layers)), inverse=True)
     if "head.fc.weight" in state:
         state["head.fc.bias"] = torch.zeros(len(state["head.fc.weight"]))
@@ -116,8 +118,8 @@ def _with_wiring(state: State, inverse: bool = False) -> State:
     state["backbone.stages.0.input.offset"] = torch.zeros(3, 1, 1)
     for unit in UNITS:
         if (filters := state.get(f"backbone.{unit}.depthwise.conv.weight")) is not None:
-            rows = len(filters) // groups if inverse and groups > 1 else groups
-            state[f"backbone.{unit}.shuffle.saved_groups"] = torch.tensor(rows)
+            shuffle_groups = len(filters) // groups if inverse and groups > 1 else groups
+            state[f"backbone.{unit}.shuffle.saved_groups"] = torch.tensor(shuffle_groups)
     return state
 
 
@@ -135,7 +137,7 @@ def _conv_modules(names: dict[str, str]) -> dict[str, str]:
     return {f"{theirs}.{a}": f"{ours}.{b}" for theirs, ours in names.items() for a, b in parts.items()}
 
 
-def _pairs(sequence: str, names: dict[int, str]) -> dict[str, str]:
+def _conv_norm_pairs(sequence: str, names: dict[int, str]) -> dict[str, str]:
     """A convolution at each position of an ``nn.Sequential``, and its BatchNorm at the next."""
     parts = list(enumerate(("conv", "norm")))
     return {f"{sequence}.{at + i}": f"{ours}.{part}" for at, ours in names.items() for i, part in parts}

@@ -11,6 +11,7 @@ FIRST_SHUFFLE = "backbone.stages.1.0.shuffle.saved_groups"
 
 
 def is_v2(state: State) -> bool:
+    """Whether the first unit has convolutions on its shortcut, as only V2's does."""
     return "backbone.stages.1.0.shortcut.0.conv.weight" in state
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..backbone.layers import RELU, build_activation
+from ..backbone.layers import RELU, LayerConfig, build_activation
 from ..errors import InputError
 from .files import Checkpoint, State
 from .published import is_nanodet
@@ -25,7 +25,8 @@ def recorded_activation(checkpoint: Checkpoint) -> dict[str, Any] | None:
         return None
 
 
-def is_same_activation(layer: nn.Module, act_cfg: dict[str, Any]) -> bool:
+def is_same_activation(layer: nn.Module, act_cfg: LayerConfig) -> bool:
+    """Whether ``act_cfg`` builds a layer of this type and negative slope. False if it builds none."""
     try:
         other = build_activation(act_cfg)
     except (InputError, TypeError):
