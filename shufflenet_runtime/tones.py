@@ -47,7 +47,7 @@ def shared_levels(ranges: np.ndarray) -> Levels | None:
 
 
 def to_8_bits(pixels: np.ndarray, levels: Sequence[float] | None = None) -> np.ndarray:
-    """Scale by ``levels``; or by the image's own, if there are none, it lies mostly outside them or it has fewer bits."""
+    """Scale by ``levels``; or by the image's own, if it has none, lies outside them or has fewer bits."""
     low, high = value_range(pixels)
     fits = levels and min(high, levels[1]) - max(low, levels[0]) >= (high - low) / 2
     fits = fits and not (levels and levels[1] == 1 << 16 and high < 1 << 12)

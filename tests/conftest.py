@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,21 @@ def real_data():
 def tiny_data(tmp_path_factory):
     """A few generated images for each task."""
     return {task: write_tiny_data(task, tmp_path_factory.mktemp(task)) for task in TASKS}
+
+
+@pytest.fixture(scope="session")
+def checkpoints(trained, tiny_data, tmp_path_factory):
+    """Each task's V1 model, a V2 SSDLite and an anchor-free detector."""
+    folder = tmp_path_factory.mktemp("checkpoints")
+    files = {task: shutil.copy(trained[task] / "best.pth", folder / f"{task}.pth") for task in TASKS}
+    for name, config, options in [
+        ("v2", TASKS["detection"], ["model.backbone.arch=v2", "model.backbone.widen_factor=0.5"]),
+        ("anchorfree", "anchorfree_shufflenet_g2_custom", ["model.neck.channels=16", "custom_hooks=[]"]),
+    ]:
+        flags = train_arguments("detection", tiny_data["detection"], folder / name, epochs=8, options=options)[2:]
+        succeed("train", config, *flags)
+        files[name] = folder / name / "best.pth"
+    return files
 
 
 @pytest.fixture(scope="session")

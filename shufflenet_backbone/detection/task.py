@@ -17,6 +17,7 @@ from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.results import Boxes
 
 from ..data.dataset import LabelledImages
+from ..errors import InputError
 from ..tasks.configs import datasets_in, dicts_in, leaves, replace_dataset, steps_in, unsafe_part
 from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names

@@ -25,11 +25,11 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "x86-64": Target(_X86, "x86_64-linux-gnu", ("-march=x86-64-v3",)),
+    "x86-64": Target(_X86, "x86_64-unknown-linux-gnu", ("-march=x86-64-v3",)),
     "x86-64-vnni": Target(
-        f"{_X86}-avx512-avx512_skylake-avx512_cannonlake-avx512_zen4", "x86_64-linux-gnu", ("-march=x86-64-v3",)
+        f"{_X86}-avx512-avx512_skylake-avx512_cannonlake-avx512_zen4", "x86_64-unknown-linux-gnu", ("-march=x86-64-v3",)
     ),
-    "arm64": Target("arm-64-linux", "aarch64-linux-gnu"),
+    "arm64": Target("arm-64-linux", "aarch64-unknown-linux-gnu"),
     "android": Target("arm-64-android", ANDROID, system_library="lib{}.so"),
 }
 

@@ -16,7 +16,7 @@ from ..forking import preparing
 from .operands import Kernel, Operands
 from .processor import Processor
 
-ANDROID = "aarch64-linux-android"
+ANDROID = "aarch64-unknown-linux-android"
 _BARE = "-no_runtime-no_asserts-no_bounds_query"  # lowering has checked every offset
 _DIGEST_BYTES = 32
 

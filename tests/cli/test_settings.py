@@ -14,7 +14,7 @@ from shufflenet_backbone import Predictor
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_backbone.workflow.configs import read_config
-from tests.support import TASKS, run, scores, succeed, weights_in, write, write_yolo_photos
+from tests.support import TASKS, run, scores, succeed, train_arguments, weights_in, write, write_yolo_photos
 
 RETINANET = '_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"\n'
 OURS = '_base_ = "shufflenet::detection/ssdlite_shufflenet_g2_custom.py"\n'

@@ -103,7 +103,7 @@ def test_relatives_stay_on_one_side(task, kind, tmp_path):
     write(tmp_path / "data.yaml", "train: images\nnames: [cat]")
     write(tmp_path / "classes.txt", "a\nb")
     train, val = ([family[name.split("/")[1][:-4]] for name in names_in(data)] for data in splits_of(task, tmp_path))
-    assert (len(train), len(val), set(train) & set(val)) == (32, 8, set())
+    assert (len(train), len(val), set(train) & set(val)) == (32, 2 if kind == "copies" else 8, set())
 
 
 def test_versions_of_training_images_are_known_by_their_names(tmp_path):

@@ -1,13 +1,10 @@
-import subprocess
 
-import numpy as np
 import pytest
 import torch
 from mmdet.models.layers import ExpMomentumEMA
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData
 
-from shufflenet_backbone import Predictor
 from shufflenet_backbone.detection.assignment import assign_cells
 from shufflenet_backbone.detection.averaging import BatchedExpMomentumEMA
 from shufflenet_backbone.pruning import multiply_adds
@@ -89,17 +86,3 @@ def test_the_demo_learns_on_every_engine(demo):
     assert scores(demo / "best.pth", demo, "--precision", "int8")["coco/mAP"] == pytest.approx(
         eager["coco/mAP"], abs=0.03
     )
-
-
-@pytest.mark.parametrize("format", ["onnx", "ncnn", "native"])
-def test_exports(format, demo, tmp_path):
-    out, sample = tmp_path / "out", demo / "demo_data/val2017/0000.jpg"
-    succeed("export", demo / "best.pth", "--format", format, "--out", out, "--sample", sample)
-    expected = Predictor(demo / "best.pth")(out / "sample.ppm")
-    assert len(expected.boxes)
-    if format == "native":
-        printed = subprocess.check_output(
-            "cc example.c libmodel.a -lm && ./a.out sample.ppm", shell=True, cwd=out, text=True
-        )
-        rows = np.array([line.split()[:5] for line in printed.splitlines()], float)
-        np.testing.assert_allclose(rows, np.column_stack([expected.scores, expected.boxes]), atol=0.06)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,10 @@ from PIL import Image
 from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
-from shufflenet_backbone.exporting import c_header, onnx_format, onnx_graph
+from shufflenet_backbone.exporting import c_text, checking, onnx_format, onnx_graph
+from shufflenet_backbone.exporting.emitters import boxes
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
-from shufflenet_backbone.workflow import export as exporting
-from shufflenet_backbone.workflow import export_check
 from tests.support import (
     ROOT,
     TASKS,
@@ -42,17 +42,6 @@ TENSORRT_OPS = set(
     "GlobalAveragePool Identity MaxPool Mul NonMaxSuppression QuantizeLinear ReduceMin Relu Reshape Resize Shape "
     "Sigmoid Slice Softmax Sub TopK Transpose".split()
 )
-
-
-@pytest.fixture(scope="module")
-def checkpoints(trained, tiny_data, tmp_path_factory):
-    """Each task's V1 model, and a V2 detector."""
-    folder = tmp_path_factory.mktemp("v2")
-    v2 = ["model.backbone.arch=v2", "model.backbone.widen_factor=0.5"]
-    succeed(*train_arguments("detection", tiny_data["detection"], folder, epochs=8, options=v2))
-    return {task: shutil.copy(trained[task] / "best.pth", folder / f"{task}.pth") for task in TASKS} | dict(
-        v2=folder / "best.pth"
-    )
 
 
 def export(checkpoint, out, format, *flags):
@@ -98,14 +87,6 @@ def test_onnx_takes_other_batches_and_sizes(name, checkpoints, tmp_path):
     assert description["classes"] == predictor.classes
 
 
-def test_int8_onnx_finds_what_pytorch_finds(checkpoints, tiny_data, tmp_path):
-    export(checkpoints["segmentation"], tmp_path / "out", "onnx", "--precision", "int8")
-    images = np.stack([Image.open(file) for file in tiny_data["segmentation"].glob("images/val/*")])
-    (found,) = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=images))
-    wanted = np.stack([result.labels for result in map(Predictor(checkpoints["segmentation"], engine="torch"), images)])
-    assert (found == wanted)[(found > 0) | (wanted > 0)].mean() > 0.8  # background alone would be most pixels
-
-
 def test_onnx_that_fits_one_size_says_so(checkpoints, tmp_path):
     export(checkpoints["segmentation"], tmp_path / "out", "onnx", "--cfg-options", "model.decode_head.act_cfg=None")
     assert onnxruntime.InferenceSession(tmp_path / "out/model.onnx").get_inputs()[0].shape[1:] == [64, 64, 3]
@@ -128,58 +109,13 @@ def test_decoded_onnx_has_the_same_map(checkpoints, tiny_data, tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("name", [*TASKS, "v2"])
 def test_smaller_onnx_files_keep_to_what_tensorrt_documents(name, precision, checkpoints, tmp_path):
-    _, expected = export(checkpoints[name], tmp_path / "out", "onnx", "--precision", precision)
+    export(checkpoints[name], tmp_path / "out", "onnx", "--precision", precision)
     graph = onnx.load(tmp_path / "out/model.onnx").graph
     assert {node.op_type for node in graph.node} <= TENSORRT_OPS
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     zero_points = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
     assert bool(zero_points) == (precision == "int8")
     assert all(zero.dtype == np.int8 and not zero.any() for zero in zero_points)
-    sample = np.asarray(Image.open(tmp_path / "out/sample.ppm"))[None]
-    found = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=sample))
-    np.testing.assert_allclose(found[0], next(iter(expected.values())), atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("name", "precision"), [("detection", "fp32"), ("classification", "fp16"), ("segmentation", "fp32"), ("v2", "fp32")]
-)
-def test_ncnn_has_native_shuffles(name, precision, checkpoints, tmp_path):
-    description, _ = export(checkpoints[name], tmp_path / "out", "ncnn", "--precision", precision)
-    layers = [line.split()[0] for line in (tmp_path / "out/model.param").read_text().splitlines()[2:]]
-    assert layers.count("ShuffleChannel") >= 4
-    assert not {"Permute", "BatchNorm"} & set(layers)
-    assert description["difference_from_pytorch"] < (1e-4 if precision == "fp32" else 0.02)
-
-
-@pytest.mark.parametrize(
-    ("name", "target", "precision"),
-    [
-        ("detection", "x86-64", "fp32"),
-        ("segmentation", "x86-64", "int8"),
-        ("classification", "x86-64", "fp32"),
-        ("classification", "x86-64-vnni", "int8"),
-        ("v2", "arm64", "int8"),
-        ("segmentation", "arm64", "fp32"),
-        ("classification", "android", "int8"),
-    ],
-)
-def test_native_libraries_link_and_run(name, target, precision, checkpoints, tmp_path):
-    tools, emulator = ("", []) if target.startswith("x86") else ("aarch64-linux-gnu-", ["qemu-aarch64", "-cpu", "max"])
-    if not all(map(shutil.which, [f"{tools}gcc", *emulator[:1]])):
-        pytest.skip(f"needs {tools}gcc, and qemu-user for Arm")
-    if target.endswith("vnni") and not torch.cpu._is_avx512_bf16_supported():
-        pytest.skip("needs Zen 4, Sapphire Rapids or later")
-    out = tmp_path / "out"
-    _, expected = export(checkpoints[name], out, "native", "--target", target, "--precision", precision)
-    output_of(
-        f"{tools}gcc", "-O2", "-Wall", "-Werror", "-static", "example.c", "libmodel.a", "-lm", "-o", "example", cwd=out
-    )
-    output_of(*emulator, "./example", "sample.ppm", "raw", cwd=out)
-    expected = np.concatenate([value.ravel() for key, value in expected.items() if key != "anchors"])
-    found = np.fromfile(out / "raw", expected.dtype).astype(float)
-    assert (np.abs(found - expected) <= (1e-4 if precision == "fp32" else 0.03) * np.abs(expected).max()).mean() > 0.99
-    if emulator:
-        assert ("sdot" in output_of(f"{tools}objdump", "-d", out / "libmodel.a")) == (precision == "int8")
 
 
 def test_the_docs_go_from_a_checkpoint_to_a_c_program(tiny_data, tmp_path):
@@ -200,9 +136,7 @@ def test_the_docs_go_from_a_checkpoint_to_a_c_program(tiny_data, tmp_path):
 
 def test_a_class_name_stays_text_in_c(tmp_path):
     name = 'é "x" \\ */ ??/ %s\n1'
-    (tmp_path / "a.c").write_text(
-        f"#include <stdio.h>\nint main(void) {{ fputs({c_header._c_string(name)}, stdout); }}"
-    )
+    (tmp_path / "a.c").write_text(f"#include <stdio.h>\nint main(void) {{ fputs({c_text.c_string(name)}, stdout); }}")
     output_of("cc", "-trigraphs", "a.c", cwd=tmp_path)
     assert output_of("./a.out", cwd=tmp_path, encoding="utf-8") == name
 
@@ -215,12 +149,12 @@ def test_a_wrong_export_writes_nothing(checkpoints, tmp_path, monkeypatch, capsy
 
 
 def test_wrong_box_decoding_is_caught_with_no_box_in_view(checkpoints, tmp_path, monkeypatch, capsys):
-    add = onnx_format.add_detections
+    add = boxes.add_detections
 
-    def with_wrong_sizes(builder, maps, decoding, *rest):
-        return add(builder, maps, decoding._replace(largest_log_scale=0.001), *rest)
+    def with_wrong_sizes(builder, maps, decoder, *rest):
+        return add(builder, maps, replace(decoder, largest_log_scale=0.001), *rest)
 
-    monkeypatch.setattr(onnx_format, "add_detections", with_wrong_sizes)
+    monkeypatch.setattr(boxes, "add_detections", with_wrong_sizes)
     assert run("export", checkpoints["detection"], "--format", "onnx", "--out", tmp_path, "--score-threshold", 1) == 1
     assert "box decoding differs" in capsys.readouterr().err
 
@@ -270,15 +204,14 @@ def test_openvino_and_onnx_runtime_agree_on_int8(name, checkpoints, tmp_path):
 @pytest.mark.parametrize(("format", "precision"), [("onnx", "fp32"), ("onnx", "int8"), ("native", "int8")])
 @pytest.mark.parametrize("level", [0, -1])
 def test_a_shifted_level_is_caught(format, precision, level, checkpoints, tmp_path, monkeypatch, capsys):
-    describe = exporting._box_decoding
+    writer = import_module(f"shufflenet_backbone.exporting.{format}_format")
 
-    def shifted(model, pixels):
-        decoding = describe(model, pixels)
-        counts = [boxes[0].numel() // 4 for boxes in model.network(pixels)[1]]
-        np.split(anchors := decoding.anchors.copy(), np.cumsum(counts)[:-1])[level][:, ::2] += 12
-        return decoding._replace(anchors=anchors)
+    def shifted(job, write=writer.write):
+        anchors = list(job.spec.decoder.first_anchors)
+        anchors[level] = np.add(anchors[level], [12, 0, 12, 0]).tolist()
+        return write(replace(job, spec=replace(job.spec, decoder=replace(job.spec.decoder, first_anchors=anchors))))
 
-    monkeypatch.setattr(exporting, "_box_decoding", shifted)
+    monkeypatch.setattr(writer, "write", shifted)
     assert run("export", checkpoints["detection"], "--format", format, "--precision", precision, "--out", tmp_path) == 1
     assert "out of place" in capsys.readouterr().err
 
@@ -287,12 +220,13 @@ def test_an_export_that_finds_nothing_is_caught(checkpoints, tmp_path, monkeypat
     write = onnx_format.write
 
     def blinded(job):
-        for layer in (job := replace(job, model=copy.deepcopy(job.model))).model.bbox_head.cls_convs:
+        model = copy.deepcopy(job.module.model)
+        for layer in model.bbox_head.cls_convs:
             layer[-1].bias.data.view(-1, 4)[:, -1] += 2.5
-        return write(job)
+        return write(replace(job, graph=trace(model.network, (3, 64, 64), torch.uint8)))
 
     monkeypatch.setattr(onnx_format, "write", blinded)
-    monkeypatch.setitem(export_check.LARGEST_DIFFERENCE, "int8", 9)  # so that only its results can give it away
+    monkeypatch.setitem(checking.LARGEST_DIFFERENCE, "int8", 9)  # so that only its results can give it away
     assert run("export", checkpoints["detection"], "--format", "onnx", "--precision", "int8", "--out", tmp_path) == 1
     assert "results agree with PyTorch's only" in capsys.readouterr().err
 

@@ -6,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from shufflenet_backbone import Predictor
-from tests.support import scores, succeed
+from shufflenet_backbone import Predictor, ShuffleNet, export
+from shufflenet_backbone.weights.files import read_checkpoint
+from shufflenet_runtime import Model
+from tests.support import scores, succeed, weights_in
 
 
 @pytest.fixture
@@ -26,6 +28,30 @@ def test_checkpoints_give_their_recorded_results(released):
             for field, wanted in expected.items():
                 found = np.bincount(result.labels.ravel()) if np.ndim(result.labels) == 2 else getattr(result, field)
                 np.testing.assert_allclose(found, wanted, atol=1e-2 if field == "boxes" else 2e-4, rtol=1e-3)
+
+
+def test_a_version_1_export_opens_in_the_runtime(released):
+    found = Model(released / "9d68cbd/fitted_onnx")(released / "shapes.jpg")
+    expected = json.loads((released / "9d68cbd/expected.json").read_text())["fitted.pth"]
+    for field, wanted in expected.items():
+        np.testing.assert_allclose(getattr(found, field), wanted[:5], atol=0.01)  # the sixth is under its threshold
+
+
+@pytest.mark.parametrize("name", ["ssdlite", "anchorfree", "segmenter", "classifier"])
+def test_checkpoints_export_and_load_as_pretrained_weights(name, released, tmp_path):
+    checkpoint, image = released / f"9d68cbd/{name}.pth", released / "shapes.jpg"
+    export(checkpoint, "onnx", tmp_path / "out")
+    assert (
+        np.mean(np.equal(Model(tmp_path / "out")(image).labels, Predictor(checkpoint, engine="torch")(image).labels))
+        > 0.999
+    )
+    wanted = read_checkpoint(checkpoint)["meta"]["config"]["model"]["backbone"]
+    backbone = ShuffleNet(
+        **{key: value for key, value in wanted.items() if key != "type"}
+        | dict(out_indices=(0,), init_cfg=dict(type="Pretrained", checkpoint=str(checkpoint)))
+    )
+    backbone.init_weights()
+    assert backbone.stages[0].conv.conv.weight.equal(weights_in(checkpoint)["backbone.stages.0.conv.conv.weight"])
 
 
 def test_a_run_resumes_with_no_flag_to_its_recorded_score(released, tmp_path):

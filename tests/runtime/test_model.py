@@ -1,0 +1,187 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+from shufflenet_backbone import Predictor, evaluate, export, train
+from shufflenet_runtime import InputError, Model, resampling
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.nms import suppress
+from tests.support import ROOT, TASKS, photo, python, run, save_image, succeed
+
+
+@pytest.fixture(scope="module")
+def exports(checkpoints, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
+    return {format: export(checkpoints["detection"], format, folder / format).folder for format in ("native", "onnx")}
+
+
+@pytest.fixture(params=["native", "onnx", "checkpoint"])
+def model(request, exports, checkpoints):
+    return (
+        Model(exports[request.param])
+        if request.param in exports
+        else Predictor(checkpoints["detection"], engine="torch")
+    )
+
+
+def test_every_kind_of_input_gives_one_result(model, tmp_path):
+    grey = photo(0, 90)[:60, :, 0]
+    rgb, file = np.dstack([grey] * 3), save_image(tmp_path / "a.png", np.rot90(grey), orientation=6)
+    opaque = np.dstack([rgb, np.full_like(grey, 255)])
+    inputs = [
+        file,
+        str(file),
+        file.read_bytes(),
+        Image.open(file),
+        grey,
+        grey[..., None],
+        opaque,
+        grey * np.uint16(256),
+    ]
+    wanted = model(rgb, score_threshold=0.01)
+    assert len(wanted.boxes)
+    for found in [*model(inputs, 0.01), model(np.asfortranarray(rgb), 0.01)]:
+        assert np.array_equal(found.boxes, wanted.boxes)
+    assert np.array_equal(model.on_bgr(photo(1)[..., ::-1], 0.01).boxes, model(photo(1), 0.01).boxes)
+
+
+def test_each_call_may_set_the_threshold(model, tiny_data):
+    image = tiny_data["detection"] / "images/val/val0.png"
+    low, usual = model(image, 0.02), model(image)
+    assert usual.scores.tolist() == low.scores[low.scores > 0.3].tolist()
+    assert len(low.scores) > len(usual.scores) >= len(model(image, 1).scores) == 0
+
+
+@pytest.mark.parametrize(
+    "image", [np.zeros((4, 4, 3)), np.zeros((0, 4), np.uint8), np.zeros((3, 9, 9), np.uint8), b"", 7]
+)
+def test_what_is_no_image_is_refused(image, exports):
+    with pytest.raises(InputError, match="image"):
+        Model(exports["native"])(image)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda content: content.update(format_version=3), "upgrade shufflenet-runtime"),
+        (lambda content: content.pop("decoder"), "is damaged"),
+        (lambda content: content["library"].update(target="arm64"), "is for arm64"),
+        (lambda content: content["library"].update(name="gone"), "cannot be loaded"),
+        (lambda content: content.pop("library"), "export it again"),
+    ],
+)
+def test_a_folder_that_cannot_run_says_why(change, message, exports, tmp_path):
+    folder = shutil.copytree(exports["native"], tmp_path / "out")
+    change(content := json.loads((folder / "model.json").read_text()))
+    (folder / "model.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=message):
+        Model(folder)
+
+
+@pytest.mark.parametrize("name", [*TASKS, "anchorfree"])
+def test_version_1_descriptions_of_raw_outputs(name, checkpoints, tmp_path):
+    export(checkpoints[name], "onnx", tmp_path, raw=True)
+    wanted, content = Model(tmp_path)(photo(0, 90), 0.02), json.loads((tmp_path / "model.json").read_text())
+    keys = "softmax", "stds", "score_threshold", "iou_threshold", "most_boxes"
+    decoder, _, _ = content.pop("decoder"), content.pop("task"), content["input"].pop("levels")
+    content.update(format_version=1, boxes={key: decoder[key] for key in keys} if "stds" in decoder else None)
+    (tmp_path / "model.json").write_text(json.dumps(content))
+    for found, expected in zip(Model(tmp_path)(photo(0, 90), 0.02), wanted, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_numpys_resampling_is_opencvs(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    image = random.integers(0, 256, (*random.integers(1, 200, 2), 3), np.uint8)
+    size, smaller = Size(*random.integers(1, 200, 2).tolist()), Size.of_shape(random.integers(image.shape[:2]) + 1)
+    theirs = resampling.bilinear(image, size), resampling.average(image, smaller)
+    monkeypatch.setattr(resampling, "installed", lambda name: None)
+    for ours, wanted in zip(
+        (resampling.bilinear(image, size), resampling.average(image, smaller)), theirs, strict=True
+    ):
+        assert np.abs(ours.astype(int) - wanted).max() <= 1
+
+
+@pytest.mark.parametrize("count", [0, 1, 64, 700])
+def test_nms_is_torchvisions(count):
+    corners, labels = torch.rand(count, 2, dtype=float), torch.randint(3, (count,))
+    boxes = torch.cat([corners, corners + 0.1 + 0.3 * torch.rand_like(corners)], 1)
+    wanted = torchvision.ops.batched_nms(boxes, -torch.arange(count, dtype=float), labels, 0.4)
+    assert suppress(boxes.numpy(), labels.numpy(), 0.4, 100).tolist() == wanted[:100].tolist()
+
+
+def test_it_installs_and_runs_by_itself(exports, tiny_data, tmp_path):
+    """The new environment gets NumPy and Pillow, which pip must find enough, and nothing else."""
+    venv.create(tmp_path / "env")
+    site, own_python = next((tmp_path / "env").glob("lib/*/site-packages")), tmp_path / "env/bin/python"
+    for name in ("numpy", "pillow"):
+        for top in {file.parts[0] for file in distribution(name).files} - {".."}:
+            (site / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
+    source = shutil.copytree(ROOT / "shufflenet_runtime", tmp_path / "clone/shufflenet_runtime")
+    python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", source, cwd=tmp_path)
+    python("-m", "pip", "--python", own_python, "install", "--no-index", next(tmp_path.glob("*.whl")))
+    shutil.rmtree(source)
+
+    image = save_image(
+        tmp_path / "a.jpg", Image.open(tiny_data["detection"] / "images/val/val0.png").resize((640, 480))
+    )
+    code = f"""
+import json, numpy, resource
+from shufflenet_runtime import Model
+model = Model("{exports["native"]}")
+result = model("a.jpg", 0.05)
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+drawn = result.draw(numpy.zeros((480, 640, 3), "u1"), ["é", "b", "c"])
+print(json.dumps([result.to_json(model.classes), bool(drawn.any()), peak < 100]))"""
+    bare = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | dict(PATH="")
+    found = json.loads(python("-c", code, executable=own_python, cwd=tmp_path, env=bare))
+    model = Model(exports["native"])
+    assert found == [model(image, 0.05).to_json(model.classes), True, True]
+
+
+@pytest.mark.parametrize("format", ["native", "onnx", None])
+def test_the_command_imports_no_torch(format, exports, tmp_path):
+    arguments = ["predict", exports[format], save_image(tmp_path / "a.jpg", photo(0))] if format else ["--help"]
+    command = sys.executable, "-X", "importtime", "-m", "shufflenet_backbone", *arguments
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines() if line.startswith("import")}
+    assert "shufflenet_backbone" in imported
+    assert not imported & {"torch", "mmengine", "halide", "llvmlite", "matplotlib"}
+
+
+def test_the_readmes_job_as_functions_and_then_the_command(tiny_data, tmp_path, capsys):
+    narrow = {"model.backbone.widen_factor": 0.25}
+    trained = train(
+        TASKS["classification"],
+        tiny_data["classification"],
+        work_dir=tmp_path,
+        epochs=2,
+        image_size=32,
+        cfg_options=narrow,
+    )
+    assert evaluate(trained.best.checkpoint)[trained.best.name] == trained.best.score
+    folder, images = (
+        export(trained.best.checkpoint, "native", tmp_path / "model").folder,
+        tiny_data["classification"] / "val",
+    )
+    for number, source in enumerate([folder, trained.best.checkpoint]):
+        succeed("predict", source, images, "--out", tmp_path / str(number))
+    first, second = (json.loads((tmp_path / f"{n}/predictions.json").read_text())["images"] for n in range(2))
+    assert [each["top"][0]["score"] for each in first] == pytest.approx(
+        [each["top"][0]["score"] for each in second], abs=0.01
+    )
+    assert run("predict", folder, images, "--precision", "int8") == 1
+    assert "--precision is for a checkpoint" in capsys.readouterr().err
