@@ -46,7 +46,8 @@ def _sample_objects(data: BoxData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             continue
         image = decode(os.fsdecode(data.paths[row]), least_side=480).pixels()
         scale = np.tile(np.divide(image.shape[1::-1], data.images["size"][row]), 2)
-        for (left, top, right, bottom), label in zip((boxes["box"] * scale).astype(int), boxes["label"], strict=True):
+        corners = (boxes["box"] * scale).round().astype(int)  # cutting off the fraction would favour one side
+        for (left, top, right, bottom), label in zip(corners, boxes["label"], strict=True):
             if room[label] and right > left and bottom > top:
                 room[label] -= 1
                 crop = cv2.resize(image[top:bottom, left:right], (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)

@@ -158,6 +158,8 @@ class Labels(Kernel):
         result.split(lane, _tile, lane, self.pixels, hl.TailStrategy.ShiftInwards).reorder(lane, x, _tile).vectorize(
             lane
         )
-        wide.compute_at(result, _tile).store_in(hl.MemoryType.Stack).vectorize(lane)
+        # "Register" is the stack, whatever the size. With "Stack", Halide would allocate for 29 classes or more.
+        wide.compute_at(result, _tile).store_in(hl.MemoryType.Register).vectorize(lane)
+        wide.bound_storage(y, SOURCE_ROWS)
         best.compute_at(result, x).vectorize(lane).update().vectorize(lane)
         return result

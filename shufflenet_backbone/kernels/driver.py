@@ -15,26 +15,6 @@ _LOAD_SCALARS = "\n".join(
 )
 _SCALARS = ", ".join(f"i32 %scalar{i}" for i in range(SCALAR_COUNT))
 
-ALLOCATOR_IR = """
-declare i32 @posix_memalign(ptr, i64, i64)
-declare void @free(ptr)
-
-; All that the kernels need of Halide's runtime, and only for very large filters or very many classes.
-define weak ptr @halide_malloc(ptr %context, i64 %size) {
-  %with_slack = add i64 %size, 128
-  %result = alloca ptr
-  store ptr null, ptr %result
-  call i32 @posix_memalign(ptr %result, i64 128, i64 %with_slack)
-  %memory = load ptr, ptr %result
-  ret ptr %memory
-}
-
-define weak void @halide_free(ptr %context, ptr %memory) {
-  call void @free(ptr %memory)
-  ret void
-}
-"""
-
 DRIVER_IR = f"""
 %step = type {{ i32, i32, i32, i32, i32, [16 x i32], [{SCALAR_COUNT} x i32] }}  ; program.STEP
 %buffer = type {{ i64, ptr, ptr, i64, i32, i32, ptr, ptr }}  ; halide_buffer_t

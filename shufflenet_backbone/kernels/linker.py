@@ -36,12 +36,12 @@ def load_driver() -> Callable[[int, int, int, int, int, int], None]:
     """The native loop over a table of steps, as a function that releases the interpreter's lock."""
     pointer = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int32)
-    return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR + driver.ALLOCATOR_IR)))
+    return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR)))
 
 
 def load_kernel(kernel: Kernel, processor: Processor) -> int:
-    """Its address. The driver must be loaded first."""
+    """The address of its code."""
     return _address(
         symbol(kernel, processor),
-        lambda library: library.add_object_img(object_code(kernel, processor)).add_jit_library(driver.NAME),
+        lambda library: library.add_object_img(object_code(kernel, processor)),
     )
