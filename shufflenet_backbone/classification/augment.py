@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -63,6 +62,10 @@ class RandomSquashFlip(RandomCropFlip):
 
 @TRANSFORMS.register_module()
 class PackLabel:
-    def __call__(self, sample: Sample) -> dict[str, Any]:
-        facts = {key: sample[key] for key in ("img_path", "label") if key in sample}
-        return dict(inputs=torch.tensor(sample["img"]).permute(2, 0, 1), data_samples=BaseDataElement(metainfo=facts))
+    """Pack a sample as a channels-first image and a data sample that holds its path and label."""
+
+    def __call__(self, sample: Sample) -> Sample:
+        metainfo = {key: sample[key] for key in ("img_path", "label") if key in sample}
+        return dict(
+            inputs=torch.tensor(sample["img"]).permute(2, 0, 1), data_samples=BaseDataElement(metainfo=metainfo)
+        )

@@ -33,6 +33,8 @@ _LABEL_FOLDERS = {"annotations", "ann_dir", "labels", "masks", "imagesets", "seg
 
 @DATASETS.register_module()
 class ClassFolders(LabelledImages):
+    """Classification data in a folder for each class, or in a flat folder with a list of labels."""
+
     LAYOUTS = "train/CLASS/*.jpg, or CLASS/*.jpg"
 
     def __init__(self, **common: Any) -> None:
@@ -97,7 +99,7 @@ class ClassFolders(LabelledImages):
             self.problems.note(unlisted, f"is not in {listing.name}, so it is left out")
         return list(found.items())
 
-    def labels_of(self, index: int) -> dict[str, Any]:
+    def labels_of(self, index: int) -> dict[str, object]:
         return dict(label=int(self.labels[index]))
 
     def counts(self) -> np.ndarray:

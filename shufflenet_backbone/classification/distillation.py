@@ -84,6 +84,7 @@ class Distillation(nn.Module):
 
 
 def score_loss(logits: Tensor, wanted: Tensor, temperature: float) -> Tensor:
+    """The KL divergence from the teacher's softened scores, scaled so that its gradient suits any temperature."""
     found, wanted = (each.float() / temperature for each in (logits, wanted))
     return temperature**2 * functional.kl_div(found.log_softmax(1), wanted.softmax(1), reduction="batchmean")
 

@@ -10,9 +10,11 @@ from mmengine.registry import METRICS
 
 @METRICS.register_module()
 class TopAccuracy(BaseMetric):
+    """The percentage of images whose label is ranked first, and the percentage where it is in the first five."""
+
     default_prefix = "accuracy"
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+    def process(self, data_batch: object, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
             self.results.append([sample["label"] in sample["ranking"].labels[:top] for top in (1, 5)])
 

@@ -19,6 +19,8 @@ from .distillation import Distillation
 
 
 class Head(nn.Module):
+    """An optional widening to ``hidden`` channels and pooling, in ``pool``; then dropout and a linear layer."""
+
     def __init__(self, in_channels: int, hidden: int | None, num_classes: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.widen = ConvNorm(in_channels, hidden) if hidden else nn.Identity()
@@ -28,6 +30,7 @@ class Head(nn.Module):
         nn.init.zeros_(self.fc.bias)
 
     def pool(self, features: Tensor) -> Tensor:
+        """Widen the backbone's last map, and average it to one vector for each image."""
         # Unlike mean(), pooling hands back a gradient in the layout of its input.
         return nn.functional.adaptive_avg_pool2d(self.widen(features), 1).flatten(1)
 
@@ -74,6 +77,7 @@ class ShuffleClassifier(PixelModel, BaseModel):
         return ("logits",)
 
     def loss(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
+        """The losses of a batch: that of its labels, and those of any teacher."""
         maps = self.backbone(self.normalize(pixels))
         pooled = self.head.pool(maps[-1])
         taught = self.distillation(pixels, pooled, maps) if self.distillation else {}
@@ -85,7 +89,9 @@ class ShuffleClassifier(PixelModel, BaseModel):
             loss_label=nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing)
         )
 
-    def forward(self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor") -> Any:
+    def forward(
+        self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor"
+    ) -> Tensor | dict[str, Tensor] | Sequence[BaseDataElement]:
         if mode == "loss":
             return self.loss(inputs, data_samples)
         if mode == "predict":

@@ -57,7 +57,7 @@ class Classification(Task):
         model.pop("distillation", None)
 
     def migrate(self, model: dict[str, Any], state: State) -> None:
-        if distillation := model.get("distillation"):  # at first it taught scores alone
+        if distillation := model.get("distillation"):  # a checkpoint without projections learnt from scores alone
             distillation.pop("outputs", None)
             if "distillation.projections.0.weight" not in state:
                 distillation["map_weight"] = 0

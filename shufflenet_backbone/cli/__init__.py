@@ -22,6 +22,7 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the subcommand that ``arguments`` name, by default the process's own, and return its exit status."""
     parser = argparse.ArgumentParser(prog="shufflenet", description="Train, test, run and export ShuffleNet models.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('shufflenet-backbone')}")
     subparsers = parser.add_subparsers(dest="command", required=True)

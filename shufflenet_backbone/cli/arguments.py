@@ -10,24 +10,28 @@ LARGEST_RATE = 10
 
 
 def positive(text: str) -> int:
+    """Parse a whole number from 1 up."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1 up; got {text!r}")
     return int(text)
 
 
 def fraction(text: str) -> float:
+    """Parse a number from 0 to 1."""
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"must be from 0 to 1; got {text!r}")
     return float(text)
 
 
 def rate(text: str) -> float:
+    """Parse a learning rate, which is over 0 and at most ``LARGEST_RATE``."""
     if not 0 < float(text) <= LARGEST_RATE:
         raise argparse.ArgumentTypeError(f"must be over 0 and at most {LARGEST_RATE}; got {text!r}")
     return float(text)
 
 
 def size(text: str) -> tuple[int, int]:
+    """Parse a side such as ``320``, or both as in ``640x480``, into a width and a height."""
     if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text)):
         raise argparse.ArgumentTypeError(f"must be like 320 or 640x480, with sides under 10000; got {text!r}")
     return int(match[1]), int(match[2] or match[1])
@@ -55,6 +59,7 @@ def _setting(text: str) -> tuple[str, object]:
 
 
 def add_config_options(parser: argparse.ArgumentParser, image_size: bool = True) -> None:
+    """Add ``--cfg-options``, and ``--image-size`` unless ``image_size`` is false."""
     if image_size:
         parser.add_argument("--image-size", type=size, metavar="WxH", help="the model's input: a side, or both")
     parser.add_argument(
@@ -82,18 +87,22 @@ def given(options: argparse.Namespace, *others: str) -> dict[str, Any]:
 
 
 def add_skip_bad(parser: argparse.ArgumentParser) -> None:
+    """Add ``--skip-bad``, which leaves out the files that the checks refuse."""
     parser.add_argument("--skip-bad", action="store_true", help="go on without the files that the checks refuse")
 
 
 def add_score_threshold(parser: argparse.ArgumentParser) -> None:
+    """Add ``--score-threshold``, the least score of a box that is kept."""
     parser.add_argument("--score-threshold", type=fraction, metavar="0..1", help="for boxes (default: 0.3)")
 
 
 def add_data_root(parser: argparse._ActionsContainer) -> None:
+    """Add ``--data-root`` to a parser, or to a group of its flags."""
     parser.add_argument("--data-root", metavar="DIR", help="your data, in any of the usual layouts")
 
 
 def add_launcher(parser: argparse.ArgumentParser) -> None:
+    """Add ``--launcher``, whose default is ``pytorch`` under torchrun, and the hidden ``--local-rank``."""
     default = "pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none"
     parser.add_argument(
         "--launcher", choices=["none", "pytorch", "slurm"], default=default, help="torchrun is detected"
@@ -102,6 +111,7 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that choose how a checkpoint runs: ``--engine``, ``--precision`` and ``--calibration-root``."""
     parser.add_argument(
         "--engine", choices=["auto", "kernels", "torch"], help="default: auto, the one that finishes first"
     )
@@ -110,6 +120,7 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
 
 
 def add_calibration_root(parser: argparse.ArgumentParser) -> None:
+    """Add ``--calibration-root``, the folder of images that INT8 is calibrated on."""
     parser.add_argument(
         "--calibration-root", metavar="DIR", help="images to calibrate int8 on, once (default: the training data)"
     )

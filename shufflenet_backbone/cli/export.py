@@ -7,6 +7,7 @@ from . import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``shufflenet export``."""
     parser.add_argument("checkpoint")
     parser.add_argument("--format", required=True, choices=["onnx", "ncnn", "native"])
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Write the export, and print how well it agrees with PyTorch."""
     from ..workflow.export import export
 
     exported = export(**arguments.given(options))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``shufflenet inspect-data``."""
     parser.add_argument("config", help="a config file, or a shipped config's name")
     arguments.add_data_root(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="where the sheet goes (default: work_dirs/CONFIG)")
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print each split's counts and problems, and return 1 if any problem is an error."""
     from ..workflow.inspection import inspect_data
 
     with contextlib.redirect_stdout(sys.stderr):

@@ -8,6 +8,7 @@ from . import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``shufflenet predict``."""
     parser.add_argument("model", help="a checkpoint, or an export's folder")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder (default: predictions/N)")
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Write the results of every image, and return 1 if any image failed."""
     from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, predict_files
     from ..workflow.results_file import NAME
 

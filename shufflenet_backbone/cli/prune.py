@@ -7,6 +7,7 @@ from . import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``shufflenet prune``."""
     parser.add_argument("checkpoint")
     parser.add_argument(
         "--macs", type=arguments.fraction, default=0.6, help="the share of multiply-adds to keep (default: 0.6)"
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Write the pruned checkpoint, and print its multiply-adds before and after."""
     from ..workflow.prune import prune_checkpoint
 
     out, before, after = prune_checkpoint(**arguments.given(options))

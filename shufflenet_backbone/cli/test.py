@@ -6,6 +6,7 @@ from . import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``shufflenet test``."""
     parser.add_argument("config", nargs="?", help="a config file or name (default: the checkpoint's own)")
     parser.add_argument("checkpoint")
     arguments.add_data_root(parser)
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Score the checkpoint, and print its metrics from the main process."""
     from mmengine.dist import is_main_process
 
     from ..workflow.evaluate import evaluate

@@ -12,6 +12,7 @@ def _seed(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``shufflenet train``."""
     parser.add_argument("config", nargs="?", help="a config file, or a shipped config's name")
     data = parser.add_mutually_exclusive_group()
     arguments.add_data_root(data)
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Train, and print the best score and where the results are."""
     from mmengine.dist import is_main_process
 
     from ..workflow.train import train

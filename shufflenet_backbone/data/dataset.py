@@ -6,7 +6,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ from .survey import SURVEY, survey
 
 MOST_UNREADABLE = 20  # in a row; more means that the disk has gone
 MAX_CLASSES = 1_000_000
+Step = Mapping[str, object] | Callable[..., object]  # of a pipeline: a transform, or its config
 Data = TypeVar("Data", bound="LabelledImages")
 
 
@@ -51,7 +52,7 @@ class LabelledImages(BaseDataset):
         self,
         data_root: str,
         split: str = "train",
-        pipeline: Sequence[Any] = (),
+        pipeline: Sequence[Step] = (),
         classes: Sequence[str] | None = None,
         hold_out: bool = True,
         named_only: bool = False,
@@ -98,7 +99,7 @@ class LabelledImages(BaseDataset):
         """Fill ``classes`` and the labels, call ``take_images``, and report to ``problems``."""
         raise NotImplementedError
 
-    def labels_of(self, index: int) -> dict[str, Any]:
+    def labels_of(self, index: int) -> dict[str, object]:
         """What the pipeline needs, besides the image's path."""
         raise NotImplementedError
 
@@ -133,7 +134,7 @@ class LabelledImages(BaseDataset):
         """Which images should validate. None is one that the starting weights have ``seen``."""
         return holding_out.choose(self.paths, self.images, self.strata(), seen.covers(self.images), radius)
 
-    def for_validation(self: Data, rows: np.ndarray, pipeline: Sequence[Any]) -> Data:
+    def for_validation(self: Data, rows: np.ndarray, pipeline: Sequence[Step]) -> Data:
         """Some of these images, as a data set of their own."""
         part = copy.copy(self)
         part.split, part.test_mode, part.pipeline, part.problems = "val", True, Compose(pipeline), Problems()
@@ -143,7 +144,7 @@ class LabelledImages(BaseDataset):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "LabelledImages":
+    def __deepcopy__(self, memo: dict[int, object]) -> "LabelledImages":
         return self  # a runner never changes it, and MMEngine copies a loader's config whole
 
     def __getitem__(self, index: int) -> dict[str, Any]:
@@ -162,7 +163,7 @@ class LabelledImages(BaseDataset):
             return sample
         raise FileError(self.root, f"{MOST_UNREADABLE} images in a row can no longer be read")
 
-    def get_data_info(self, index: int) -> dict[str, Any]:
+    def get_data_info(self, index: int) -> dict[str, object]:
         return dict(img_path=os.fsdecode(self.paths[index]), img_id=index, sample_idx=index, **self.labels_of(index))
 
     def class_settings(self) -> dict[str, Any]:
@@ -170,6 +171,7 @@ class LabelledImages(BaseDataset):
         return dict(classes=self.classes)
 
     def expected_layouts(self) -> str:
+        """Advice for an error message, which names the layouts that were looked for."""
         advice = ", or try --demo" if self.split == "train" else ""
         return f"Looked for {self.LAYOUTS.replace('train', self.split)}. Point --data-root at your data{advice}."
 
@@ -181,11 +183,11 @@ class LabelledImages(BaseDataset):
         self.classes = self.classes or list(dict.fromkeys(found))
         index_of = {name: index for index, name in enumerate(self.classes)}
         unknown = [name for name in dict.fromkeys(found) if name not in index_of]
-        by_letters = {_letters(name): name for name in unknown}
+        by_spelling = {_spelling_key(name): name for name in unknown}
         # A validation set may well lack a class, but not have it under another spelling.
         missing = sorted(set(self.classes) - set(found))
-        for name in [name for name in missing if self.split == "train" or _letters(name) in by_letters][:20]:
-            nearest = by_letters.get(_letters(name)) or "".join(difflib.get_close_matches(name, found, 1, 0))
+        for name in [name for name in missing if self.split == "train" or _spelling_key(name) in by_spelling][:20]:
+            nearest = by_spelling.get(_spelling_key(name)) or "".join(difflib.get_close_matches(name, found, 1, 0))
             self.problems.error(source, f"has no class {name!r}; the nearest is {nearest!r}")
         if found and not index_of.keys() & set(found):
             self.problems.error(source, f"has none of the model's classes: {few(found)}, not {few(self.classes)}")
@@ -195,6 +197,7 @@ class LabelledImages(BaseDataset):
 
 
 def pack_paths(paths: Sequence[str]) -> np.ndarray:
+    """The paths as one array of bytes, which forked workers can share."""
     return np.array([os.fsencode(path) for path in paths], np.bytes_)
 
 
@@ -206,5 +209,5 @@ def rarest_labels(images: np.ndarray, labels: np.ndarray, image_count: int) -> n
     return strata
 
 
-def _letters(name: str) -> str:
+def _spelling_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.casefold())

@@ -87,6 +87,7 @@ def class_name(name: str) -> str:
 
 
 def match_key(name: str) -> str:
+    """A form of the name that is the same whatever its case, its kind of slash and the way its accents are stored."""
     return clean_name(name).replace("\\", "/").casefold()
 
 
@@ -129,6 +130,7 @@ def _visible(name: str) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """The folders directly in ``folder``, sorted, without hidden ones."""
     with os.scandir(folder) as entries:
         return sorted(Path(entry) for entry in entries if entry.is_dir() and _visible(entry.name))
 
@@ -140,6 +142,7 @@ def subfolder(folder: Path, names: Iterable[str]) -> Path | None:
 
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """The entries directly in ``folder`` that have one of these lower-case suffixes, sorted, without hidden ones."""
     with os.scandir(folder) as entries:
         return sorted(Path(e) for e in entries if e.name.lower().endswith(suffixes) and _visible(e.name))
 
@@ -208,6 +211,7 @@ class LenientPaths:
         return path if exists(path) else str(self.find(Path(path)))
 
     def find(self, path: Path) -> Path:
+        """The path as the disk spells it, or as it was given if nothing matches."""
         if exists(path) or path.parent == path or len(path.parts) > _DEEPEST_PATH:
             return path
         folder = self.find(path.parent)

@@ -11,6 +11,8 @@ SHOWN = 10
 
 
 class Problem(NamedTuple):
+    """One thing that is wrong with one file."""
+
     file: str
     cause: str
     fatal: bool  # otherwise it was mended, and is only reported
@@ -49,15 +51,18 @@ class Problems(list[Problem]):
 
     @property
     def errors(self) -> list[Problem]:
+        """The problems that stop the data from being used."""
         return [problem for problem in self if problem.fatal]
 
     def raise_errors(self) -> None:
+        """Raise one ``InputError`` that summarises the errors, if there are any."""
         if errors := self.errors:
             advice = "\nMend these files, or go on without them with --skip-bad."
             raise InputError(summarise(errors) + advice * all(problem.skippable for problem in errors))
 
 
 def summarise(problems: list[Problem]) -> str:
+    """A line for each of the first few problems, and a count of the rest."""
     lines = [str(problem) for problem in problems[:SHOWN]]
     if len(problems) > SHOWN:
         lines.append(f"... and {len(problems) - SHOWN} more; `shufflenet inspect-data` lists them all")

@@ -92,6 +92,7 @@ class Seen(NamedTuple):
         return cls(require_fields(images, PRINT), len(images), radius)
 
     def including(self, earlier: "Seen") -> "Seen":
+        """This record, followed by the pictures of ``earlier`` that it lacks, with the wider of the two radii."""
         others = earlier.prints[~np.isin(earlier.prints["digest"], self.prints["digest"])]
         return Seen(np.concatenate([self.prints, others]), self.own, max(self.radius, earlier.radius))
 
@@ -109,5 +110,6 @@ class Seen(NamedTuple):
 
     @classmethod
     def load(cls, meta: Mapping[str, Mapping]) -> "Seen | None":
+        """The record that ``stored`` left in a checkpoint's ``meta``, or None if there is none."""
         stored = meta.get("seen")
         return cls(stored["prints"].numpy().view(PRINT), stored["own"], stored["radius"]) if stored else None

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.losses import GIoULoss, QualityFocalLoss
 from mmdet.models.task_modules import DeltaXYWHBBoxCoder
 from mmdet.structures.bbox import get_box_tensor
+from mmengine import ConfigDict
 from mmengine.dist import all_reduce
 from mmengine.registry import MODELS, TASK_UTILS
 from mmengine.structures import InstanceData
@@ -35,7 +35,13 @@ class PerCellHead(DeltaCodedHead, BaseDenseHead):
     """
 
     def __init__(
-        self, num_classes: int, channels: int, train_cfg: Any, test_cfg: Any, depth: int = 2, balance: float = 0.0
+        self,
+        num_classes: int,
+        channels: int,
+        train_cfg: ConfigDict,
+        test_cfg: ConfigDict,
+        depth: int = 2,
+        balance: float = 0.0,
     ) -> None:
         super().__init__()
         self.balance = balance
@@ -63,7 +69,7 @@ class PerCellHead(DeltaCodedHead, BaseDenseHead):
         cls_scores: list[Tensor],
         bbox_preds: list[Tensor],
         batch_gt_instances: list[InstanceData],
-        batch_img_metas: list[dict[str, Any]],
+        batch_img_metas: list[dict[str, object]],
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
         logits, squares = by_anchor(cls_scores, self.num_classes), self.anchors_for(cls_scores)

@@ -75,6 +75,7 @@ class BoxData(LabelledImages):
             raise FileError(found.source, "has no boxes to train on")
 
     def read_annotations(self) -> Annotations:
+        """Read ``ann_file`` if it was given, and otherwise this split in the first format that is found."""
         if self.json_file:
             image_dir = None if self.image_dir is None else self.root / self.image_dir
             return coco.read_file(self.root / self.json_file, self.root, self.problems, image_dir)
@@ -84,9 +85,10 @@ class BoxData(LabelledImages):
         raise NoSuchSplit(self.root, f"has no {self.split} annotations. {self.expected_layouts()}")
 
     def boxes_of(self, index: int) -> np.ndarray:
+        """One image's rows of ``boxes``, crowds included."""
         return self.boxes[self._starts[index] : self._starts[index + 1]]
 
-    def labels_of(self, index: int) -> dict[str, Any]:
+    def labels_of(self, index: int) -> dict[str, object]:
         boxes = self.boxes_of(index)
         columns = zip(boxes["box"].tolist(), boxes["label"].tolist(), boxes["crowd"].tolist(), strict=True)
         instances = [dict(bbox=box, bbox_label=label, ignore_flag=crowd) for box, label, crowd in columns]

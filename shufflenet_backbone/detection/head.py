@@ -1,7 +1,5 @@
 """MMDet's SSD head, with a batched loss."""
 
-from typing import Any
-
 import torch
 from mmdet.models import SSDHead
 from mmengine.registry import MODELS
@@ -15,6 +13,8 @@ from .matching import match_anchors, mine_negatives
 
 @MODELS.register_module()
 class SSDLiteHead(DeltaCodedHead, SSDHead):
+    """SSD's head, which matches anchors and mines negatives for a whole batch at once."""
+
     loss_cls = None  # SSDHead's own prediction looks this up, and never sets it
 
     def loss_by_feat(
@@ -22,7 +22,7 @@ class SSDLiteHead(DeltaCodedHead, SSDHead):
         cls_scores: list[Tensor],
         bbox_preds: list[Tensor],
         batch_gt_instances: list[InstanceData],
-        batch_img_metas: list[dict[str, Any]],
+        batch_img_metas: list[dict[str, object]],
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
         logits, deltas = by_anchor(cls_scores, self.cls_out_channels), by_anchor(bbox_preds, 4)

@@ -14,6 +14,8 @@ CROWD_COVER = 0.5  # an anchor with more than this share inside a crowd is not t
 
 
 class Matches(NamedTuple):
+    """For each image and anchor, whether it is taught as an object or as background, and which object."""
+
     positive: Tensor  # images x anchors
     negative: Tensor
     labels: Tensor  # of each anchor's box; meaningless where it is not positive

@@ -28,7 +28,7 @@ class BoxMetric(BaseMetric):
         super().__init__()
         self.per_class = per_class
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+    def process(self, data_batch: object, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
             found = [sample["pred_instances"][field].cpu().numpy() for field in ("bboxes", "scores", "labels")]
             self.results.append((sample["truth"], *found))

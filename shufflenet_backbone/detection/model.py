@@ -14,7 +14,7 @@ from torch import Tensor
 from shufflenet_runtime.boxes import BoxDeltas
 from shufflenet_runtime.geometry import Size
 
-from ..backbone.network import STRIDES
+from ..backbone.network import STRIDES, InitConfig
 from ..tasks.pixel_model import Normalize, PixelModel
 
 
@@ -24,7 +24,11 @@ class PixelDetector(PixelModel, SingleStageDetector):
     task = "detection"
 
     def __init__(
-        self, train_cfg: Any = None, test_cfg: Any = None, data_preprocessor: Any = None, init_cfg: Any = None
+        self,
+        train_cfg: Mapping[str, Any] | None = None,
+        test_cfg: Mapping[str, Any] | None = None,
+        data_preprocessor: Mapping[str, Any] | None = None,
+        init_cfg: InitConfig = None,
     ) -> None:
         BaseDetector.__init__(self, data_preprocessor or dict(type="StackPixels"), init_cfg)
         self.train_cfg, self.test_cfg, self.normalize = train_cfg, test_cfg, Normalize()
@@ -35,9 +39,9 @@ class PixelDetector(PixelModel, SingleStageDetector):
     def network(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         return self.bbox_head(self.extract_feat(pixels))
 
-    def loss_of(self, scores: Any, samples: Sequence[DetDataSample]) -> dict[str, Tensor]:
-        truths, crowds, facts = unpack_gt_instances(samples)
-        return self.bbox_head.loss_by_feat(*scores, truths, facts, crowds)
+    def loss_of(self, scores: tuple[list[Tensor], list[Tensor]], samples: Sequence[DetDataSample]) -> dict[str, Tensor]:
+        truths, crowds, metas = unpack_gt_instances(samples)
+        return self.bbox_head.loss_by_feat(*scores, truths, metas, crowds)
 
     def decoder(self) -> BoxDeltas:
         return self.bbox_head.decoder()

@@ -10,6 +10,7 @@ from ..backbone import ConvNorm
 
 
 def separable(channels: int, stride: int = 1) -> nn.Module:
+    """A 5x5 depthwise convolution and then a pointwise one, which keep the number of channels."""
     return nn.Sequential(ConvNorm(channels, channels, 5, stride, channels, act_cfg=None), ConvNorm(channels, channels))
 
 

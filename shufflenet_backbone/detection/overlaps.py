@@ -13,14 +13,17 @@ def blocks(count: int, pairs_each: int) -> list[slice]:
 
 
 def edges_of(boxes: Tensor) -> Tensor:
+    """Move the boxes' four coordinates from the last axis to the first."""
     return boxes.movedim(-1, 0).contiguous()
 
 
 def areas(edges: Tensor) -> Tensor:
+    """The area of each box."""
     return (edges[2] - edges[0]) * (edges[3] - edges[1])
 
 
 def intersections(first: Tensor, second: Tensor) -> Tensor:
+    """The area that each pair of boxes shares. The other axes broadcast."""
     width, height = (
         torch.minimum(first[axis + 2], second[axis + 2]).sub_(torch.maximum(first[axis], second[axis])).clamp_(0)
         for axis in (0, 1)

@@ -90,7 +90,7 @@ class Detection(Task):
         for split, count in dict(train=320, val=48).items():
             (root / f"{split}2017").mkdir()
             images: list[dict[str, Any]] = []
-            boxes: list[dict[str, Any]] = []
+            boxes: list[dict[str, object]] = []
             for image_id, scene in enumerate(scenes(split, count, side=320, grid=2)):
                 images.append(dict(id=image_id, file_name=f"{image_id:04}.jpg", width=320, height=320))
                 scene.image.save(root / f"{split}2017" / images[-1]["file_name"], quality=90)
@@ -173,6 +173,6 @@ class Detection(Task):
         return ListedBoxes(score_threshold=0, most_boxes=sys.maxsize)
 
 
-def _input_size(config: Config | Mapping[str, Any]) -> tuple[int, ...] | None:
+def _input_size(config: Config | StoredConfig) -> tuple[int, ...] | None:
     steps = steps_in([config.get("test_dataloader"), config.get("val_dataloader")], "Stretch")
     return tuple(steps[0]["size"]) if steps else None

@@ -27,16 +27,19 @@ class OnnxTensor(NamedTuple):
     channels: np.ndarray
 
     def places(self, channels: np.ndarray) -> np.ndarray:
+        """The position in this tensor of each of these channels, all of which it must hold."""
         order = np.argsort(self.channels)
         return order[np.searchsorted(self.channels, channels, sorter=order)]
 
 
 class Builder:
+    """Collects the nodes and constants of an ONNX graph, and names them."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
-    def op(self, kind: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: str | ArrayLike, name: str | None = None, **attributes: Any) -> str:
         """Add a node. Inputs that are not names become constants."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         name = name or f"{kind.lower()}_{len(self.nodes)}"
@@ -51,12 +54,16 @@ class Builder:
         )
         return name
 
-    def op_with_outputs(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
+    def op_with_outputs(self, count: int, kind: str, *inputs: str | ArrayLike, **attributes: Any) -> list[str]:
+        """Add a node that has ``count`` outputs, and return their names."""
         name = self.op(kind, *inputs, **attributes)
         self.nodes[-1].output.extend(f"{name}_{number}" for number in range(1, count))
         return list(self.nodes[-1].output)
 
-    def model(self, input_shape: Sequence[int | str], outputs: dict[str, tuple[int, Sequence[Any]]]) -> onnx.ModelProto:
+    def model(
+        self, input_shape: Sequence[int | str], outputs: dict[str, tuple[int, Sequence[int | str | None]]]
+    ) -> onnx.ModelProto:
+        """The finished model, with the 8-bit input ``pixels``. ``outputs`` gives each name's element type and shape."""
         inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, input_shape)]
         results = [helper.make_tensor_value_info(name, *description) for name, description in outputs.items()]
         graph = helper.make_graph(self.nodes, "shufflenet", inputs, results, self.constants)
@@ -76,25 +83,25 @@ class Translation:
         self.graph, self.op, self.vector = graph, builder.op, 1 if grouped else vector  # padded groups measure slower
         self.real, self.ranges = np.float16 if half else np.float32, ranges
         self.takes_any_size = True
-        self._held: dict[Node, OnnxTensor] = {}
+        self._tensor_of: dict[Node, OnnxTensor] = {}
         self._joined: dict[object, OnnxTensor] = {}
         for node in graph.nodes:
-            held = self._operate(node)
+            held = self._translate(node)
             if node.residual:
                 sum_of = self._renumbered(held, node.output, node.residual)
-                held = held._replace(name=self.op("Add", held.name, self._arranged(node.residual, sum_of)))
-            self._held[node] = held._replace(name=self._activate(held.name, node))
+                held = held._replace(name=self.op("Add", held.name, self._in_order(node.residual, sum_of)))
+            self._tensor_of[node] = held._replace(name=self._activate(held.name, node))
 
     def output(self, view: View) -> str:
         """In its true order, and in FP32 unless it holds labels."""
-        name = self._arranged(view, view.channels)
+        name = self._in_order(view, view.channels)
         labels = isinstance(self.graph.whole_producer(view), Argmax)
         return name if labels or self.real == np.float32 else self.op("Cast", name, to=TensorProto.FLOAT)
 
-    def _loosely(self, view: View) -> OnnxTensor:
+    def _in_any_order(self, view: View) -> OnnxTensor:
         """A tensor with all of the view's channels, in any order and among others: the cheapest to make."""
         pieces = []
-        for held in map(self._held.__getitem__, self.graph.producers(view)):
+        for held in map(self._tensor_of.__getitem__, self.graph.producers(view)):
             places = np.flatnonzero(np.isin(held.channels, view.channels))
             start, stop = int(places[0]) // 4 * 4, -(-int(places[-1] + 1) // 4) * 4
             whole = len(places) == (held.channels != PADDING).sum()
@@ -109,9 +116,9 @@ class Translation:
             self._joined[key] = OnnxTensor(self.op("Concat", *names, axis=1) if names[1:] else names[0], channels)
         return self._joined[key]
 
-    def _arranged(self, view: View, wanted: np.ndarray) -> str:
+    def _in_order(self, view: View, wanted: np.ndarray) -> str:
         """A tensor with exactly these channels. What lands on padding is never used."""
-        held, real = self._loosely(view), wanted != PADDING
+        held, real = self._in_any_order(view), wanted != PADDING
         if len(held.channels) == len(wanted) and (held.channels == wanted)[real].all():
             return held.name
         return self.op(
@@ -125,7 +132,7 @@ class Translation:
         channels[held.places(before.channels)] = after.channels
         return channels
 
-    def _order(self, view: View, groups: int, like: OnnxTensor | None, counterparts: View) -> np.ndarray:
+    def _channel_order(self, view: View, groups: int, like: OnnxTensor | None, counterparts: View) -> np.ndarray:
         """Where a convolution has the view's channels. Without groups, any order serves, so ``like``'s is kept."""
         if groups > 1:
             return view.channels
@@ -137,7 +144,7 @@ class Translation:
     def _by_channel(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, 1, 1).astype(self.real)
 
-    def _operate(self, node: Node) -> OnnxTensor:
+    def _translate(self, node: Node) -> OnnxTensor:
         if isinstance(node, Input):
             name = self.op("Cast", "pixels", to=helper.np_dtype_to_tensor_dtype(np.dtype(self.real)))
             name = self.op("Mul", self.op("Transpose", name, perm=[0, 3, 1, 2]), self._by_channel(node.scale))
@@ -145,11 +152,11 @@ class Translation:
         if is_dense(node):
             return self._dense(node)
         if isinstance(node, Argmax):
-            logits = self._resize(self._arranged(node.source, node.source.channels), node)
+            logits = self._resize(self._in_order(node.source, node.source.channels), node)
             labels = self.op("Cast", self.op("ArgMax", logits, axis=1, keepdims=0), to=TensorProto.INT32)
             return OnnxTensor(labels, node.output.channels)
 
-        source = self._loosely(node.source)
+        source = self._in_any_order(node.source)
         channels = self._renumbered(source, node.source, node.output)
         if isinstance(node, Conv):
             weight, bias = np.zeros((len(channels), *node.weight.shape[1:])), np.zeros(len(channels))
@@ -166,7 +173,7 @@ class Translation:
         elif isinstance(node, Mean):
             name = self.op("GlobalAveragePool", source.name)
         elif isinstance(node, Combine):
-            other = self._arranged(node.other, self._renumbered(source, node.source, node.other))
+            other = self._in_order(node.other, self._renumbered(source, node.source, node.other))
             name = self.op("Mul" if node.multiply else "Add", source.name, other)
         else:
             assert isinstance(node, Resize)
@@ -175,10 +182,10 @@ class Translation:
 
     def _dense(self, node: Conv) -> OnnxTensor:
         from_input = self.graph.producers(node.source) == [self.graph.input]
-        read = self._order(node.source, node.groups, self._loosely(node.source), node.source)
-        source = OnnxTensor(self._arranged(node.source, read), read)
-        residual = self._loosely(node.residual) if node.residual else None
-        result = OnnxTensor("", self._order(node.output, node.groups, residual, node.residual or node.output))
+        read = self._channel_order(node.source, node.groups, self._in_any_order(node.source), node.source)
+        source = OnnxTensor(self._in_order(node.source, read), read)
+        residual = self._in_any_order(node.residual) if node.residual else None
+        result = OnnxTensor("", self._channel_order(node.output, node.groups, residual, node.residual or node.output))
 
         rows, per_group = result.places(node.output.channels), len(read) // node.groups
         columns = np.repeat(source.places(node.source.channels).reshape(node.groups, -1), len(rows) // node.groups, 0)
@@ -200,7 +207,7 @@ class Translation:
         padding: tuple[int, int] = (0, 0),
     ) -> str:
         pads = np.add(node.window.padding, padding).tolist() * 2
-        parameters: list[Any] = [weight.astype(self.real), bias.astype(self.real)]
+        parameters: list[str | np.ndarray] = [weight.astype(self.real), bias.astype(self.real)]
         if self.ranges is not None:  # as TensorRT requires: signed, with zero points of 0 and one scale for a map
             step = max(self.ranges[node.source.channels].max(), 1e-8) / LARGEST_WEIGHT, np.int8(0)
             if source.startswith("concat"):
@@ -222,20 +229,20 @@ class Translation:
 
     def _resize(self, source: str, node: Resize) -> str:
         """To the size of the map that it will be added to, or of the input, so that the size stays dynamic."""
-        like = self._loosely(node.residual).name if node.residual else self._held[self.graph.input].name
+        like = self._in_any_order(node.residual).name if node.residual else self._tensor_of[self.graph.input].name
         if not node.residual and node.output.size != self.graph.input.source.size:
-            size: Any = list(node.output.size)
+            size: str | list[int] = list(node.output.size)
             self.takes_any_size = False
         else:
             size = self.op("Slice", self.op("Shape", like), [2], [4])
         shape = self.op("Concat", self.op("Slice", self.op("Shape", source), [0], [2]), size, axis=0)
         if node.bilinear:
-            manner = dict(
+            attributes = dict(
                 mode="linear", coordinate_transformation_mode="align_corners" if node.align_corners else "half_pixel"
             )
         else:
-            manner = dict(mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-        return self.op("Resize", source, "", "", shape, **manner)
+            attributes = dict(mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        return self.op("Resize", source, "", "", shape, **attributes)
 
     def _activate(self, name: str, node: Node) -> str:
         function, low, high = node.activation.function, node.activation.low, node.activation.high

@@ -17,6 +17,8 @@ PROBE = (32, 32)  # a crop's mix of classes is judged on this many points
 
 @TRANSFORMS.register_module()
 class LoadMask:
+    """Read a sample's mask into ``gt_seg_map``, turned to match its image and with its values mapped to labels."""
+
     def __call__(self, sample: Sample) -> Sample:
         mask = read_mask(sample["seg_map_path"])
         values = sample["mask_orientation"].turn(mask.greys() if sample["mask_by_grey"] else mask.values)

@@ -21,6 +21,7 @@ def find_folder(root: Path, name: str) -> Path | None:
 
 
 def pairs(image_root: Path, mask_root: Path, split: str) -> list[tuple[str, str]]:
+    """Each image of a split with its mask: the labelIds file, or the trainIds file if only that exists."""
     found = []
     for image in files_under(image_root / split, [IMAGE_SUFFIX.lower()]):
         stem = f"{mask_root}{image[len(str(image_root)) : -len(IMAGE_SUFFIX)]}"

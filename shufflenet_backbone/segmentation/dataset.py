@@ -198,7 +198,7 @@ class MaskData(LabelledImages):
         if self.white_is_a_class:
             self.tables[0, WHITE] = self.tables[0, 1]
 
-    def labels_of(self, index: int) -> dict[str, Any]:
+    def labels_of(self, index: int) -> dict[str, object]:
         reading = dict(mask_table=self._table_of(index).astype(np.uint8), mask_by_grey=self.by_grey)
         turn = Orientation(*self.turns[index])
         return dict(seg_map_path=self._mask(index), mask_orientation=turn, seg_fields=[], **reading)

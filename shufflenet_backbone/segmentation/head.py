@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from mmengine.registry import MODELS
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -62,15 +63,16 @@ class LiteHead(BaseDecodeHead):
         return self.cls_seg(fused)
 
     def upsample(self, maps: Tensor, size: Sequence[int]) -> Tensor:
+        """Resize maps bilinearly to ``size`` (height, width)."""
         return functional.interpolate(maps, size, mode="bilinear", align_corners=self.align_corners)
 
-    def loss_by_feat(self, seg_logits: Tensor, batch_data_samples: Sequence[Any]) -> dict[str, Tensor]:
+    def loss_by_feat(self, seg_logits: Tensor, batch_data_samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
         start, step = self.loss_stride // 2, self.loss_stride
         masks = [sample.gt_sem_seg.data[0, start::step, start::step] for sample in batch_data_samples]
         labels = torch.stack(masks).to(seg_logits.device)
         # Class-major logits: the softmax and the upsampling both vectorise over pixels, not a few classes.
         logits = self.upsample(seg_logits.float().contiguous(), labels.shape[1:])
-        losses: dict[str, Any] = {}
+        losses: dict[str, Tensor] = {}
         for loss in self.loss_decode if isinstance(self.loss_decode, nn.ModuleList) else [self.loss_decode]:
             name = str(loss.loss_name)
             losses[name] = losses.get(name, 0) + loss(logits, labels, ignore_index=self.ignore_index)

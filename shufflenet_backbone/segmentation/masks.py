@@ -14,6 +14,8 @@ WHITE = 255
 
 
 class StoredMask(NamedTuple):
+    """A mask as its file holds it, before its values are mapped to classes."""
+
     values: np.ndarray  # uint8, upright: grey levels or palette indices
     palette: np.ndarray | None  # 256 x RGBA
     one_bit: bool
@@ -24,6 +26,7 @@ class StoredMask(NamedTuple):
 
 
 def read_mask(path: str | Path) -> StoredMask:
+    """Read a mask, or raise ``FileError`` for a file that cannot hold class values, such as a JPEG."""
     with opened(path) as image:
         if image.format == "JPEG":
             raise FileError(path, "is a JPEG, which blurs class values; save masks as PNG")

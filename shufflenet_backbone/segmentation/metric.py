@@ -29,7 +29,7 @@ class MaskMetric(BaseMetric):
         super().__init__()
         self.per_class, self.label_ids_dir = per_class, label_ids_dir
 
-    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+    def process(self, data_batch: object, data_samples: Sequence[dict[str, Any]]) -> None:
         count = len(self.dataset_meta["classes"])
         for sample in data_samples:
             truth, found = (sample[key]["data"][0].cpu().numpy() for key in ("gt_sem_seg", "pred_sem_seg"))

@@ -26,15 +26,15 @@ class LiteSegmentor(PixelModel, EncoderDecoder):
         super().__init__(data_preprocessor=data_preprocessor or dict(type="StackPixels"), **options)
         self.normalize = Normalize()
 
-    def _sized(self, head: Mapping[str, Any]) -> dict[str, Any]:
+    def _with_in_channels(self, head: Mapping[str, Any]) -> dict[str, Any]:
         return dict(head, in_channels=[self.backbone.out_channels[index] for index in head["in_index"]])
 
     def _init_decode_head(self, decode_head: Mapping[str, Any]) -> None:
-        super()._init_decode_head(self._sized(decode_head))
+        super()._init_decode_head(self._with_in_channels(decode_head))
 
-    def _init_auxiliary_head(self, auxiliary_head: Any) -> None:
+    def _init_auxiliary_head(self, auxiliary_head: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None) -> None:
         heads = [auxiliary_head] if isinstance(auxiliary_head, Mapping) else auxiliary_head
-        super()._init_auxiliary_head([self._sized(head) for head in heads] if heads else None)
+        super()._init_auxiliary_head([self._with_in_channels(head) for head in heads] if heads else None)
 
     def extract_feat(self, pixels: Tensor) -> list[Tensor]:
         return super().extract_feat(self.normalize(pixels))

@@ -3,23 +3,24 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from mmengine import Config
+from mmengine import Config, ConfigDict
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
 
-def dataset_holder(loader: Any) -> Any:
+def dataset_holder(loader: dict[str, Any]) -> dict[str, Any]:
     """The dict whose ``dataset`` is the one that reads files, inside any wrappers such as ``RepeatDataset``."""
     while "dataset" in loader["dataset"]:
         loader = loader["dataset"]
     return loader
 
 
-def datasets_in(config: Config) -> dict[str, Any]:
+def datasets_in(config: Config) -> dict[str, ConfigDict]:
+    """The options of each loader's innermost data set, by the loader's name. Changing them changes the config."""
     return {name: dataset_holder(config[name])["dataset"] for name in LOADERS if "dataset" in (config.get(name) or ())}
 
 
-def dicts_in(value: Any) -> Iterator[Any]:
+def dicts_in(value: object) -> Iterator[Any]:
     """Every dict at any depth."""
     if isinstance(value, Mapping):
         yield value
@@ -29,7 +30,7 @@ def dicts_in(value: Any) -> Iterator[Any]:
             yield from dicts_in(item)
 
 
-def steps_in(value: Any, *types: str) -> list[Any]:
+def steps_in(value: object, *types: str) -> list[Any]:
     """The dicts of these types, at any depth."""
     return [part for part in dicts_in(value) if part.get("type") in types]
 
@@ -41,7 +42,7 @@ def load_upright(step: dict[str, Any]) -> None:
     step.update(type="LoadUprightImage", to_float32=to_float32)
 
 
-def replace_dataset(config: Config, loader: str, kind: str, **options: Any) -> Any:
+def replace_dataset(config: Config, loader: str, kind: str, **options: object) -> ConfigDict:
     """Put one of our data sets in place of a stock one, keeping its pipeline and class list."""
     holder = dataset_holder(config[loader])
     stock = holder["dataset"]
@@ -59,7 +60,8 @@ def replace_dataset(config: Config, loader: str, kind: str, **options: Any) -> A
     return holder["dataset"]
 
 
-def set_class_count(model: Any, count: int) -> None:
+def set_class_count(model: ConfigDict, count: int) -> None:
+    """Set ``num_classes`` wherever a part of the model's config has it, except in a region proposal head."""
     for name, part in model.items():
         if name != "rpn_head":  # it only tells objects from background
             for options in dicts_in(part):

@@ -49,6 +49,8 @@ class StackPixels(BaseDataPreprocessor):
 
 
 class Normalize(nn.Module):
+    """Turns 8-bit RGB into floats, standardised by ImageNet's mean and deviation."""
+
     mean: Tensor
     std: Tensor
 

@@ -10,6 +10,8 @@ SHAPES = ("disc", "square", "triangle")
 
 
 class Scene(NamedTuple):
+    """A generated image, with its mask and the box and label of each shape in it."""
+
     image: Image.Image
     mask: Image.Image  # 0 for background, else 1 + the shape's index
     boxes: list[tuple[int, int, int, int]]  # x, y, width, height

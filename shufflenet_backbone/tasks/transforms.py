@@ -20,6 +20,7 @@ _LONGEST_WARPED = 32_000  # OpenCV keeps coordinates in 16 bits
 
 
 def sample_of(bgr: np.ndarray) -> Sample:
+    """The sample that loading this image would give a pipeline."""
     return dict(img=bgr, img_shape=bgr.shape[:2], ori_shape=bgr.shape[:2])
 
 
@@ -113,10 +114,10 @@ class JitterColours:
         in_hsv = saturation != 1 or turn != 0
         contrast_last = in_hsv and not contrast_first
         if shift != 0 or (contrast != 1 and not contrast_last):
-            image = cv2.LUT(image, _table((levels + shift) * (1 if contrast_last else contrast)))
+            image = cv2.LUT(image, _byte_table((levels + shift) * (1 if contrast_last else contrast)))
         if in_hsv:  # OpenCV stores half the angle
             table = np.stack([np.rint(levels + turn / 2) % 180, levels * saturation, levels], -1)[None]
-            image = cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), _table(table)), cv2.COLOR_HSV2BGR)
+            image = cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), _byte_table(table)), cv2.COLOR_HSV2BGR)
         if contrast_last and contrast != 1:
             image = cv2.convertScaleAbs(image, alpha=contrast)
         if swap and self.swap_channels:
@@ -125,12 +126,16 @@ class JitterColours:
         return sample
 
 
-def _table(levels: np.ndarray) -> np.ndarray:
+def _byte_table(levels: np.ndarray) -> np.ndarray:
     return np.rint(levels).clip(0, 255).astype(np.uint8)
 
 
 def warp(
-    image: np.ndarray, window: Iterable[float], size: Sequence[int], fill: Any = PADDING, nearest: bool = False
+    image: np.ndarray,
+    window: Iterable[float],
+    size: Sequence[int],
+    fill: float | Sequence[float] = PADDING,
+    nearest: bool = False,
 ) -> np.ndarray:
     """Stretch ``window`` (x1, y1, x2, y2) to ``size`` (width, height): pad, crop, resize and flip in one pass.
 

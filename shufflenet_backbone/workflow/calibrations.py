@@ -6,10 +6,10 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from mmengine.model import BaseModel
 from tqdm import tqdm
 
 from shufflenet_runtime.geometry import Size
@@ -33,8 +33,8 @@ _TRAINING_DATA = "the training data"
 
 
 def saved_calibration(
-    model: Any,
-    network: Callable[[Any], Any],
+    model: BaseModel,
+    network: Callable[[torch.Tensor], object],
     trained: Trained,
     image_root: str | None,
     size: Size | None = None,
@@ -77,7 +77,11 @@ def _digest(*parts: object) -> str:
 
 
 def _calibrate(
-    model: Any, network: Callable[[Any], Any], trained: Trained, files: Sequence[str], size: Size | None
+    model: BaseModel,
+    network: Callable[[torch.Tensor], object],
+    trained: Trained,
+    files: Sequence[str],
+    size: Size | None,
 ) -> Statistics:
     def batch_of(file: str) -> torch.Tensor:
         if size:

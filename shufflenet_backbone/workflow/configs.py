@@ -3,9 +3,8 @@
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from mmengine import Config
+from mmengine import Config, ConfigDict
 from mmengine.config.utils import ConfigParsingError
 
 from shufflenet_runtime.resizing import RESIZINGS, FixedSize
@@ -15,7 +14,7 @@ from ..compat.config_variables import overriding
 from ..errors import InputError
 from ..tasks.configs import datasets_in, dicts_in, steps_in
 from ..tasks.registry import task_of
-from ..tasks.task import Task
+from ..tasks.task import StoredConfig, Task
 from ..weights.files import Checkpoint
 from ..weights.variants import pruned_bottlenecks
 from .settings import RUNNER_SETTINGS, check_file, override
@@ -25,14 +24,16 @@ _DATA_SETTINGS = ("skip_bad", "crowds_are_objects", "white_is_a_class")
 
 
 def shipped_configs() -> dict[str, Path]:
+    """The files of the configs that come with the package, by name."""
     return {path.stem: path for path in sorted(SHIPPED_CONFIGS.glob("[!_]*/*.py"))}
 
 
 def is_shipped(config: Config) -> bool:
+    """Whether the config was read from a file that comes with the package."""
     return Path(config.filename).resolve().is_relative_to(SHIPPED_CONFIGS.resolve())
 
 
-def read_config(name: str, options: Mapping[str, Any] | None = None) -> Config:
+def read_config(name: str, options: Mapping[str, object] | None = None) -> Config:
     """Read a config file, or a shipped config by its name. ``options`` override settings by their dotted keys."""
     path, shipped, options = Path(name), shipped_configs(), dict(options or {})
     if not path.is_file():
@@ -78,7 +79,7 @@ def _check_steps_for(settings: set[str], config: Config, task: Task) -> None:
             )
 
 
-def follow_settings(config: Config, task: Task, trained_as: Mapping[str, Any] | None = None) -> None:
+def follow_settings(config: Config, task: Task, trained_as: StoredConfig | None = None) -> None:
     """Carry the top-level settings into the pipelines, which an inheriting config could only rewrite whole.
 
     ``trained_as`` is the config that the weights were trained with, if they are not about to be trained.
@@ -98,7 +99,7 @@ def follow_settings(config: Config, task: Task, trained_as: Mapping[str, Any] | 
     task.follow_settings(config, trained_as)
 
 
-def drop_pretrained(model: Any) -> None:
+def drop_pretrained(model: Mapping[str, object]) -> None:
     """A whole checkpoint is about to be loaded, so the files it once started from need not exist."""
     for part in dicts_in(model):
         part.pop("pretrained", None)
@@ -106,7 +107,7 @@ def drop_pretrained(model: Any) -> None:
             del part["init_cfg"]
 
 
-def fit_to_checkpoint(model: Any, checkpoint: Checkpoint) -> None:
+def fit_to_checkpoint(model: ConfigDict, checkpoint: Checkpoint) -> None:
     """Prepare a trusted config's model for loading all of a checkpoint, which may have been pruned."""
     drop_pretrained(model)
     if bottlenecks := pruned_bottlenecks(checkpoint["state_dict"]):

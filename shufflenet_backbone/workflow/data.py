@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from mmengine import Config
 from mmengine.registry import DATASETS, init_default_scope
@@ -14,6 +13,7 @@ from ..tasks.task import Task
 
 
 def point_at_data(config: Config, task: Task, data_root: str | None) -> None:
+    """Put our data sets and image reader in the config where they serve, reading from ``data_root`` if it is given."""
     task.adopt(config, any_dataset=data_root is not None)
     for step in steps_in([config.get(loader) for loader in LOADERS], "LoadImageFromFile"):
         if not any(value for key, value in step.items() if key not in ("type", "to_float32", "_scope_")):
@@ -26,7 +26,7 @@ def point_at_data(config: Config, task: Task, data_root: str | None) -> None:
 
 
 def read_split(
-    config: Config, task: Task, loader: str, classes: Sequence[str] | None, **overrides: Any
+    config: Config, task: Task, loader: str, classes: Sequence[str] | None, **overrides: object
 ) -> LabelledImages | None:
     """A loader's data set, or None where it is not one of ours and MMEngine is left to build it.
 

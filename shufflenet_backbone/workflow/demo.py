@@ -20,6 +20,7 @@ def prepare_demo(config: Config) -> None:
 
 
 def write_demo_data(config: Config) -> Path:
+    """Write the demo's data into the work folder unless it is there already, and return its root."""
     root = Path(config.work_dir, DEMO_FOLDER)
     if not root.is_dir():
         try:

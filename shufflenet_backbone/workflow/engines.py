@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from mmengine.model import BaseModel
 from torch import Tensor
 
 from ..errors import InputError, check_choice
@@ -21,6 +23,8 @@ LOWERING, COMPILING_A_KERNEL = 0.15, 0.06
 
 @dataclass(frozen=True)
 class EngineChoice:
+    """A checked request for an engine and a precision. The fields are ``Predictor``'s arguments of the same names."""
+
     engine: str = "auto"
     precision: str = "fp32"
     threads: int | None = None
@@ -34,9 +38,10 @@ class EngineChoice:
 
     @property
     def allows_gpu(self) -> bool:
+        """Whether the choice leaves PyTorch free to run the model, on a GPU if there is one."""
         return self.engine != "kernels" and self.precision == "fp32"
 
-    def attach(self, model: Any, trained: Trained, images: int) -> None:
+    def attach(self, model: BaseModel, trained: Trained, images: int) -> None:
         """Put the kernels under the whole of one of our models, or under the backbone of any other."""
         if self.engine == "torch" or (self.allows_gpu and not next(model.parameters()).is_cpu):
             return
@@ -57,19 +62,20 @@ class EngineChoice:
             model.backbone.forward = kernels
 
 
-def network_of(model: Any) -> Callable[[Any], Any]:
+def network_of(model: BaseModel) -> Callable[[Tensor], Any]:
+    """The part of a model that the kernels can run: the network of one of ours, or the backbone of any other."""
     return model.network if isinstance(model, PixelModel) else model.backbone.forward
 
 
 class _WhenItPays:
     """Moves each shape of image to the kernels once the images still to come are likely to repay the set-up."""
 
-    def __init__(self, network: Callable[[Any], Any], images: int, threads: int | None) -> None:
+    def __init__(self, network: Callable[[Tensor], Any], images: int, threads: int | None) -> None:
         self.network, self.images, self.threads = network, images, threads
-        self._seen: Counter[Any] = Counter()
+        self._images_by_shape: Counter[torch.Size] = Counter()
         self._images_done = 0
-        self._moved: dict[Any, bool] = {}  # False for a shape that the kernels cannot take
-        self._set_up: dict[Any, float] = {}  # its cost, for the shapes that have been lowered
+        self._moved: dict[torch.Size, bool] = {}  # False for a shape that the kernels cannot take
+        self._set_up_costs: dict[torch.Size, float] = {}  # for the shapes that have been lowered
         self._multiply_adds_per_pixel = 0.0
         self._kernels: Any = None
 
@@ -83,8 +89,9 @@ class _WhenItPays:
     def _consider(self, batch: Tensor) -> None:
         shape, seen = batch.shape[1:], self._images_done
         # Until shown otherwise, all images are like the first. A shape met once may never come again.
-        expected = len(batch) + max(self.images - seen - len(batch), 0) * (self._seen[shape] / seen if seen else 1)
-        self._seen[shape] += len(batch)
+        share = self._images_by_shape[shape] / seen if seen else 1
+        expected = len(batch) + max(self.images - seen - len(batch), 0) * share
+        self._images_by_shape[shape] += len(batch)
         try:
             if self._pays(batch, expected):
                 self._moved[shape] = True
@@ -101,9 +108,10 @@ class _WhenItPays:
             return False
         from ..kernels.accelerated import PLANS_KEPT, Accelerated
 
-        if shape not in self._set_up:
-            if 2 * len(self._set_up) >= PLANS_KEPT:  # a shape may need two, and one that is dropped is lowered again
+        if shape not in self._set_up_costs:
+            # A shape may need two plans, and one that is dropped is lowered again.
+            if 2 * len(self._set_up_costs) >= PLANS_KEPT:
                 return False
             self._kernels = self._kernels or Accelerated(self.network, self.threads)
-            self._set_up[shape] = COMPILING_A_KERNEL * self._kernels.kernels_to_compile(batch)
-        return saving > self._set_up[shape]
+            self._set_up_costs[shape] = COMPILING_A_KERNEL * self._kernels.kernels_to_compile(batch)
+        return saving > self._set_up_costs[shape]

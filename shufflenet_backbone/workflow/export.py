@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -61,7 +61,7 @@ def export(
     sample: str | Path | None = None,
     calibration_root: str | Path | None = None,
     config: str | Path | None = None,
-    cfg_options: Mapping[str, Any] | None = None,
+    cfg_options: Mapping[str, object] | None = None,
 ) -> Exported:
     """``shufflenet export``. Each argument is the flag of that name; ``size`` is a side, or a width and a height."""
     check_choice("format", format, FORMATS)

@@ -31,6 +31,8 @@ LONGEST_NAME = 200  # bytes, which leaves room for a number and a suffix
 
 
 class Outcome(NamedTuple):
+    """How many images have results, those of an earlier attempt included, and why the others failed."""
+
     done: int
     failures: list[FileError]
 

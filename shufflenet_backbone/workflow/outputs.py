@@ -7,6 +7,7 @@ from ..errors import FileError
 
 
 def check_output_folder(out: Path) -> Path:
+    """Return ``out`` if it is a new or empty folder, and otherwise raise ``FileError``."""
     if out.exists() and (not out.is_dir() or any(file.name != LOCK for file in out.iterdir())):
         raise FileError(out, "is in use; --out must be a new or empty folder")
     return out

@@ -50,7 +50,7 @@ class Predictor(Pipeline):
         expected_images: int = 10_000,
         calibration_root: str | Path | None = None,
         image_size: int | tuple[int, int] | None = None,
-        cfg_options: Mapping[str, Any] | None = None,
+        cfg_options: Mapping[str, object] | None = None,
     ) -> None:
         choice = EngineChoice(engine, precision, threads, as_text(calibration_root))
         options: dict[str, Any] = {**(cfg_options or {})} | (dict(image_size=image_size) if image_size else {})

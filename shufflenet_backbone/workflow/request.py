@@ -27,6 +27,8 @@ SETTING_OF_FLAG = {
 
 @dataclass
 class Request:
+    """The config, data, folder and choices that a training run was asked for."""
+
     config: str | None  # only a resumed run can do without
     choices: dict[str, Any] = field(default_factory=dict)  # by flag, or by a setting's dotted key
     data_root: str | None = None
@@ -41,6 +43,7 @@ class Request:
         return dotted | {key: self.choices[flag] for flag, key in SETTING_OF_FLAG.items() if flag in self.choices}
 
     def configure(self) -> Config:
+        """Read the config, and apply the choices and the work folder to it."""
         assert self.config is not None
         choices, config = self.choices, read_config(self.config, self.settings)
         name, task = Path(config.filename).stem, task_of(config)

@@ -4,13 +4,12 @@ import contextlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ..atomic import write_atomically
 from ..errors import FileError
 
 NAME = "predictions.json"
-Record = dict[str, Any]
+Record = dict[str, object]
 
 
 def _opening(job: str) -> bytes:
@@ -48,11 +47,13 @@ class ResultsFile:
         self._file, self._length, self.count = self.path.open("r+b", buffering=0), len(body), len(lines)
 
     def add(self, record: Record) -> None:
+        """Append one image's record, and leave the file as whole JSON."""
         line = b",\n"[not self.count :] + json.dumps(record).encode()
         self._write_end(line + _ending())
         self._length, self.count = self._length + len(line), self.count + 1
 
     def close(self, failures: Sequence[FileError], finished: bool) -> None:
+        """Write the failures and whether the job ran to its end, and close the file."""
         with self._file:
             self._write_end(_ending(failures, finished))
 

@@ -101,11 +101,13 @@ def _changes(request: Request, asked: Config | None, meta: Mapping[str, Any]) ->
     }
     wanted, configured = dict(request.choices), dict(leaves(plain(asked.to_dict()))) if asked else {}
     if asked and first:  # a file may have been edited; a shipped one may only have had its defaults changed
-        now: Any = record_of(request)["request"]
-        if not now["shipped"] or now["shipped"] != first["shipped"]:
-            keys = sorted(key for key in {*now["written"], *first["written"]} if not key.startswith(_NOT_RESTORED))
+        latest: Any = record_of(request)["request"]
+        if not latest["shipped"] or latest["shipped"] != first["shipped"]:
+            keys = sorted(key for key in {*latest["written"], *first["written"]} if not key.startswith(_NOT_RESTORED))
             edited = {
-                key: now["written"].get(key) for key in keys if now["written"].get(key) != first["written"].get(key)
+                key: latest["written"].get(key)
+                for key in keys
+                if latest["written"].get(key) != first["written"].get(key)
             }
             wanted = {key: value for key, value in edited.items() if key not in request.settings} | wanted
     elif asked:
@@ -129,7 +131,9 @@ def _same(first: object, second: object) -> bool:
     )
 
 
-def _check_text(stored: Mapping[str, Any], trusted: Mapping[str, Any], types: frozenset[str], source: Path) -> None:
+def _check_text(
+    stored: Mapping[str, object], trusted: Mapping[str, object], types: frozenset[str], source: Path
+) -> None:
     def texts(config: object) -> set[tuple[str, str]]:
         return {
             (str(key), text) for part in dicts_in(config) for key, value in part.items() for text in _strings_in(value)

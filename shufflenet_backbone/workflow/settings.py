@@ -59,7 +59,7 @@ def _number(least: float, most: float = math.inf, kind: Any = int | float) -> Ca
     return lambda value: isinstance(value, kind) and not isinstance(value, bool) and least <= value <= min(most, 1e300)
 
 
-def _pair(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+def _pair(test: Callable[[object], bool]) -> Callable[[object], bool]:
     return lambda value: isinstance(value, list | tuple) and len(value) == 2 and all(map(test, value))
 
 
@@ -109,7 +109,7 @@ def known_settings(task: Task) -> frozenset[str]:
     return RUNNER_SETTINGS | OUR_SETTINGS | set(task.settings)
 
 
-def override(config: Config, task: Task, options: Mapping[str, Any], variables: Collection[str] = ()) -> None:
+def override(config: Config, task: Task, options: Mapping[str, object], variables: Collection[str] = ()) -> None:
     """Merge ``options`` into the config, once each is known to be read. ``variables`` are those that its file uses."""
     before = dict(leaves(config.to_dict()))
     config.overridden = sorted({*config.get("overridden", ()), *options})  # what is fitted to the data leaves these be
@@ -142,7 +142,7 @@ def check_file(config: Config, task: Task, variables: Variables) -> None:
         _check_value(key, value)
 
 
-def _check_value(key: str, value: Any) -> None:
+def _check_value(key: str, value: object) -> None:
     name = key.rpartition(".")[2]
     if name in _RANGE_OF and not (value is None and name in _MAY_BE_NONE) and not _RANGE_OF[name][1](value):
         raise InputError(f"{key} must be {_RANGE_OF[name][0]}; got {value!r}")

@@ -17,14 +17,18 @@ EarlierTraining = Callable[[LabelledImages], Seen]  # given the data in hand
 
 
 class Splits(NamedTuple):
+    """A run's training and validation data, and the record of all the pictures that its model will have seen."""
+
     train: LabelledImages
     val: LabelledImages | None
     seen: Seen
 
     def by_loader(self) -> dict[str, LabelledImages]:
+        """The splits that exist, each by the name of its loader in a config."""
         return dict(train_dataloader=self.train) | ({} if self.val is None else dict(val_dataloader=self.val))
 
     def raise_errors(self) -> None:
+        """Raise an ``InputError`` for the first split that has errors."""
         for data in self.by_loader().values():
             data.problems.raise_errors()
 

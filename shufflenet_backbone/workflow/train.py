@@ -44,6 +44,7 @@ class Start(NamedTuple):
 
     @classmethod
     def read(cls, source: str | Path) -> "Start":
+        """Read the weights from a file, a URL or a catalogue name."""
         return cls(path := locate(source), read_checkpoint(path))
 
 

@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..graph.quantising import Statistics
 from ..tasks.configs import datasets_in, leaves, set_class_count, steps_in
 from ..tasks.registry import task_of
-from ..tasks.task import Task
+from ..tasks.task import StoredConfig, Task
 from ..tasks.transforms import ResizingStep, sample_of
 from ..weights.catalogue import locate
 from ..weights.files import Checkpoint, classes_of, read_checkpoint
@@ -33,6 +33,8 @@ _FITTED = ("pixel_levels", "whole_image", "typical_size", "crowds_are_objects")
 
 @dataclass
 class Trained:
+    """A checkpoint that has been read, with the config, task and class names that build and run its model."""
+
     path: Path
     checkpoint: Checkpoint
     config: Config
@@ -41,8 +43,9 @@ class Trained:
 
     @classmethod
     def read(
-        cls, checkpoint: str | Path, config: str | None = None, options: Mapping[str, Any] | None = None
+        cls, checkpoint: str | Path, config: str | None = None, options: Mapping[str, object] | None = None
     ) -> "Trained":
+        """Read a checkpoint with its own config, or with ``config``, and override settings by their dotted keys."""
         path, options = locate(checkpoint), dict(options or {})
         content = read_checkpoint(path)
         classes, stored = classes_of(content), config_in(content)
@@ -58,13 +61,13 @@ class Trained:
             if (
                 is_shipped(settings)
                 and "image_size" not in options
-                and (sizes := _sizes(stored.get("test_dataloader")))
+                and (sizes := _input_sizes(stored.get("test_dataloader")))
             ):
                 settings.image_size = sizes[0]
             _check_activations(settings, stored, path)
         for key in stored.keys() & _FITTED - settings.keys():
             settings[key] = stored[key]
-        if config is None and "image_size" in options and not _sizes(settings.test_dataloader):
+        if config is None and "image_size" in options and not _input_sizes(settings.test_dataloader):
             raise InputError(f"{path}: its model takes images at their own size, so image_size cannot be set")
         (task := task_of(settings)).drop_training_parts(settings.model)
         follow_settings(settings, task, trained_as=stored)
@@ -76,10 +79,12 @@ class Trained:
 
     @property
     def meta(self) -> dict[str, Any]:
+        """What the checkpoint records besides its tensors."""
         return self.checkpoint["meta"]
 
     @property
     def pipeline(self) -> list[dict[str, Any]]:
+        """The configs of the test loader's steps."""
         return datasets_in(self.config)["test_dataloader"]["pipeline"]
 
     @property
@@ -90,8 +95,10 @@ class Trained:
     @property
     def statistics(self) -> Statistics | None:
         """Those of quantisation-aware training, which hold only at the size that it used."""
-        now, then = (_sizes(config.get("test_dataloader")) for config in (self.config, config_in(self.checkpoint)))
-        return Statistics.load(self.meta) if now == then else None
+        present, trained = (
+            _input_sizes(config.get("test_dataloader")) for config in (self.config, config_in(self.checkpoint))
+        )
+        return Statistics.load(self.meta) if present == trained else None
 
     @cached_property
     def preparation(self) -> Compose:
@@ -116,6 +123,7 @@ class Trained:
         return pseudo_collate([self.preparation(sample_of(image))])
 
     def load_into(self, model: nn.Module) -> None:
+        """Load the weights, or raise ``InputError`` if they leave any of the model's tensors unfilled."""
         state = self.checkpoint["state_dict"]
         if isinstance(backbone := getattr(model, "backbone", None), ShuffleNet):
             state = state | fitting_backbone(backbone, self.checkpoint, self.path)
@@ -123,11 +131,11 @@ class Trained:
             raise InputError(f"{self.path}: does not fit the config's model; it has nothing for {missing[0]}")
 
 
-def _sizes(loader: object) -> list[tuple[int, ...]]:
+def _input_sizes(loader: object) -> list[tuple[int, ...]]:
     return [tuple(step["size"]) for step in steps_in(loader, *FIXED_SIZE_STEPS)]
 
 
-def _check_activations(config: Config, stored: Mapping[str, Any], path: Path) -> None:
+def _check_activations(config: Config, stored: StoredConfig, path: Path) -> None:
     """The tensors of a neck or a head would fit whatever its activation."""
     trained = dict(leaves(stored.get("model", {}), "model"))
     for key, value in leaves(config.model, "model"):

@@ -15,6 +15,8 @@ LARGEST_COORDINATE = 1e9
 
 @dataclass
 class Annotations:
+    """One split's classes, images and boxes as its files give them, before they are checked against the images."""
+
     source: Path
     classes: list[str]
     images: list[str]

@@ -61,6 +61,7 @@ class _File(msgspec.Struct):
 
 
 def read(root: Path, split: str, problems: Problems) -> Annotations | None:
+    """Read the split's JSON file from ``root`` or a folder directly in it, or return None if there is none."""
     candidates = []
     for folder in [root, *subfolders(root)]:
         files = [file for file in files_in(folder, ".json") if not file.name.startswith(_OTHER_TASKS)]
@@ -85,18 +86,19 @@ def _split_named(path: Path, root: Path) -> str | None:
 
 
 def read_file(file: Path, root: Path, problems: Problems, image_dir: Path | None = None) -> Annotations:
+    """Read one JSON file, whose images are in ``image_dir`` or else are looked for under ``root``."""
     try:
         content = msgspec.json.decode(read_text(file, MAX_BYTES), type=_File, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FileError(file, f"is not valid COCO JSON: {error}") from None
-    categories = sorted(content.categories, key=lambda category: _text(category.id).rjust(20))
+    categories = sorted(content.categories, key=lambda category: _id_text(category.id).rjust(20))
     image_of = _positions([image.id for image in content.images], "images", file)
     label_of = _positions([category.id for category in categories], "categories", file)
 
     boxes = np.empty(len(content.annotations), BOX)
     for column, field, positions in (("image", "image_id", image_of), ("label", "category_id", label_of)):
         ids = [getattr(annotation, field) for annotation in content.annotations]
-        lookup = {key: positions.get(_text(key), -1) for key in set(ids)}
+        lookup = {key: positions.get(_id_text(key), -1) for key in set(ids)}
         boxes[column] = [lookup[key] for key in ids]
         for key in sorted(str(key) for key, position in lookup.items() if position < 0):
             problems.refuse(file, f"an annotation has the {field} {key[:100]}, which the file does not list")
@@ -132,7 +134,7 @@ def read_file(file: Path, root: Path, problems: Problems, image_dir: Path | None
     )
 
 
-def _text(key: Id) -> str:
+def _id_text(key: Id) -> str:
     """7, "7" and "007" are one id."""
     return (key.strip().lstrip("0") or "0") if isinstance(key, str) and key.strip().isdecimal() else str(key)
 
@@ -140,7 +142,7 @@ def _text(key: Id) -> str:
 def _positions(ids: list[Id], kind: str, file: Path) -> dict[str, int]:
     positions: dict[str, int] = {}
     for position, key in enumerate(ids):
-        if positions.setdefault(_text(key), position) != position:
+        if positions.setdefault(_id_text(key), position) != position:
             raise FileError(file, f"two {kind} have the id {key}")
     return positions
 

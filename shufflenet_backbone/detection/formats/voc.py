@@ -31,6 +31,7 @@ Object = tuple[str, list[float], bool]
 
 
 def read(root: Path, split: str, problems: Problems) -> Annotations | None:
+    """Read the split's XML files under ``root``, or return None if it has no such split in this format."""
     folder, unsplit = split_folder(root, split)
     if folder is None and split_folder(root, "train")[0] == root:  # a test split may be further in
         folder = root

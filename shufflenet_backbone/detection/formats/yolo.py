@@ -31,6 +31,7 @@ _NEARLY_ALL = 0.9
 
 
 def read(root: Path, split: str, problems: Problems) -> Annotations | None:
+    """Read the split that the YAML file in ``root`` names, or return None if there is no such file."""
     if (file := yolo_yaml.find(root)) is None:
         return None
     description = yolo_yaml.read(file)

@@ -18,6 +18,8 @@ _TRIED_PARTS = 16  # of a path from another machine, counted from its end
 
 @dataclass(frozen=True)
 class Description:
+    """What a data.yaml says: the class names by number, the base ``path``, each split's entries, and the task."""
+
     names: dict[int, str]
     base: str
     entries: dict[str, list[str]]  # by the key that names their split
@@ -35,6 +37,7 @@ def find(root: Path) -> Path | None:
 
 
 def read(file: Path) -> Description:
+    """Read and check a data.yaml, without looking for the paths that it names."""
     settings = _settings(file)
     names = _class_names(settings.get("names"), file)
     if "nc" in settings and _text(settings["nc"], "nc", file) != str(len(names)):
