@@ -24,7 +24,7 @@ class BoxDecoder(Decoder):
 
     def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Boxes:
         corners, scores, labels = self.as_fractions(outputs, input_size)
-        return Boxes((corners * np.tile(image_size, 2)).astype(np.float32), scores, labels)
+        return Boxes((corners * (*image_size, *image_size)).astype(np.float32), scores, labels)
 
     def as_fractions(self, outputs: Sequence[np.ndarray], input_size: Size) -> Boxes:
         """The result, with its corners as fractions of the image."""
@@ -68,8 +68,9 @@ class BoxDeltas(BoxDecoder):
         rows, labels = np.nonzero(scores > self.score_threshold)
         best = _best_first(scores[rows, labels], self.most_candidates)
         rows, labels = rows[best], labels[best]
-        corners = (self.shifted(anchors[rows], deltas[rows]) / np.tile(input_size, 2)).clip(0, 1)
-        candidates = Boxes(corners, scores[rows, labels], labels).take(_have_area(corners))
+        corners = (self.shifted(anchors[rows], deltas[rows]) / (*input_size, *input_size)).clip(0, 1)
+        candidates = Boxes(corners.astype(np.float32), scores[rows, labels], labels)
+        candidates = candidates.take(_have_area(candidates.boxes))
         return candidates.take(suppress(candidates.boxes, candidates.labels, self.iou_threshold, self.most_boxes))
 
     def anchors(self, level: int, shape: Sequence[int]) -> np.ndarray:
@@ -99,7 +100,7 @@ class BoxDeltas(BoxDecoder):
             maps = outputs[level], outputs[len(self.strides) + level]
             logits, deltas = (each.reshape(len(first_anchors), -1, each.shape[1] * each.shape[2]) for each in maps)
             leads = logits[:, :-1].max(1) - logits[:, -1] if self.softmax else logits.max(1)
-            cells, own = np.nonzero(least_lead < leads.T)
+            cells, own = np.divmod(np.flatnonzero(least_lead < leads.T), len(leads))  # quicker than nonzero
             anchors = self._anchors_at(level, *np.divmod(cells, maps[0].shape[2]), own)
             parts.append((logits[own, :, cells], deltas[own, :, cells], anchors))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -140,9 +140,11 @@ def _decode_quickly(image: ImageFile.ImageFile, source: Source, least_side: int,
         return source if isinstance(source, bytes) else Path(source).read_bytes()
 
     if image.format in ("JPEG", "MPO") and (simplejpeg := installed("simplejpeg")):
+        # libjpeg-turbo writes aligned rows past the cache, which would slow whatever reads them next.
+        unaligned = np.empty(3 * image.width * image.height + 8, np.uint8)[8:]
         try:
             pixels = simplejpeg.decode_jpeg(
-                content(), "BGR" if bgr else "RGB", min_height=least_side, min_width=least_side
+                content(), "BGR" if bgr else "RGB", min_height=least_side, min_width=least_side, buffer=unaligned
             )
         except ValueError as complaint:
             if _is_damage(str(complaint), content()):

@@ -3,6 +3,7 @@
 import numpy as np
 
 BLOCK = 64  # boxes compared at once: enough to pay for a NumPy call, and few enough to stop early
+_BITS = np.uint64(1) << np.arange(BLOCK, dtype=np.uint64)
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -21,18 +22,21 @@ def suppress(boxes: np.ndarray, labels: np.ndarray, iou_threshold: float, most: 
         return (overlaps(boxes[rows], boxes[others]) > iou_threshold) & (labels[rows, None] == labels[others])
 
     kept: list[int] = []
-    for start in range(0, len(boxes), BLOCK):
-        rows = np.arange(start, min(start + BLOCK, len(boxes)))
-        if kept:
-            rows = rows[~repeats(np.array(kept), rows).any(0)]
-        repeated = 0  # a bit for each of the rows
-        for place, (row, bits) in enumerate(zip(rows.tolist(), repeats(rows, rows) @ _BITS[: len(rows)], strict=True)):
-            if not repeated >> place & 1:
-                kept.append(row)
-                repeated |= int(bits)
-        if len(kept) >= most:
-            break
+    waiting = np.arange(len(boxes))
+    while len(waiting) and len(kept) < most:
+        block, waiting = waiting[:BLOCK], waiting[BLOCK:]
+        winners = block[_survivors(repeats(block, block))]
+        kept += winners.tolist()
+        if len(waiting) and len(kept) < most:
+            waiting = waiting[~repeats(winners, waiting).any(0)]
     return np.array(kept[:most], int)
 
 
-_BITS = np.uint64(1) << np.arange(BLOCK, dtype=np.uint64)
+def _survivors(repeats: np.ndarray) -> list[int]:
+    """The places that no earlier survivor repeats. Each row becomes the bits of one integer, as those are quick."""
+    survivors, repeated = [], 0
+    for place, bits in enumerate((repeats @ _BITS[: len(repeats)]).tolist()):
+        if not repeated >> place & 1:
+            survivors.append(place)
+            repeated |= bits
+    return survivors
