@@ -116,8 +116,9 @@ def evaluate() -> tuple[float, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         in_new_process(write_annotations, Path(folder))
-        stock, ours = (in_new_process(load, Path(folder), stock) for stock in (True, False))
+        stock, first, ours = (in_new_process(load, Path(folder), stock) for stock in (True, False, False))
     print_header("", "Stock", "Ours", "Ratio")
+    print_row("Loading for the first time, s", stock[0], first[0], stock[0] / first[0])
     names = "Loading, s", "Peak memory added, MB", "Copied by each worker, MB", "Scoring, s"
     for name, (theirs, mine) in zip(names, [*zip(stock, ours, strict=True), evaluate()], strict=True):
         print_row(name, theirs, mine, theirs / mine)
