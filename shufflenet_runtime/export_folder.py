@@ -8,7 +8,7 @@ import numpy as np
 
 from .errors import FileError
 from .geometry import Size
-from .spec import Json, ModelSpec
+from .spec import Json, ModelSpec, part_from_json
 
 DESCRIPTION = "model.json"
 FORMAT_VERSION = 2
@@ -52,15 +52,16 @@ class ExportFolder:
                 raise FileError(file, f"has format version {version!r}; upgrade shufflenet-runtime to read it")
             if version == 1:
                 content |= _task_and_decoder_of_version_1(content, file.parent)
+            spec, outputs = ModelSpec.from_json(content), content["outputs"]
             return cls(
                 file.parent,
                 version,
                 content["format"],
-                ModelSpec.from_json(content),
+                spec,
                 Size(int(content["input"]["width"]), int(content["input"]["height"])),
-                {name: tuple(output["shape"]) for name, output in content["outputs"].items()},
-                {name: np.dtype(output["dtype"]) for name, output in content["outputs"].items()},
-                Library(**content["library"]) if "library" in content else None,
+                {name: tuple(map(int, outputs[name]["shape"])) for name in spec.outputs},
+                {name: np.dtype(outputs[name]["dtype"]) for name in spec.outputs},
+                part_from_json(Library, content["library"]) if "library" in content else None,
             )
         except FileError:
             raise

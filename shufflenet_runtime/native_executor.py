@@ -82,7 +82,7 @@ def load_library(file: Path) -> ctypes.CDLL:
     try:
         status = file.stat()
         return _load_version(file.resolve(), status.st_ino, status.st_ctime_ns)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise FileError(file, f"cannot be loaded: {error}") from None
 
 

@@ -1,18 +1,20 @@
 """The one description of a trained model: what it takes, and what it gives."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypeVar
 
 from .boxes import BoxDeltas, ListedBoxes
 from .decoders import Argmax, Decoder, TopK
 from .geometry import Size
-from .resizing import RESIZINGS, FixedSize, Resizing
+from .resizing import RESIZINGS, Resizing
 from .tones import Levels
 
 DECODERS = {kind.__name__: kind for kind in (BoxDeltas, ListedBoxes, Argmax, TopK)}
 
 Json = dict[str, Any]
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class ModelSpec:
             task=self.task,
             classes=self.classes,
             input=dict(width=size.width, height=size.height, resizing=resizing, levels=self.levels),
-            outputs={name: {} for name in self.outputs},
+            outputs={name: dict(index=index) for index, name in enumerate(self.outputs)},
             decoder=_typed(self.decoder),
         )
 
@@ -44,24 +46,31 @@ class ModelSpec:
         described, resizing = content["input"], Resizing()
         if described["resizing"]:
             (step,) = described["resizing"]
-            kind, settings = RESIZINGS[step["type"]], _settings(step)
-            if issubclass(kind, FixedSize):
-                settings["size"] = Size(described["width"], described["height"])
-            resizing = kind(**settings)
-        levels = described.get("levels")
+            size = Size(int(described["width"]), int(described["height"]))
+            resizing = part_from_json(RESIZINGS[step["type"]], {**step, "size": size})
+        levels, outputs = described.get("levels"), content["outputs"]
         return cls(
             content["task"],
             tuple(content["classes"]),
             resizing,
             levels and (levels[0], levels[1]),
-            tuple(content["outputs"]),
-            DECODERS[content["decoder"]["type"]](**_settings(content["decoder"])),
+            tuple(sorted(outputs, key=lambda name: outputs[name].get("index", 0))),  # a formatter may sort the keys
+            part_from_json(DECODERS[content["decoder"]["type"]], content["decoder"]),
         )
+
+
+def part_from_json(kind: type[Part], content: Mapping[str, Any]) -> Part:
+    """A dataclass, from the keys that it has fields for. Raise ``ValueError`` for a number that is none."""
+    settings = {}
+    for field in (field for field in fields(kind) if field.name in content):  # type: ignore[arg-type]
+        value = content[field.name]
+        if field.type in (int, float):
+            if not (isinstance(value, int | float) and math.isfinite(value)):
+                raise ValueError(f"{field.name} must be a number; got {value!r}")
+            value = int(value) if field.type is int else value
+        settings[field.name] = value
+    return kind(**settings)
 
 
 def _typed(part: Resizing | Decoder) -> Json:
     return dict(type=type(part).__name__, **asdict(part))
-
-
-def _settings(typed: Mapping[str, Any]) -> Json:
-    return {key: value for key, value in typed.items() if key != "type"}

@@ -27,7 +27,8 @@ def describe(job: Job, format: str, written: Written, verdict: Verdict, sample: 
         format_version=FORMAT_VERSION, format=format, precision=job.precision, **written.spec.to_json(job.size)
     )
     content["input"]["layout"] = written.layout
-    content["outputs"] = {name: dict(shape=output.shape, dtype=output.dtype.name) for name, output in outputs.items()}
+    for name, output in outputs.items():
+        content["outputs"][name].update(shape=output.shape, dtype=output.dtype.name)
     if written.library:
         content["library"] = asdict(written.library)
     content.update(difference_from_pytorch=verdict.difference, agreement_with_pytorch=verdict.agreement)

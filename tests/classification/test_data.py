@@ -65,7 +65,11 @@ def test_split_folders_never_become_classes(tmp_path, splits):
         with pytest.raises(InputError, match="its classes could be"):
             labelled(tmp_path, "train")
     else:
-        assert labelled(tmp_path, "train", hold_out=False) == labelled(tmp_path, "test") == {"cat.jpg": "cat", "dog.jpg": "dog"}
+        assert (
+            labelled(tmp_path, "train", hold_out=False)
+            == labelled(tmp_path, "test")
+            == {"cat.jpg": "cat", "dog.jpg": "dog"}
+        )
 
 
 def test_imagenet_ids_have_their_names():

@@ -129,7 +129,12 @@ def test_the_limit_follows_the_data_and_is_the_same_everywhere(tmp_path):
     (rows,) = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx").run(None, dict(pixels=pixels))
     script = "cc -O2 example.c libmodel.a -lm && ./a.out sample.ppm"
     printed = subprocess.check_output(script, shell=True, cwd=tmp_path / "native", text=True).splitlines()
-    for scores in (Model(tmp_path / "native")(sample).scores, rows[rows[:, 0] == 0, 2], rows[rows[:, 0] == 1, 2], [float(line.split()[0]) for line in printed]):
+    for scores in (
+        Model(tmp_path / "native")(sample).scores,
+        rows[rows[:, 0] == 0, 2],
+        rows[rows[:, 0] == 1, 2],
+        [float(line.split()[0]) for line in printed],
+    ):
         np.testing.assert_allclose(scores, wanted.scores, atol=1e-3)
 
 

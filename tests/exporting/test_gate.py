@@ -39,7 +39,9 @@ def jpegs(tiny_data, tmp_path_factory):
 
     def at(sizes):
         pairs = zip(scenes, sizes, strict=False)
-        return [save_image(folder / f"{sizes[0]}/{file.stem}.jpg", Image.open(file).resize(size)) for file, size in pairs]
+        return [
+            save_image(folder / f"{sizes[0]}/{file.stem}.jpg", Image.open(file).resize(size)) for file, size in pairs
+        ]
 
     return lambda name: at([MASK_SIZE] * 3 if name == "segmentation" else [(150, 97), (45, 58), (301, 420)])
 

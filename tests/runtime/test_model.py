@@ -77,6 +77,7 @@ def test_what_is_no_image_is_refused(image, exports):
     [
         (lambda content: content.update(format_version=3), "upgrade shufflenet-runtime"),
         (lambda content: content.pop("decoder"), "is damaged"),
+        (lambda content: content["decoder"].update(score_threshold="0.5"), "score_threshold must be a number"),
         (lambda content: content["library"].update(target="arm64"), "is for arm64"),
         (lambda content: content["library"].update(name="gone"), "cannot be loaded"),
         (lambda content: content.pop("library"), "export it again"),
@@ -88,6 +89,14 @@ def test_a_folder_that_cannot_run_says_why(change, message, exports, tmp_path):
     (folder / "model.json").write_text(json.dumps(content))
     with pytest.raises(InputError, match=message):
         Model(folder)
+
+
+def test_a_formatter_may_sort_the_description(exports, tmp_path):
+    file = shutil.copytree(exports["native"], tmp_path / "out") / "model.json"
+    file.write_text(json.dumps(json.loads(file.read_text()), sort_keys=True), "utf-8-sig")
+    found, wanted = (Model(folder)(photo(0), 0.02).boxes for folder in (file.parent, exports["native"]))
+    assert len(wanted)
+    assert np.array_equal(found, wanted)
 
 
 @pytest.mark.parametrize("name", [*TASKS, "anchorfree"])
