@@ -25,6 +25,7 @@ class Library:
     target: str
     workspace_bytes: int
     thread_counts: list[int]  # that it has a plan for
+    crc32: int  # of the file. Loading one that was cut short would kill the process
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class ExportFolder:
         """Raise ``FileError`` unless the folder describes a model that this release understands."""
         file = Path(folder, DESCRIPTION)
         if not file.is_file() or file.stat().st_size > _MOST_BYTES:
-            raise FileError(folder, f"is not an export, with its {DESCRIPTION}; make one with `shufflenet export`")
+            raise FileError(folder, f"is not the folder that `shufflenet export` wrote, with its {DESCRIPTION}")
         try:
             content = json.loads(file.read_bytes())
             if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):

@@ -120,6 +120,12 @@ def from_pillow(image: Image.Image) -> Stored:
     with _reporting(name):
         if not 0 < image.width * image.height <= MAX_PIXELS:
             raise FileError(name, f"is {Size(*image.size)}; the limit is {MAX_PIXELS:,} pixels")
+        if isinstance(image, ImageFile.ImageFile) and image.tile:  # not yet decoded
+            if image.fp is None:
+                raise FileError(name, "was closed before its pixels were read")
+            if _has_16_bit_colours(image):
+                image.fp.seek(0)
+                return decode(image.fp.read(), image.tell())
         orientation = orientation_of(image)
         return Stored.of_layers(_layers(image, name), orientation)
 

@@ -31,6 +31,7 @@ def as_rgb(image: ImageLike, levels: Sequence[float] | None = None, from_bgr: bo
 
 
 def _from_array(array: np.ndarray) -> Stored:
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     layers = array[..., None] if array.ndim == 2 else array
     shaped = layers.ndim == 3 and layers.shape[2] in (1, 3, 4) and 0 < layers.shape[0] * layers.shape[1] <= MAX_PIXELS
     if not (shaped and array.dtype in (np.uint8, np.uint16)):

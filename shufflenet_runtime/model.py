@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib import import_module
+from numbers import Integral
 from pathlib import Path
 
 from .cores import usable_cores
@@ -25,8 +26,8 @@ class Model(Pipeline):
     """
 
     def __init__(self, folder: str | Path, threads: int | None = None, score_threshold: float | None = None) -> None:
-        if threads is not None and not (isinstance(threads, int) and threads >= 1):
-            raise InputError(f"threads must be at least 1; got {threads!r}")
+        if threads is not None and not (isinstance(threads, Integral) and int(threads) >= 1):
+            raise InputError(f"threads must be a whole number, of at least 1; got {threads!r}")
         export = ExportFolder.read(folder)
         if export.format not in FORMATS:
             raise FileError(folder, f"has the format {export.format!r}; upgrade shufflenet-runtime to run it")
@@ -34,7 +35,7 @@ class Model(Pipeline):
             module = import_module(f".{export.format}_executor", __package__)
         except ModuleNotFoundError as error:
             raise FileError(folder, f"needs {error.name} to run: pip install {error.name}") from None
-        executor = getattr(module, f"{export.format.capitalize()}Executor")(export, threads or usable_cores())
+        executor = getattr(module, f"{export.format.capitalize()}Executor")(export, int(threads or usable_cores()))
         spec = export.spec
         if not executor.takes_any_size:
             spec = replace(spec, resizing=at_one_size(spec.resizing, export.size))

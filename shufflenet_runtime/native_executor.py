@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import zlib
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from .errors import FileError
-from .export_folder import ExportFolder
+from .export_folder import ExportFolder, Library
 from .pipeline import Executor
 from .resizing import Resizing
 from .workspace import Workspaces
@@ -46,7 +47,10 @@ class NativeExecutor(Executor):
             raise FileError(export.path, "has only a static library, which Python cannot load; export it again")
         if platform.system() != "Linux" or platform.machine() != _MACHINES.get(library.target.removesuffix("-vnni")):
             raise FileError(export.path, f"is for {library.target} Linux; export it for this machine, or as ONNX")
-        code, self._export = load_library(export.path / f"lib{library.name}.so"), export
+        code, self._export = load_library(export.path, library), export
+        if not code[f"{library.name}_supported"]():
+            advice = "export it for this processor, in FP32, or as ONNX"
+            raise FileError(export.path, f"needs instructions that this processor lacks; {advice}")
         self._prepare = ctypes.CFUNCTYPE(ctypes.c_int, *[_ADDRESS] * 3)((f"{library.name}_prepare", code))
         share = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, *[_ADDRESS] * 4)
         self._run_share = share((f"{library.name}_run_share", code))
@@ -77,16 +81,21 @@ class NativeExecutor(Executor):
         return [outputs[starts[at] : starts[at + 1]].reshape(shape) for at, shape in enumerate(self._shapes)]
 
 
-def load_library(file: Path) -> ctypes.CDLL:
+def load_library(folder: Path, library: Library) -> ctypes.CDLL:
     """The file as it is now, which stays loaded."""
+    file = folder / f"lib{library.name}.so"
     try:
         status = file.stat()
-        return _load_version(file.resolve(), status.st_ino, status.st_ctime_ns)
+        return _load_version(file.resolve(), library.crc32, status.st_ino, status.st_ctime_ns)
+    except FileError:
+        raise
     except (OSError, ValueError) as error:
         raise FileError(file, f"cannot be loaded: {error}") from None
 
 
 @cache
-def _load_version(file: Path, *version: int) -> ctypes.CDLL:
+def _load_version(file: Path, crc32: int, *version: int) -> ctypes.CDLL:
     """The loader knows a library by its path, and would hand back an earlier export that lay there."""
+    if zlib.crc32(file.read_bytes()) != crc32:
+        raise FileError(file, "is incomplete, or has changed since it was exported; copy the whole folder again")
     return ctypes.CDLL(f"/proc/self/fd/{os.open(file, os.O_RDONLY)}")

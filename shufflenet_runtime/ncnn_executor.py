@@ -1,7 +1,10 @@
 """An ncnn export, run in ncnn."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import ncnn
 import numpy as np
@@ -10,15 +13,26 @@ from .errors import FileError
 from .export_folder import ExportFolder
 from .pipeline import Executor
 
+_FIRST_PROCESS = os.getpid()
+Value = TypeVar("Value")
+
 
 class NcnnExecutor(Executor):
     """On the CPU, in FP32 whatever the weights are stored in."""
 
     def __init__(self, export: ExportFolder, threads: int) -> None:
-        self._net, self._outputs = load(export.path, threads), export.spec.outputs
+        self._net, self._outputs = _safely(load, export.path, threads), export.spec.outputs
 
     def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
-        return extract(self._net, pixels, self._outputs)
+        return _safely(extract, self._net, pixels, self._outputs)
+
+
+def _safely(function: Callable[..., Value], *arguments: object) -> Value:
+    """After a fork, OpenMP would wait for ever on the team that this thread had. A new thread gets a new team."""
+    if os.getpid() == _FIRST_PROCESS:
+        return function(*arguments)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *arguments).result()
 
 
 def load(folder: Path, threads: int) -> ncnn.Net:

@@ -19,6 +19,11 @@ class OnnxExecutor(Executor):
 
     def __init__(self, export: ExportFolder, threads: int) -> None:
         self._export, self._threads = export, threads
+        self._file = export.path / "model.onnx"
+        try:
+            self._content = self._file.read_bytes()  # a second session may need it, when the file has gone
+        except OSError as error:
+            raise FileError(self._file, f"cannot be loaded: {error.strerror}") from None
         self._zero = np.zeros(1, np.float32)  # ONNX Runtime borrows it
         self._session = self._open(onnxruntime.SessionOptions())
         self.takes_any_size = not isinstance(self._session.get_inputs()[0].shape[1], int)
@@ -40,8 +45,7 @@ class OnnxExecutor(Executor):
 
     def _open(self, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
         options.intra_op_num_threads, options.log_severity_level = self._threads, 3
-        file = self._export.path / "model.onnx"
         try:
-            return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(self._content, options, ["CPUExecutionProvider"])
         except Exception as error:  # its exceptions share no narrower base
-            raise FileError(file, f"cannot be loaded: {error}") from None
+            raise FileError(self._file, f"cannot be loaded: {error}") from None

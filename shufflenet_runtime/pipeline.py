@@ -58,6 +58,8 @@ class Pipeline:
 
     def on_bgr(self, frame: np.ndarray, score_threshold: float | None = None) -> Result:
         """For a frame from OpenCV."""
+        if not isinstance(frame, np.ndarray):
+            raise InputError(f"a frame must be one array; got {type(frame).__name__}")
         return self(as_rgb(frame, self.spec.levels, from_bgr=True), score_threshold)
 
     def _result(self, rgb: np.ndarray, threshold: float | None) -> Result:

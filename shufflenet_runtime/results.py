@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 
 from .drawing import caption, class_colour, fitted, legible, text_size
 from .imagenet import readable_name
+from .inputs import ImageLike, as_rgb
 
 IGNORE = 255  # a mask's value for pixels of no class
 PALETTE = bytes(part for colour in (*map(class_colour, range(IGNORE)), (0, 0, 0)) for part in colour)
@@ -20,8 +21,8 @@ class Result(Protocol):
     def to_json(self, classes: Sequence[str]) -> dict[str, object]:
         """As plain data, with the classes by name."""
 
-    def draw(self, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        """A copy of the RGB image, with the result on it."""
+    def draw(self, image: ImageLike, classes: Sequence[str]) -> np.ndarray:
+        """An RGB copy of the image, with the result on it."""
 
 
 class Boxes(NamedTuple):
@@ -47,15 +48,15 @@ class Boxes(NamedTuple):
             ]
         }
 
-    def draw(self, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    def draw(self, image: ImageLike, classes: Sequence[str]) -> np.ndarray:
         """The image with named boxes."""
-        picture = Image.fromarray(image)
+        picture = Image.fromarray(as_rgb(image))
         pen, size = ImageDraw.Draw(picture), text_size(picture)
         for box, score, label in reversed(self._rows()):
             pen.rectangle(box, outline=class_colour(label), width=size // 5)
             text = legible(classes[label], label) + ("" if np.isnan(score) else f" {score:.2f}")
             caption(picture, (box[0], box[1] - size - 2), text, class_colour(label))
-        return np.asarray(picture)
+        return np.array(picture)
 
 
 class Mask(NamedTuple):
@@ -71,12 +72,12 @@ class Mask(NamedTuple):
         """The share of the image that each class covers."""
         return {"shares": {classes[label]: round(share, 4) for label, share in self._shares().items()}}
 
-    def draw(self, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    def draw(self, image: ImageLike, classes: Sequence[str]) -> np.ndarray:
         """The image tinted by class, with a legend."""
-        picture, top = Image.blend(Image.fromarray(image), self.index_picture().convert("RGB"), 0.5), 0
+        picture, top = Image.blend(Image.fromarray(as_rgb(image)), self.index_picture().convert("RGB"), 0.5), 0
         for label in self._shares():
             top += caption(picture, (0, top), legible(classes[label], label), class_colour(label))
-        return np.asarray(picture)
+        return np.array(picture)
 
     def index_picture(self) -> Image.Image:
         """Its values are the labels; the palette only makes them visible."""
@@ -96,12 +97,13 @@ class Ranking(NamedTuple):
         rows = zip((classes[label] for label in self.labels), self.scores, strict=True)
         return {"top": [{"class": name, "name": readable_name(name), "score": round(p, 4)} for name, p in rows]}
 
-    def draw(self, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    def draw(self, image: ImageLike, classes: Sequence[str]) -> np.ndarray:
         """The image with the list in its corner."""
-        small, top = max(image.shape) < SMALLEST_PICTURE, 0
-        picture = fitted(image, (SMALLEST_PICTURE, SMALLEST_PICTURE)) if small else Image.fromarray(image)
+        rgb, top = as_rgb(image), 0
+        small = max(rgb.shape) < SMALLEST_PICTURE
+        picture = fitted(rgb, (SMALLEST_PICTURE, SMALLEST_PICTURE)) if small else Image.fromarray(rgb)
         for rank, label in enumerate(self.labels):
             score = f" {self.scores[rank]:.2f}" if self.scores else ""
             colour = (40, 40, 40) if rank else class_colour(label)
             top += caption(picture, (0, top), legible(readable_name(classes[label]), label) + score, colour)
-        return np.asarray(picture)
+        return np.array(picture)

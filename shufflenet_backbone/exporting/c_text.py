@@ -62,6 +62,11 @@ class CText:
         files = map(self._file, ("resize.c", self.emitter.c_file, "predict.c"))
         return "\n".join([self.header(), *(f"#define {name} {value}" for name, value in settings.items()), *files])
 
+    def processor_check(self, halide_target: str) -> str:
+        """The source of ``model_supported``."""
+        needs = dict(NEEDS_AVX512="avx512" in halide_target, NEEDS_DOT_PRODUCT="arm_dot_prod" in halide_target)
+        return "\n".join([*(f"#define {name} {value:d}" for name, value in needs.items()), self._file("supported.c")])
+
     def example(self) -> str:
         """``example.c``."""
         parts = dict(

@@ -4,6 +4,7 @@ import ctypes
 import math
 import platform
 import tempfile
+import zlib
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -44,12 +45,12 @@ def write(job: Job) -> Written:
 
     programs = [lowered(1)]
     text, shared = CText(job, programs[0].arena_bytes), f"lib{job.name}.so"
-    around = toolchain.compile_c(text.library(), target)
-    static = toolchain.static_library([around, *_network(job, programs, processor, target)])
+    around = _around_network(text, processor, target)
+    static = toolchain.static_library([*around, *_network(job, programs, processor, target)])
     programs += [lowered(count) for count in THREAD_COUNTS if count * WORK_PER_THREAD <= job.graph.multiply_adds]
     files = {
         f"lib{job.name}.a": static,
-        shared: toolchain.shared_library([around, *_network(job, programs, processor, target)], shared, target),
+        shared: toolchain.shared_library([*around, *_network(job, programs, processor, target)], shared, target),
         f"{job.name}.h": text.header().encode(),
         "example.c": text.example().encode(),
         "CMakeLists.txt": text.cmake().encode(),
@@ -57,17 +58,27 @@ def write(job: Job) -> Written:
     for name, content in files.items():
         (job.folder / name).write_bytes(content)
     workspace_bytes = max(text.workspace_bytes, *(program.arena_bytes for program in programs))
-    library = Library(job.name, job.target, workspace_bytes, [program.threads for program in programs])
+    thread_counts = [program.threads for program in programs]
+    library = Library(job.name, job.target, workspace_bytes, thread_counts, zlib.crc32(files[shared]))
 
     if set(processor.target.split("-")) <= set(host_processor().target.split("-")):
         return _tried(job, text, library, job.folder, "ran the library's code")._replace(library=library)
     here = "arm64" if platform.machine() == "aarch64" else "x86-64"
     host, twin = toolchain.TARGETS[here], replace(processor, target=host_processor().target)
-    objects = [toolchain.compile_c(text.library(), host), *_network(job, programs[:1], twin, host)]
+    objects = [*_around_network(text, twin, host), *_network(job, programs[:1], twin, host)]
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, shared).write_bytes(toolchain.shared_library(objects, shared, host))
+        Path(scratch, shared).write_bytes(code := toolchain.shared_library(objects, shared, host))
+        runnable = replace(library, target=here, crc32=zlib.crc32(code))
         check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here,"
-        return _tried(job, text, replace(library, target=here), Path(scratch), check)._replace(library=library)
+        return _tried(job, text, runnable, Path(scratch), check)._replace(library=library)
+
+
+def _around_network(text: CText, processor: Processor, target: toolchain.Target) -> list[bytes]:
+    """The object files that come from C."""
+    return [
+        toolchain.compile_c(text.library(), target),
+        toolchain.compile_c(text.processor_check(processor.target), target._replace(c_flags=())),
+    ]
 
 
 def _network(job: Job, programs: list[Program], processor: Processor, target: toolchain.Target) -> list[bytes]:
@@ -92,7 +103,7 @@ def _tried(job: Job, text: CText, library: Library, folder: Path, check: str) ->
     )
     address = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(ctypes.c_ssize_t, address, ctypes.c_float, address, ctypes.c_size_t, address)
-    predict = signature((f"{job.name}_predict", load_library(folder / f"lib{job.name}.so")))
+    predict = signature((f"{job.name}_predict", load_library(folder, library)))
 
     def results(pixels: np.ndarray) -> Result:
         pixels, found = np.ascontiguousarray(pixels), np.empty(text.emitter.most_results(), text.emitter.c_result)

@@ -12,7 +12,8 @@ from ..kernels.compiler import ANDROID, object_from_ir
 
 _HOME = Path(ziglang.__file__).parent
 _X86 = "x86-64-linux-sse41-avx-avx2-fma-f16c"
-_IMPORTS = dict(c=("memcpy", "memmove", "memset", "sched_yield"), m=("expf", "logf"))  # all that a library may call
+# All that a library may call.
+_IMPORTS = dict(c=("memcpy", "memmove", "memset", "sched_yield", "getauxval"), m=("expf", "logf"))
 
 
 class Target(NamedTuple):

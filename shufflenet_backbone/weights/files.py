@@ -25,7 +25,7 @@ State = dict[str, Tensor]
 def read_checkpoint(path: str | Path) -> Checkpoint:
     """Load a file without running code from it. The result always has ``state_dict`` and ``meta``."""
     if not Path(path).is_file():
-        raise InputError(f"{path}: no such checkpoint")
+        raise InputError(f"{path}: {'is a folder, not a checkpoint' if Path(path).is_dir() else 'no such checkpoint'}")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, when the file is something else

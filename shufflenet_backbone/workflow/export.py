@@ -70,6 +70,8 @@ def export(
     check_choice(f"{format}'s precision", precision, writer.PRECISIONS)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise InputError(f"the name must be one that C allows, of letters, digits and _; got {name!r}")
+    if name in ("c", "m", "example"):
+        raise InputError(f"the name {name!r} would clash with the system's libraries or with the example")
     if format != "native" and (name, target) != ("model", TARGETS[0]):
         raise InputError("a name and a target are only for the native format")
     folder, image_root = check_output_folder(Path(out)), as_text(calibration_root)

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from shufflenet_runtime import Model
 from shufflenet_runtime.cores import usable_cores
+from shufflenet_runtime.export_folder import DESCRIPTION
 from shufflenet_runtime.images import page_count, read_image
 from shufflenet_runtime.pipeline import Pipeline
 
@@ -65,7 +66,9 @@ def open_model(source: str, images: int, score_threshold: float | None, **option
     """An export or a checkpoint, for so many images; and a digest of it with its ``Predictor`` options."""
     threads = 1 if images > 1 else None  # several images at once use the cores better
     model: Pipeline
-    if Path(source).is_dir():
+    if (path := Path(source)).suffix in (".onnx", ".so", ".json", ".param") and path.with_name(DESCRIPTION).exists():
+        raise FileError(source, f"is one file of an export; give its folder, {path.parent}")
+    if path.is_dir():
         if options:
             raise InputError(f"--{next(iter(options)).replace('_', '-')} is for a checkpoint; {source} is an export")
         model, files = Model(source, threads, score_threshold), sorted(Path(source).glob("*.*"))

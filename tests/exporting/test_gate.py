@@ -171,7 +171,7 @@ def test_two_exports_link_into_one_program_through_cmake(checkpoints, tmp_path):
         for file, flags in ((f"lib{name}.a", []), (f"lib{name}.so", ["-D"])):
             symbols = re.findall(r" ([A-Z]) (\S+)", output_of("nm", "-g", *flags, tmp_path / name / file).decode())
             foreign = {(kind, symbol) for kind, symbol in symbols if not symbol.startswith(f"{name}_")}
-            assert foreign <= {("U", each) for each in "expf logf memcpy memmove memset sched_yield".split()}  # noqa: SIM905
+            assert foreign <= {("U", each) for each in "expf getauxval logf memcpy memmove memset sched_yield".split()}  # noqa: SIM905
     (tmp_path / "main.cpp").write_text("""
 #include <cstdio>
 #include "eye.h"
@@ -199,6 +199,22 @@ target_link_libraries(main eye judge twin_shared)""")
     output_of("sh", "-ec", "cmake -B build && cmake --build build", cwd=tmp_path)
     wanted = [Model(tmp_path / name)(np.full((1, 1), 99, np.uint8), 0).scores[0] for name in ("eye", "judge", "twin")]
     assert list(map(float, output_of(tmp_path / "build/main").split())) == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "lacking", "having"),
+    [("arm64", "int8", "cortex-a72", "cortex-a76"), ("x86-64", "fp32", "SandyBridge", "Haswell")],
+)
+def test_the_example_knows_a_processor_that_cannot_run_it(target, precision, lacking, having, checkpoints, tmp_path):
+    tools, emulator = (ARM, "qemu-aarch64") if target == "arm64" else ("", "qemu-x86_64")
+    if not all(map(shutil.which, [f"{tools}gcc", emulator])):
+        pytest.skip(f"needs {tools}gcc and qemu-user")
+    export(checkpoints["classification"], "native", tmp_path, target=target, precision=precision)
+    output_of(f"{tools}gcc", "-static", "example.c", "libmodel.a", "-lm", "-o", "example", cwd=tmp_path)
+    (tmp_path / "a.ppm").write_bytes(b"P6\n# Created by GIMP\n2 1\n255\n" + bytes(6))
+    assert output_of(emulator, "-cpu", having, "example", "a.ppm", cwd=tmp_path)
+    with pytest.raises(AssertionError, match="this processor lacks"):
+        output_of(emulator, "-cpu", lacking, "example", "a.ppm", cwd=tmp_path)
 
 
 def test_threads_change_nothing(checkpoints, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import venv
 from importlib.metadata import distribution
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -17,6 +18,7 @@ from PIL import Image
 from shufflenet_backbone import Predictor, evaluate, export, train
 from shufflenet_runtime import InputError, Model, resampling
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.model import FORMATS
 from shufflenet_runtime.nms import suppress
 from tests.support import ROOT, TASKS, photo, python, run, save_image, succeed
 
@@ -24,7 +26,7 @@ from tests.support import ROOT, TASKS, photo, python, run, save_image, succeed
 @pytest.fixture(scope="module")
 def exports(checkpoints, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
-    return {format: export(checkpoints["detection"], format, folder / format).folder for format in ("native", "onnx")}
+    return {format: export(checkpoints["detection"], format, folder / format).folder for format in FORMATS}
 
 
 @pytest.fixture(params=["native", "onnx", "checkpoint"])
@@ -40,6 +42,7 @@ def test_every_kind_of_input_gives_one_result(model, tmp_path):
     grey = photo(0, 90)[:60, :, 0]
     rgb, file = np.dstack([grey] * 3), save_image(tmp_path / "a.png", np.rot90(grey), orientation=6)
     opaque = np.dstack([rgb, np.full_like(grey, 255)])
+    cv2.imwrite(tmp_path / "deep.png", rgb * np.uint16(16))
     inputs = [
         file,
         str(file),
@@ -49,11 +52,16 @@ def test_every_kind_of_input_gives_one_result(model, tmp_path):
         grey[..., None],
         opaque,
         grey * np.uint16(256),
+        (grey * np.uint16(256)).astype(">u2"),
+        Image.open(tmp_path / "deep.png"),
     ]
     wanted = model(rgb, score_threshold=0.01)
     assert len(wanted.boxes)
     for found in [*model(inputs, 0.01), model(np.asfortranarray(rgb), 0.01)]:
         assert np.array_equal(found.boxes, wanted.boxes)
+    for image in (file, grey, opaque):
+        assert (drawn := wanted.draw(image, model.classes)).flags.writeable
+        assert np.array_equal(drawn, wanted.draw(rgb, model.classes))
     assert np.array_equal(model.on_bgr(photo(1)[..., ::-1], 0.01).boxes, model(photo(1), 0.01).boxes)
 
 
@@ -89,6 +97,35 @@ def test_a_folder_that_cannot_run_says_why(change, message, exports, tmp_path):
     (folder / "model.json").write_text(json.dumps(content))
     with pytest.raises(InputError, match=message):
         Model(folder)
+
+
+def test_a_library_that_was_cut_short_is_not_loaded(exports, tmp_path):
+    file = shutil.copytree(exports["native"], tmp_path / "out") / "libmodel.so"
+    os.truncate(file, file.stat().st_size // 2)
+    with pytest.raises(InputError, match="is incomplete"):
+        Model(file.parent)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_model_outlives_its_folder_and_a_fork(format, exports, tmp_path):
+    folder = shutil.copytree(exports[format], tmp_path / "out")
+    code = f"""
+import multiprocessing, shutil, numpy
+from shufflenet_runtime import Model
+model, image = Model("{folder}", threads=2), numpy.zeros((9, 9), "u1")
+shutil.rmtree("{folder}")
+def best():
+    return round(float(model(image, 0).scores[0]), 4)
+wanted = best()
+print(multiprocessing.get_context("fork").Pool(1).apply_async(best).get(60) == wanted)"""
+    assert python("-c", code).strip() == "True"
+
+
+def test_a_closed_image_is_refused(exports, tmp_path):
+    with Image.open(save_image(tmp_path / "a.jpg", photo(0))) as image:
+        pass
+    with pytest.raises(InputError, match="was closed"):
+        Model(exports["native"])(image)
 
 
 def test_a_formatter_may_sort_the_description(exports, tmp_path):

@@ -8,10 +8,15 @@
 static char workspace[MODEL_WORKSPACE_BYTES];
 
 int main(int argc, char **argv) {
+    if (!model_supported()) {
+        fputs("this processor lacks instructions that the model needs\n", stderr);
+        return 1;
+    }
     int width, height;
     uint8_t *pixels = NULL;
     FILE *file = argc == 2 ? fopen(argv[1], "rb") : NULL;
-    if (!file || fscanf(file, "P6 %5d %5d 255", &width, &height) != 2 || fgetc(file) == EOF || width < 1 || height < 1 ||
+    if (!file || fscanf(file, "P6 ") == EOF || fscanf(file, "#%*[^\n]") == EOF || /* a comment is optional */
+        fscanf(file, "%5d %5d 255", &width, &height) != 2 || fgetc(file) == EOF || width < 1 || height < 1 ||
         !(pixels = malloc((size_t)3 * width * height)) || fread(pixels, 3 * width, height, file) != (size_t)height) {
         fprintf(stderr, "usage: %s IMAGE.ppm\n", argv[0]);
         return 1;

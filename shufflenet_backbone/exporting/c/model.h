@@ -33,10 +33,13 @@ $declarations
 extern "C" {
 #endif
 
-/* Each function runs on the calling thread, allocates nothing and keeps no state. Each caller gives its own workspace,
+/* Whether this processor has the instructions that the other functions use. Ask once, before calling them. */
+int model_supported(void);
+
+/* Each of these runs on the calling thread, allocates nothing and keeps no state. Each caller gives its own workspace,
    of MODEL_WORKSPACE_BYTES, which need not be cleared. */
 
-/* Writes the image's results, at most `capacity` of them, and returns how many; or a negative error.
+/* Writes the image's results, at most the `capacity` best, and returns how many; or a negative error.
    `threshold`, from 0 to 1, is the score that a box must pass. Masks and rankings have none. */
 ptrdiff_t model_predict(const model_image *image, float threshold, model_result *results, size_t capacity,
                         void *workspace);
