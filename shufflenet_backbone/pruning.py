@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from .backbone import ShuffleNet
+from .backbone.layers import FOLDED
 from .backbone.shuffle import shuffle_order
 from .backbone.units import Unit, UnitV1
 from .errors import InputError
@@ -86,6 +87,8 @@ def choose_channels(unit: Unit, share: float) -> Tensor:
     """The old channel for each new place: the strongest of those with the same route as that place."""
     if not isinstance(unit.depthwise.norm, nn.modules.batchnorm._BatchNorm):
         raise InputError("pruning needs BatchNorm, whose scales tell how much each channel matters")
+    if unit.depthwise.norm.num_batches_tracked == FOLDED:
+        raise InputError("pruning needs BatchNorm's statistics, which this file has folded away; fine-tune it first")
     width, groups = unit.reduce.conv.out_channels, unit.expand.conv.groups
     old, strength = _routes(unit, width), _strength(unit)
     # Groups of whole quarter-vectors waste no lanes, where there is room to choose.

@@ -43,23 +43,20 @@ class ListedBoxes(BoxDecoder):
 
 
 @dataclass(frozen=True)
-class BoxDeltas(BoxDecoder):
-    """For each level's class logits and then each level's offsets from its anchors, in MMDet's delta coding.
+class AnchoredBoxes(BoxDecoder):
+    """For each level's class logits, and then each level's codes of boxes, which a subclass applies to the anchors.
 
-    A map's channels go by anchor, and then by class or coordinate.
+    A map's channels go by anchor, and then by class or by place in the code.
     """
 
     iou_threshold: float
     most_candidates: int  # of an image, before NMS
     softmax: bool  # over the classes and then background; otherwise each class has a sigmoid
-    stds: Sequence[float]
-    means: Sequence[float]
-    largest_log_scale: float  # of a box's side over its anchor's, either way
     strides: Sequence[Sequence[float]]  # of each level, across and down
     first_anchors: Sequence[Sequence[Sequence[float]]]  # of each level, those of its first cell: x1, y1, x2, y2
 
     def as_fractions(self, outputs: Sequence[np.ndarray], input_size: Size) -> Boxes:
-        logits, deltas, anchors = self._promising(outputs)
+        logits, codes, anchors = self._promising(outputs)
         if self.softmax:
             odds = np.exp(logits - logits.max(1, keepdims=True))
             scores = odds[:, :-1] / odds.sum(1, keepdims=True)
@@ -68,7 +65,7 @@ class BoxDeltas(BoxDecoder):
         rows, labels = np.nonzero(scores > self.score_threshold)
         best = _best_first(scores[rows, labels], self.most_candidates)
         rows, labels = rows[best], labels[best]
-        corners = (self.shifted(anchors[rows], deltas[rows]) / (*input_size, *input_size)).clip(0, 1)
+        corners = (self.shifted(anchors[rows], codes[rows]) / (*input_size, *input_size)).clip(0, 1)
         candidates = Boxes(corners.astype(np.float32), scores[rows, labels], labels)
         candidates = candidates.take(_have_area(candidates.boxes))
         return candidates.take(suppress(candidates.boxes, candidates.labels, self.iou_threshold, self.most_boxes))
@@ -78,19 +75,16 @@ class BoxDeltas(BoxDecoder):
         rows, columns, own = np.indices((*shape[-2:], len(self.first_anchors[level]))).reshape(3, -1)
         return self._anchors_at(level, rows, columns, own)
 
-    def shifted(self, anchors: np.ndarray, deltas: np.ndarray) -> np.ndarray:
-        """The boxes that these offsets make of their anchors, in the input's pixels."""
-        deltas, sizes = deltas * self.stds + self.means, anchors[:, 2:] - anchors[:, :2]
-        centres = anchors[:, :2] + sizes * (0.5 + deltas[:, :2])
-        halves = sizes * np.exp(deltas[:, 2:].clip(-self.largest_log_scale, self.largest_log_scale)) / 2
-        return np.concatenate([centres - halves, centres + halves], 1)
+    def shifted(self, anchors: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """The boxes that these codes make of their anchors, in the input's pixels."""
+        raise NotImplementedError
 
     def _anchors_at(self, level: int, rows: np.ndarray, columns: np.ndarray, own: np.ndarray) -> np.ndarray:
         across, down = self.strides[level]
         return np.array(self.first_anchors[level])[own] + np.array([columns * across, rows * down] * 2).T
 
     def _promising(self, outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        """The logits, offsets and corners of the few anchors that could pass the threshold.
+        """The logits, codes and corners of the few anchors that could pass the threshold.
 
         A class's probability is at most the sigmoid of its lead over background.
         """
@@ -98,12 +92,40 @@ class BoxDeltas(BoxDecoder):
         least_lead, parts = math.log(threshold / (1 - threshold)) - 1e-3, []
         for level, first_anchors in enumerate(self.first_anchors):
             maps = outputs[level], outputs[len(self.strides) + level]
-            logits, deltas = (each.reshape(len(first_anchors), -1, each.shape[1] * each.shape[2]) for each in maps)
+            logits, codes = (each.reshape(len(first_anchors), -1, each.shape[1] * each.shape[2]) for each in maps)
             leads = logits[:, :-1].max(1) - logits[:, -1] if self.softmax else logits.max(1)
             cells, own = np.divmod(np.flatnonzero(least_lead < leads.T), len(leads))  # quicker than nonzero
             anchors = self._anchors_at(level, *np.divmod(cells, maps[0].shape[2]), own)
-            parts.append((logits[own, :, cells], deltas[own, :, cells], anchors))
+            parts.append((logits[own, :, cells], codes[own, :, cells], anchors))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class BoxDeltas(AnchoredBoxes):
+    """A code is the offsets of a centre and a log size, in MMDet's delta coding."""
+
+    stds: Sequence[float]
+    means: Sequence[float]
+    largest_log_scale: float  # of a box's side over its anchor's, either way
+
+    def shifted(self, anchors: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        deltas, sizes = codes * self.stds + self.means, anchors[:, 2:] - anchors[:, :2]
+        centres = anchors[:, :2] + sizes * (0.5 + deltas[:, :2])
+        halves = sizes * np.exp(deltas[:, 2:].clip(-self.largest_log_scale, self.largest_log_scale)) / 2
+        return np.concatenate([centres - halves, centres + halves], 1)
+
+
+@dataclass(frozen=True)
+class BoxDistributions(AnchoredBoxes):
+    """For the left, top, right and bottom, a code has the logits of being 0, 1, 2... anchor sides from the centre."""
+
+    bins: int
+
+    def shifted(self, anchors: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        logits, sizes = codes.reshape(-1, 4, self.bins), anchors[:, 2:] - anchors[:, :2]
+        odds = np.exp(logits - logits.max(2, keepdims=True))
+        distances, centres = odds @ np.arange(self.bins) / odds.sum(2), anchors[:, :2] + sizes / 2
+        return np.concatenate([centres - sizes * distances[:, :2], centres + sizes * distances[:, 2:]], 1)
 
 
 def _have_area(corners: np.ndarray) -> np.ndarray:

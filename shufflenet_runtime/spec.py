@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
-from .boxes import BoxDeltas, ListedBoxes
+from .boxes import BoxDeltas, BoxDistributions, ListedBoxes
 from .decoders import Argmax, Decoder, TopK
 from .geometry import Size
 from .resizing import RESIZINGS, Resizing
 from .tones import Levels
 
-DECODERS = {kind.__name__: kind for kind in (BoxDeltas, ListedBoxes, Argmax, TopK)}
+DECODERS = {kind.__name__: kind for kind in (BoxDeltas, BoxDistributions, ListedBoxes, Argmax, TopK)}
 
 Json = dict[str, Any]
 Part = TypeVar("Part")

@@ -36,12 +36,24 @@ def tiny_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def checkpoints(trained, tiny_data, tmp_path_factory):
-    """Each task's V1 model, a V2 SSDLite and an anchor-free detector."""
+    """Each task's V1 model, a V2 SSDLite, an anchor-free detector and a NanoDet."""
     folder = tmp_path_factory.mktemp("checkpoints")
     files = {task: shutil.copy(trained[task] / "best.pth", folder / f"{task}.pth") for task in TASKS}
+    narrow_v2 = ["model.backbone.arch=v2", "model.backbone.widen_factor=0.5"]
     for name, config, options in [
-        ("v2", TASKS["detection"], ["model.backbone.arch=v2", "model.backbone.widen_factor=0.5"]),
+        ("v2", TASKS["detection"], narrow_v2),
         ("anchorfree", "anchorfree_shufflenet_g2_custom", ["model.neck.channels=16", "custom_hooks=[]"]),
+        (
+            "nanodet",
+            "nanodet_shufflenet_v2_custom",
+            [
+                *narrow_v2,
+                "model.neck.channels=16",
+                "custom_hooks=[]",
+                "load_from=None",
+                "optim_wrapper.optimizer.lr=0.03",
+            ],
+        ),
     ]:
         flags = train_arguments("detection", tiny_data["detection"], folder / name, epochs=8, options=options)[2:]
         succeed("train", config, *flags)

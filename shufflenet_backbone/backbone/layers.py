@@ -1,9 +1,10 @@
 """Small layers, built from MMCV-style dicts without needing MMCV."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
+from mmengine.dist import all_reduce
 from torch import Tensor, nn
 
 from ..errors import check_choice
@@ -13,6 +14,8 @@ LayerConfig = Mapping[str, Any]
 
 BATCH_NORM: LayerConfig = {"type": "BN"}
 RELU: LayerConfig = {"type": "ReLU"}
+LEAKY_RELU: LayerConfig = {"type": "LeakyReLU", "negative_slope": 0.1}  # NanoDet's
+FOLDED = -1  # the count of batches of a BatchNorm whose statistics a published file has folded into its convolution
 
 _BATCH_NORMS = {"BN": BatchNorm, "BN2d": BatchNorm, "SyncBN": nn.SyncBatchNorm}
 _ACTIVATIONS = {
@@ -74,8 +77,36 @@ class ConvNorm(nn.Module):
         self.act = build_activation(act_cfg)
         self._strided_depthwise = stride > 1 and groups == in_channels
         self._grouped_pointwise = kernel_size == 1 and stride == 1 and groups > 1
+        self._folded = False
+
+    def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *args: Any) -> None:
+        super()._load_from_state_dict(state, prefix, *args)
+        if (count := state.get(f"{prefix}norm.num_batches_tracked")) is not None:
+            self._folded = bool(count == FOLDED)
+
+    @torch.no_grad()
+    def _unfold(self, x: Tensor) -> None:
+        """Give the norm this batch's statistics, and the scale and bias that undo them. The function stays the same.
+
+        Otherwise training would standardise every channel, and so discard the scales that were learnt.
+        """
+        weight, norm = self.conv.weight, cast(nn.BatchNorm2d, self.norm)
+        assert norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None
+        lengths = weight.flatten(1).norm(dim=1).clamp(1e-6)
+        weight /= lengths.view(-1, 1, 1, 1)  # so that one learning rate suits every filter
+        with torch.autocast(x.device.type, enabled=False):
+            variance, mean = moments = torch.stack(torch.var_mean(self.conv(x.float()), (0, 2, 3), correction=0))
+        all_reduce(moments, "mean")
+        norm.bias.add_(mean * lengths)
+        norm.weight.mul_((variance + norm.eps).sqrt() * lengths)
+        norm.running_mean.copy_(mean)
+        norm.running_var.copy_(variance)
+        norm.num_batches_tracked.zero_()
+        self._folded = False
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._folded and self.norm.training:
+            self._unfold(x)
         if self._strided_depthwise and x.dtype == torch.bfloat16 and x.is_cpu and self.training:
             # oneDNN has no quick bf16 gradient for this case: it takes 20 times as long as in FP32.
             with torch.autocast("cpu", enabled=False):

@@ -1,6 +1,18 @@
 """Object detection on MMDet. Importing it registers the detectors, their data set, transforms and metric."""
 
-from . import anchor_free_head, anchors, augment, averaging, dataset, head, metric, model, neck
+from . import (
+    anchor_free_head,
+    anchors,
+    augment,
+    averaging,
+    dataset,
+    distribution_head,
+    ghost_neck,
+    head,
+    metric,
+    model,
+    neck,
+)
 from .task import Detection
 
 __all__ = [
@@ -10,6 +22,8 @@ __all__ = [
     "augment",
     "averaging",
     "dataset",
+    "distribution_head",
+    "ghost_neck",
     "head",
     "metric",
     "model",

@@ -1,4 +1,4 @@
-"""A head that predicts one box a cell, and learns which cells should answer for each object."""
+"""Heads that predict one box a cell, and learn which cells should answer for each object."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from .anchors import CELLS_PER_SIDE, ListedAnchors
 from .assignment import assign_cells
-from .decoding import DeltaCodedHead, by_anchor
+from .decoding import AnchoredHead, DeltaCodedHead, by_anchor
 from .matching import in_crowds
 from .neck import separable
 
@@ -25,14 +25,16 @@ STRIDES = (8, 16, 32)
 FIRST_SCORE = 0.01  # of every class at the start, so that the background does not swamp the first steps
 
 
-@MODELS.register_module()
-class PerCellHead(DeltaCodedHead, BaseDenseHead):
-    """A box is a centre and a log size from a square around its cell. That is SSD's coding, so the two decode
-    alike; but the squares play no part in assignment. A class's score is trained to be its box's IoU.
+class CellHead(AnchoredHead, BaseDenseHead):
+    """A box is coded relative to a square at its cell, but the squares play no part in assignment. A class's score is
+    trained to be its box's IoU.
 
     Args:
         balance: From 0, where every assigned cell weighs the same, to 1, where every class in a batch does.
+        code_size: The numbers that describe one box.
     """
+
+    cells_per_side: int  # of a square
 
     def __init__(
         self,
@@ -40,21 +42,31 @@ class PerCellHead(DeltaCodedHead, BaseDenseHead):
         channels: int,
         train_cfg: ConfigDict,
         test_cfg: ConfigDict,
-        depth: int = 2,
-        balance: float = 0.0,
+        depth: int,
+        balance: float,
+        squares: ListedAnchors,
+        code_size: int,
+        leaky: bool = False,
     ) -> None:
         super().__init__()
-        self.balance = balance
+        self.balance, self.prior_generator, self.code_size = balance, squares, code_size
         self.num_classes = self.cls_out_channels = num_classes
         self.test_cfg, self.assigner = test_cfg, TASK_UTILS.build(train_cfg["assigner"])
-        self.prior_generator = ListedAnchors(STRIDES, [[(CELLS_PER_SIDE * stride,) * 2] for stride in STRIDES])
-        self.bbox_coder = DeltaXYWHBBoxCoder(target_stds=(0.25, 0.25, 0.25, 0.25))
         self.loss_cls, self.loss_bbox = QualityFocalLoss(), GIoULoss(loss_weight=2.0)
-        self.towers = nn.ModuleList(nn.Sequential(*(separable(channels) for _ in range(depth))) for _ in STRIDES)
-        self.cls_convs = nn.ModuleList(
-            _last_layer(channels, num_classes, -math.log(1 / FIRST_SCORE - 1)) for _ in STRIDES
+        levels, first_logit = squares.strides, -math.log(1 / FIRST_SCORE - 1)
+        self.towers = nn.ModuleList(
+            nn.Sequential(*(separable(channels, leaky=leaky) for _ in range(depth))) for _ in levels
         )
-        self.reg_convs = nn.ModuleList(_last_layer(channels, 4, 0) for _ in STRIDES)
+        self.cls_convs = nn.ModuleList(_last_layer(channels, num_classes, first_logit) for _ in levels)
+        self.reg_convs = nn.ModuleList(_last_layer(channels, code_size, 0) for _ in levels)
+
+    def boxes_from(self, squares: Tensor, codes: Tensor) -> Tensor:
+        """The corners that each row of codes gives for its square."""
+        raise NotImplementedError
+
+    def coding_losses(self, squares: Tensor, codes: Tensor, boxes: Tensor, shares: Tensor) -> dict[str, Tensor]:
+        """Any on the codes themselves, for the assigned cells, given their true boxes and their shares of the loss."""
+        return {}
 
     def forward(self, levels: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         features = [tower(level) for tower, level in zip(self.towers, levels, strict=True)]
@@ -73,8 +85,8 @@ class PerCellHead(DeltaCodedHead, BaseDenseHead):
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
         logits, squares = by_anchor(cls_scores, self.num_classes), self.anchors_for(cls_scores)
-        deltas = by_anchor(bbox_preds, 4).flatten(0, 1)
-        boxes = self.bbox_coder.decode(squares.repeat(len(logits), 1), deltas)
+        codes, all_squares = by_anchor(bbox_preds, self.code_size).flatten(0, 1), squares.repeat(len(logits), 1)
+        boxes = self.boxes_from(all_squares, codes)
         labels, overlaps, targets = self._assign(logits, boxes.view(len(logits), -1, 4), squares, batch_gt_instances)
 
         positive = labels < self.num_classes
@@ -91,18 +103,44 @@ class PerCellHead(DeltaCodedHead, BaseDenseHead):
         return dict(
             loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), weights, **share),
             loss_bbox=self.loss_bbox(boxes[positive], targets[positive], box_weights, **share),
+            **self.coding_losses(
+                all_squares[positive], codes[positive], targets[positive], box_weights[:, 0] / quality.clamp(1)
+            ),
         )
 
     def _assign(self, logits: Tensor, boxes: Tensor, squares: Tensor, truths: list[InstanceData]) -> list[Tensor]:
         """For the cells of all the images: the label, the box's overlap with the object, and the object's box."""
         centres, sides = (squares[:, :2] + squares[:, 2:]) / 2, squares[:, 2:] - squares[:, :2]
-        cells = torch.cat([centres, sides / CELLS_PER_SIDE], 1)
+        cells = torch.cat([centres, sides / self.cells_per_side], 1)
         objects = torch.cat([get_box_tensor(truth.bboxes) for truth in truths]).to(boxes.device)
         labels = torch.cat([truth.labels for truth in truths]).to(boxes.device)
         images = torch.repeat_interleave(torch.tensor([len(truth) for truth in truths])).to(boxes.device)
         winners, overlaps = assign_cells(self.assigner, logits, boxes, cells, objects, labels, images)
         labels, objects = functional.pad(labels, (0, 1), value=self.num_classes), functional.pad(objects, (0, 0, 0, 1))
         return [part.flatten(0, 1) for part in (labels[winners], overlaps, objects[winners])]
+
+
+@MODELS.register_module()
+class PerCellHead(DeltaCodedHead, CellHead):
+    """A box is a centre and a log size from a square around its cell. That is SSD's coding, so the two decode alike."""
+
+    cells_per_side = CELLS_PER_SIDE
+
+    def __init__(
+        self,
+        num_classes: int,
+        channels: int,
+        train_cfg: ConfigDict,
+        test_cfg: ConfigDict,
+        depth: int = 2,
+        balance: float = 0.0,
+    ) -> None:
+        squares = ListedAnchors(STRIDES, [[(CELLS_PER_SIDE * stride,) * 2] for stride in STRIDES])
+        super().__init__(num_classes, channels, train_cfg, test_cfg, depth, balance, squares, code_size=4)
+        self.bbox_coder = DeltaXYWHBBoxCoder(target_stds=(0.25, 0.25, 0.25, 0.25))
+
+    def boxes_from(self, squares: Tensor, codes: Tensor) -> Tensor:
+        return self.bbox_coder.decode(squares, codes)
 
 
 def _last_layer(channels: int, outputs: int, bias: float) -> nn.Conv2d:

@@ -16,15 +16,17 @@ COCO_SIZE = (320, 320)  # for which the COCO configs give their strides
 
 @TASK_UTILS.register_module()
 class ListedAnchors(AnchorGenerator):
-    """Anchors of the given widths and heights, a list for each stride, centred in each cell."""
+    """Anchors of the given widths and heights, a list for each stride, around each cell's centre or top left corner."""
 
-    def __init__(self, strides: Sequence[int], sizes: Sequence[Sequence[Sequence[float]]]) -> None:
-        self.sizes = sizes
+    def __init__(
+        self, strides: Sequence[int], sizes: Sequence[Sequence[Sequence[float]]], centred: bool = True
+    ) -> None:
+        self.sizes, self.shift = sizes, 0.5 * centred
         super().__init__(strides=strides, ratios=[1.0], scales=[1.0])
 
     def gen_base_anchors(self) -> list[torch.Tensor]:
         halves = [torch.tensor(sizes, dtype=torch.float32) / 2 for sizes in self.sizes]
-        return [torch.cat([-half, half], 1) + s / 2 for half, (s, _) in zip(halves, self.strides, strict=True)]
+        return [torch.cat([-half, half], 1) + s * self.shift for half, (s, _) in zip(halves, self.strides, strict=True)]
 
 
 def ssd_strides(size: Sequence[int], levels: int) -> list[int | tuple[int, int]]:

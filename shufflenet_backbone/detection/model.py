@@ -11,7 +11,7 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from shufflenet_runtime.boxes import BoxDeltas
+from shufflenet_runtime.boxes import AnchoredBoxes
 from shufflenet_runtime.geometry import Size
 
 from ..backbone.network import STRIDES, InitConfig
@@ -19,7 +19,7 @@ from ..tasks.pixel_model import Normalize, PixelModel
 
 
 class PixelDetector(PixelModel, SingleStageDetector):
-    """A subclass builds ``backbone``, ``neck`` and a ``bbox_head`` that is a ``DeltaCodedHead``."""
+    """A subclass builds ``backbone``, ``neck`` and a ``bbox_head`` that is an ``AnchoredHead``."""
 
     task = "detection"
 
@@ -43,7 +43,7 @@ class PixelDetector(PixelModel, SingleStageDetector):
         truths, crowds, metas = unpack_gt_instances(samples)
         return self.bbox_head.loss_by_feat(*scores, truths, metas, crowds)
 
-    def decoder(self) -> BoxDeltas:
+    def decoder(self) -> AnchoredBoxes:
         return self.bbox_head.decoder()
 
     def output_names(self) -> tuple[str, ...]:
@@ -94,7 +94,7 @@ class SSDLite(PixelDetector):
 
 @MODELS.register_module()
 class AnchorFreeDetector(PixelDetector):
-    """``LitePAN`` and ``PerCellHead`` on the backbone's strides 8, 16 and 32, given without their input widths."""
+    """A neck and a ``CellHead`` on the backbone's strides 8, 16 and 32, given without their input widths."""
 
     def __init__(
         self, backbone: Mapping[str, Any], neck: Mapping[str, Any], bbox_head: Mapping[str, Any], **options: Any

@@ -6,12 +6,15 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..backbone import ConvNorm
+from ..backbone.layers import LEAKY_RELU, RELU, ConvNorm
 
 
-def separable(channels: int, stride: int = 1) -> nn.Module:
-    """A 5x5 depthwise convolution and then a pointwise one, which keep the number of channels."""
-    return nn.Sequential(ConvNorm(channels, channels, 5, stride, channels, act_cfg=None), ConvNorm(channels, channels))
+def separable(channels: int, stride: int = 1, leaky: bool = False) -> nn.Module:
+    """A 5x5 depthwise convolution and then a pointwise one. A ReLU follows the second, or a leaky one each."""
+    first, second = (LEAKY_RELU, LEAKY_RELU) if leaky else (None, RELU)
+    return nn.Sequential(
+        ConvNorm(channels, channels, 5, stride, channels, act_cfg=first), ConvNorm(channels, channels, act_cfg=second)
+    )
 
 
 @MODELS.register_module()

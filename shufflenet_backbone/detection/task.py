@@ -10,6 +10,7 @@ import numpy as np
 from mmdet.datasets import CocoDataset
 from mmdet.structures.bbox import get_box_tensor
 from mmengine import Config, ConfigDict
+from mmengine.dist import is_main_process
 from mmengine.structures import BaseDataElement
 
 from shufflenet_runtime.boxes import ListedBoxes
@@ -21,10 +22,12 @@ from ..errors import InputError
 from ..tasks.configs import datasets_in, dicts_in, leaves, replace_dataset, steps_in, unsafe_part
 from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names
+from ..training.schedule import set_epochs
 from .anchors import COCO_SIZE, fit_anchors, ssd_strides
 from .dataset import BoxData
 from .handedness import is_ambidextrous
 from .metric import COCO_LIMIT
+from .sizing import epochs_for, size_for
 
 META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
 BOXES_PER_OBJECT = 2  # of the most crowded image: room for a fuller one, and for some false boxes
@@ -43,8 +46,8 @@ class Detection(Task):
     augmenting_steps = ("ZoomCropFlip",)
     safe_types = Task.safe_types | names(
         """
-        SSDLite SSDLiteHead ListedAnchors AnchorFreeDetector PerCellHead LitePAN BatchedExpMomentumEMA
-        BoxData BoxMetric ZoomCropFlip PackDetInputs DetDataPreprocessor
+        SSDLite SSDLiteHead ListedAnchors AnchorFreeDetector PerCellHead LitePAN DistributionHead GhostPAN
+        BatchedExpMomentumEMA BoxData BoxMetric ZoomCropFlip PackDetInputs DetDataPreprocessor
         SingleStageDetector RetinaNet FasterRCNN FCOS ATSS GFL FPN PAFPN SSDNeck
         SSDHead RetinaHead RPNHead FCOSHead ATSSHead GFLHead StandardRoIHead Shared2FCBBoxHead
         SingleRoIExtractor RoIAlign AnchorGenerator SSDAnchorGenerator DeltaXYWHBBoxCoder nms
@@ -52,7 +55,7 @@ class Detection(Task):
         CrossEntropyLoss FocalLoss L1Loss SmoothL1Loss IoULoss GIoULoss QualityFocalLoss DistributionFocalLoss
         """
     )
-    settings: ClassVar = dict(fitted_anchors=["SSDLite"], crowds_are_objects=())
+    settings: ClassVar = dict(fitted_anchors=["SSDLite"], input_pixels=(), training_pixels=(), crowds_are_objects=())
     stock_sections: ClassVar = {"model.train_cfg": "assigner sampler allowed_border pos_weight"} | {
         f"model.test_cfg{stage}": f"{_DECODING} min_bbox_size mask_thr_binary" for stage in ("", ".rpn", ".rcnn")
     }
@@ -126,9 +129,10 @@ class Detection(Task):
                         step["meta_keys"] = (*step.get("meta_keys", META_KEYS), "truth")
 
     def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
+        assert isinstance(data, BoxData)
+        _fit_size_and_epochs(config, data)
         if config.model.type != "SSDLite" or not config.get("fitted_anchors"):
             return
-        assert isinstance(data, BoxData)
         if (
             anchors := self._stored_anchors(started_from)
         ) is None:  # a checkpoint's box layers were trained for its own
@@ -171,6 +175,21 @@ class Detection(Task):
 
     def stock_decoder(self) -> ListedBoxes:
         return ListedBoxes(score_threshold=0, most_boxes=sys.maxsize)
+
+
+def _fit_size_and_epochs(config: Config, data: BoxData) -> None:
+    choices = []
+    if (budget := config.get("input_pixels")) and not config.get("image_size"):
+        size, reason = size_for(data, *budget)
+        config.image_size = tuple(size)
+        choices.append(f"The input is {size}: {reason}. --image-size overrides that.")
+    if (budget := config.get("training_pixels")) and "train_cfg.max_epochs" not in config.get("overridden", ()):
+        sides = config.get("image_size") or _input_size(config) or COCO_SIZE
+        epochs = epochs_for(len(data), Size(sides, sides) if isinstance(sides, int) else Size(*sides), budget)
+        set_epochs(config, epochs)
+        choices.append(f"{len(data):,} images of that size get {epochs} epochs. --epochs overrides that.")
+    if choices and is_main_process():
+        print("\n".join(choices), file=sys.stderr)
 
 
 def _input_size(config: Config | StoredConfig) -> tuple[int, ...] | None:

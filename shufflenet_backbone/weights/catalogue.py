@@ -1,4 +1,4 @@
-"""Published ImageNet checkpoints that a config can name. Every accuracy here is the publisher's figure."""
+"""Published weights that a config can name. Every accuracy here is the publisher's figure."""
 
 import hashlib
 import http.client
@@ -14,6 +14,7 @@ import torch.hub
 
 from ..atomic import write_atomically
 from ..errors import InputError
+from .ncnn_files import unzip_pair
 
 
 @dataclass(frozen=True)
@@ -74,37 +75,71 @@ _ENTRIES = [
 CATALOGUE = {entry.name: entry for entry in _ENTRIES}
 
 
+@dataclass(frozen=True)
+class Detector:
+    """A published COCO detector: a zip of ncnn's two files, and its mAP on val2017 in percent."""
+
+    url: str
+    digests: tuple[str, ...]  # as for an ``Entry``: of the zip, or else of its .param and its .bin
+    coco_map: float
+    licence: str = "Apache-2.0"
+    credit: str = "NanoDet-Plus, by RangiLyu"
+
+
+_NANODET = "https://github.com/RangiLyu/nanodet/releases/download/v1.0.0-alpha-1"
+DETECTORS = {
+    "nanodet_plus_m_416": Detector(
+        f"{_NANODET}/nanodet-plus-m_416_ncnn.zip",
+        (
+            "sha256:d79e18ecd8595081bb29fdf0c790a47fcea96fbf58598350569a92e71e915b72",
+            "sha256:f7555ca6cb9650ee41e2f0a53fdf46b6e187a2a09792208d8c3eec033b6ac615",
+        ),
+        30.4,
+    ),
+    "nanodet_plus_m_x1.5_416": Detector(
+        f"{_NANODET}/nanodet-plus-m-1.5x_416_ncnn.zip",
+        ("sha256:6bb45a1593b6f593952fa42d28ccc2f83347db04131a815901eedec4f58e8177",),
+        34.1,
+    ),
+}
+
+
 def locate(source: str | Path) -> Path:
     """The local file for a path, a catalogue name or a URL, downloaded to torch.hub's cache if need be."""
     source = str(source)
     if entry := CATALOGUE.get(source):
         return _download(entry.url, entry.digest)
+    if detector := DETECTORS.get(source):
+        return _download(detector.url, *detector.digests)
     if source.startswith(("http://", "https://")):
         return _download(source, "sha256:")
     path = Path(source).expanduser()
     if "://" in source or (not path.exists() and path.name == source and path.suffix not in (".pth", ".pt")):
-        raise InputError(f"{source}: neither a file nor one of {', '.join(CATALOGUE)}")
+        raise InputError(f"{source}: neither a file nor one of {', '.join([*DETECTORS, *CATALOGUE])}")
     return path
 
 
-def _download(url: str, digest: str) -> Path:
+def _download(url: str, *digests: str) -> Path:
     name = Path(urlparse(url).path).name
+    inner = name if name.endswith("ncnn.zip") else name.removesuffix(".zip")
     # Many URLs end in the same file name, so the cache tells them apart.
     key = hashlib.sha256(url.encode()).hexdigest()[:8]
-    cached = Path(torch.hub.get_dir(), "checkpoints", f"{key}-{name.removesuffix('.zip')}")
+    cached = Path(torch.hub.get_dir(), "checkpoints", f"{key}-{inner}")
     if cached.is_file():
         return cached
     try:
         with tempfile.TemporaryDirectory() as folder:
             torch.hub.download_url_to_file(url, f"{folder}/download")
             content = Path(folder, "download").read_bytes()
-        if name.endswith(".zip"):
-            content = zipfile.ZipFile(io.BytesIO(content)).read(name.removesuffix(".zip"))
+        if inner != name:
+            content = zipfile.ZipFile(io.BytesIO(content)).read(inner)
+        parts = unzip_pair(content, url) if len(digests) == 2 else [content]
     except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{url}: download failed ({error}). Fetch it yourself and give its path.") from error
-    algorithm, expected = digest.split(":")
-    if not hashlib.new(algorithm, content).hexdigest().startswith(expected):
-        raise InputError(f"{url}: the download's {algorithm} hash is not {expected}, so it was discarded")
+    for part, digest in zip(parts, digests, strict=True):
+        algorithm, expected = digest.split(":")
+        if not hashlib.new(algorithm, part).hexdigest().startswith(expected):
+            raise InputError(f"{url}: the download's {algorithm} hash is not {expected}, so it was discarded")
     cached.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(cached, content)
     return cached

@@ -14,6 +14,8 @@ from torch import Tensor
 from ..atomic import write_atomically
 from ..compat.safe_globals import load_data
 from ..errors import InputError
+from .nanodet_plus import read_nanodet_plus
+from .ncnn_files import is_ncnn_model, read_pair
 
 FORMAT_VERSION = 1
 LARGEST_EXPANSION = 100  # PyTorch does not compress, and weights hardly can be
@@ -26,6 +28,8 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     """Load a file without running code from it. The result always has ``state_dict`` and ``meta``."""
     if not Path(path).is_file():
         raise InputError(f"{path}: {'is a folder, not a checkpoint' if Path(path).is_dir() else 'no such checkpoint'}")
+    if is_ncnn_model(Path(path)):
+        return read_nanodet_plus(Path(path))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, when the file is something else
@@ -44,6 +48,11 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     checkpoint["state_dict"] = {str(key).removeprefix("module."): value for key, value in state.items()}
     checkpoint["meta"] = checkpoint["meta"] if isinstance(checkpoint.get("meta"), dict) else {}
     return checkpoint
+
+
+def stored_bytes(path: Path) -> bytes:
+    """All that ``read_checkpoint`` reads for this path, which is two files for ncnn."""
+    return b"".join(read_pair(path)) if is_ncnn_model(path) else path.read_bytes()
 
 
 def _verify_archive(path: Path) -> None:

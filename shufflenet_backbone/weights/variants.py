@@ -1,28 +1,30 @@
 """Which ShuffleNet a set of weights is, judging by its tensors."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from torch import Tensor
 
 from ..backbone.network import UNITS_PER_STAGE
 from ..backbone.widths import V2_FIRST_STAGE, stage_channels
-from .files import State
 
 UNITS = [f"stages.{stage}.{unit}" for stage, n in enumerate(UNITS_PER_STAGE, 1) for unit in range(n)]
 FIRST_SHUFFLE = "backbone.stages.1.0.shuffle.saved_groups"
 
 
-def is_v2(state: State) -> bool:
+def is_v2(state: Mapping[str, Tensor]) -> bool:
     """Whether the first unit has convolutions on its shortcut, as only V2's does."""
     return "backbone.stages.1.0.shortcut.0.conv.weight" in state
 
 
-def group_count(state: State) -> int:
+def group_count(state: Mapping[str, Tensor]) -> int:
     """V1's group count, or the two halves that V2 shuffles."""
     unit = f"backbone.{UNITS[0]}"
     narrow, per_group = len(state[f"{unit}.reduce.conv.weight"]), state[f"{unit}.expand.conv.weight"].shape[1]
     return 2 if is_v2(state) else narrow // per_group
 
 
-def pruned_bottlenecks(state: State) -> list[int] | None:
+def pruned_bottlenecks(state: Mapping[str, Tensor]) -> list[int] | None:
     """The units' inner widths, if pruning has changed them."""
     units = [f"backbone.{unit}" for unit in UNITS if f"backbone.{unit}.reduce.conv.weight" in state]
     inner = [len(state[f"{unit}.reduce.conv.weight"]) for unit in units]
@@ -30,7 +32,7 @@ def pruned_bottlenecks(state: State) -> list[int] | None:
     return None if inner == [width // (1 if is_v2(state) else 4) for width in outer] else inner
 
 
-def describe_variant(state: State) -> dict[str, Any]:
+def describe_variant(state: Mapping[str, Tensor]) -> dict[str, Any]:
     """The arguments that build the backbone in ``state``."""
     channels = [len(state["backbone.stages.0.conv.conv.weight"])]
     if "backbone.stages.1.0.expand.conv.weight" not in state:

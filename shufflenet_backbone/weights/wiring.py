@@ -5,19 +5,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..backbone.layers import RELU, LayerConfig, build_activation
+from ..backbone.layers import LEAKY_RELU, RELU, LayerConfig, build_activation
 from ..errors import InputError
 from .files import Checkpoint, State
 from .published import is_nanodet
 from .variants import UNITS
 
-NANODET_ACTIVATION = dict(type="LeakyReLU", negative_slope=0.1)
-
 
 def recorded_activation(checkpoint: Checkpoint) -> dict[str, Any] | None:
     """The backbone's ``act_cfg``, where the file's config or its origin tells."""
     if is_nanodet(checkpoint["state_dict"]):
-        return NANODET_ACTIVATION
+        return dict(LEAKY_RELU)
     try:
         backbone = checkpoint["meta"]["config"]["model"]["backbone"]
         return {key: value for key, value in backbone.get("act_cfg", RELU).items() if key not in ("inplace", "_scope_")}

@@ -23,7 +23,7 @@ from ..graph.calibration import CALIBRATION_IMAGES, calibrate
 from ..graph.quantising import Statistics
 from ..graph.tracing import trace
 from ..tasks.pixel_model import as_batch
-from ..weights.files import read_checkpoint, write_checkpoint
+from ..weights.files import read_checkpoint, stored_bytes, write_checkpoint
 from .seen import read_training_data
 from .trained import Trained
 
@@ -43,7 +43,7 @@ def saved_calibration(
     if trained.statistics and image_root is None:
         return trained.statistics
     file = trained.path.with_name(trained.path.name + ".int8")
-    inputs = _digest(model, trained.pipeline, size, hashlib.sha256(trained.path.read_bytes()).hexdigest())
+    inputs = _digest(model, trained.pipeline, size, hashlib.sha256(stored_bytes(trained.path)).hexdigest())
     files = calibration_images(trained, image_root) if image_root else []
     source = _digest([(name, os.path.getmtime(name)) for name in files]) if image_root else _TRAINING_DATA  # noqa: PTH204
     entries = []

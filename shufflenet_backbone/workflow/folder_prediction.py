@@ -71,14 +71,16 @@ def open_model(source: str, images: int, score_threshold: float | None, **option
     if path.is_dir():
         if options:
             raise InputError(f"--{next(iter(options)).replace('_', '-')} is for a checkpoint; {source} is an export")
-        model, files = Model(source, threads, score_threshold), sorted(Path(source).glob("*.*"))
+        model = Model(source, threads, score_threshold)
+        content = b"".join(file.read_bytes() for file in sorted(path.glob("*.*")) if file.is_file())
     else:
+        from ..weights.files import stored_bytes
         from .predictor import Predictor
 
         model = Predictor(source, score_threshold=score_threshold, threads=threads, expected_images=images, **options)
-        files = [model.trained.path]
+        content = stored_bytes(model.trained.path)
     settings = os.fsencode(repr((model.spec, score_threshold, options)))
-    return model, hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file()) + settings).hexdigest()
+    return model, hashlib.sha256(content + settings).hexdigest()
 
 
 def job_of(model_digest: str, sources: Sequence[Path], files: dict[Path, str], pictures: bool) -> str:

@@ -55,6 +55,7 @@ class Request:
         config.resume = self.resume or config.get("resume", False)
         if weights := choices.get("--pretrained"):
             task.pretrained_part(config.model).init_cfg = dict(type="Pretrained", checkpoint=weights)
+            config.load_from = self.settings.get("load_from")  # the config's own would overwrite them
         if choices.get("--auto-scale-lr"):
             if "base_batch_size" not in config.get("auto_scale_lr", {}):
                 raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
@@ -67,6 +68,7 @@ class Request:
             self._fine_tune_for_int8(config)
         if epochs := choices.get("--epochs"):
             set_epochs(config, epochs)
+            config.pop("training_pixels", None)
         return config
 
     def _fine_tune_for_int8(self, config: Config) -> None:

@@ -84,6 +84,8 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
         f"a side, or a width and a height, from 8 to {LARGEST_SIDE:,}",
         lambda v: _SIDE(v) or _pair(_SIDE)(v),
     ),
+    ("input_pixels", "the least and the most", lambda v: _pair(_number(64, LARGEST_SIDE**2))(v) and v[0] <= v[1]),
+    ("training_pixels", "a number from 1 up", _number(1)),
     ("pixel_levels", "the values of black and of white", lambda v: _pair(_number(-1e300))(v) and v[0] < v[1]),
     (
         "mirror skip_bad amp cuda_graphs whole_image balance_classes crowds_are_objects white_is_a_class",
@@ -97,6 +99,8 @@ _MAY_BE_NONE = {
     "image_size",
     "pixel_levels",
     "fitted_anchors",
+    "input_pixels",
+    "training_pixels",
     "mirror",
     "whole_image",
     "crowds_are_objects",

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from mmengine import Config
 from mmengine.registry import MODELS
+from torch import Tensor
 
 from ..backbone import ShuffleNet
 from ..data.dataset import LabelledImages
-from ..data.problems import summarise
+from ..data.problems import few, summarise
 from ..data.repeats import Seen, radius_for
 from ..errors import InputError
 from ..tasks.configs import datasets_in, set_class_count, steps_in
@@ -18,7 +19,7 @@ from ..tasks.registry import task_of
 from ..tasks.task import Task
 from ..training import Trainer
 from ..training.best import Best, criteria
-from ..weights.catalogue import CATALOGUE, locate
+from ..weights.catalogue import CATALOGUE, DETECTORS, locate
 from ..weights.files import Checkpoint, State, classes_of, read_checkpoint
 from ..weights.pretrained import fitting_backbone, unfilled
 from . import resuming
@@ -185,7 +186,7 @@ def _pretrained_files(config: Config, task: Task) -> Sequence[str]:
     sources = [step["checkpoint"] for step in steps_in(config.model, "Pretrained")]
     if task.sections(config.model) is None:  # a stock backbone may name files that only MMEngine can fetch
         return [source for source in sources if Path(source).is_file()]
-    return [source for source in sources if source not in CATALOGUE]
+    return [source for source in sources if source not in CATALOGUE | DETECTORS]
 
 
 def _fit_batch(config: Config, task: Task, images: int) -> None:
@@ -218,6 +219,27 @@ def _fine_tuning_state(trainer: Trainer, task: Task, start: Start) -> State:
         task.drop_training_parts(wider)
         set_class_count(wider, len(config.classes) + 1)
         last_layers = unfilled(MODELS.build(wider).state_dict(), model.state_dict())
-        state = {key: value for key, value in state.items() if key not in last_layers}
-        trainer.logger.info(f"{start.path} was trained on other classes, so the last layers are reset.")
+        fresh, known = model.state_dict(), classes_of(start.checkpoint)
+        rows = _rows_of_same_name(list(config.classes), known)
+        by_class = [
+            key
+            for key in last_layers
+            if key in state and _has_row_per_class(fresh[key], state[key], config.classes, known)
+        ]
+        kept = {key: fresh[key].cpu().clone() for key in by_class}
+        for key, tensor in kept.items():
+            tensor[list(rows)] = state[key][list(rows.values())].to(tensor.dtype)
+        state = {key: value for key, value in state.items() if key not in last_layers} | kept
+        except_for = f", except for {few([config.classes[row] for row in rows])}" if kept and rows else ""
+        trainer.logger.info(f"{start.path} was trained on other classes, so the last layers are reset{except_for}.")
     return state
+
+
+def _rows_of_same_name(classes: Sequence[str], known: Sequence[str]) -> dict[int, int]:
+    """For each class that the weights know, its number and the one that it had."""
+    numbers = {name.casefold(): row for row, name in enumerate(known)}
+    return {row: numbers[name.casefold()] for row, name in enumerate(classes) if name.casefold() in numbers}
+
+
+def _has_row_per_class(new: Tensor, old: Tensor, classes: Sequence[str], known: Sequence[str]) -> bool:
+    return new.shape[:1] == (len(classes),) and old.shape == (len(known), *new.shape[1:])

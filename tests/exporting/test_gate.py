@@ -85,10 +85,10 @@ def c_result(program, kind, pixels, format=RGB, gap=0):
     ("name", "format", "precision", "raw"),
     [
         (name, "onnx", precision, False)
-        for name in [*TASKS, "v2", "anchorfree"]
+        for name in [*TASKS, "v2", "anchorfree", "nanodet"]
         for precision in ("fp32", "fp16", "int8")
     ]
-    + [("detection", "onnx", "fp32", True), ("v2", "ncnn", "fp32", False)]
+    + [("detection", "onnx", "fp32", True), ("v2", "ncnn", "fp32", False), ("nanodet", "ncnn", "fp32", False)]
     + [(name, "ncnn", precision, False) for name in TASKS for precision in ("fp32", "fp16")],
 )
 def test_other_runtimes_files(name, format, precision, raw, checkpoints, jpegs, tmp_path):
@@ -104,7 +104,8 @@ def test_other_runtimes_files(name, format, precision, raw, checkpoints, jpegs, 
 @pytest.mark.parametrize(
     ("name", "target", "precision"),
     [(name, target, precision) for name in TASKS for target in ("x86-64", "arm64") for precision in ("fp32", "int8")]
-    + [("anchorfree", "x86-64", "fp32"), ("v2", "android", "int8"), ("classification", "x86-64-vnni", "int8")],
+    + [("anchorfree", "x86-64", "fp32"), ("v2", "android", "int8"), ("classification", "x86-64-vnni", "int8")]
+    + [("nanodet", "x86-64", "fp32"), ("nanodet", "arm64", "int8")],
 )
 def test_native_libraries(name, target, precision, checkpoints, jpegs, tmp_path):
     tools, emulator = ("", []) if target.startswith("x86") else (ARM, ["qemu-aarch64", "-L", f"/usr/{ARM[:-1]}"])
@@ -133,7 +134,7 @@ def test_native_libraries(name, target, precision, checkpoints, jpegs, tmp_path)
         assert bool(re.search(r"\b[xw]18\b", code)) == (target != "android")
 
 
-@pytest.mark.parametrize("name", [*TASKS, "cropping"])
+@pytest.mark.parametrize("name", [*TASKS, "nanodet", "cropping"])
 def test_any_size_stride_and_format_under_the_sanitisers(name, checkpoints, tmp_path, monkeypatch):
     sources, compile_c = [], toolchain.compile_c
     monkeypatch.setattr(toolchain, "compile_c", lambda text, target: sources.append(text) or compile_c(text, target))

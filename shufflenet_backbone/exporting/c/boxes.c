@@ -1,6 +1,6 @@
-/* Box decoding and NMS, as shufflenet_runtime.boxes.BoxDeltas does them. */
+/* Box decoding and NMS, as shufflenet_runtime.boxes.AnchoredBoxes does them. */
 
-typedef struct { float score; int anchor, label, cells; const float *deltas; } candidate;
+typedef struct { float score; int anchor, label, cells; const float *codes; } candidate;
 typedef struct { candidate heap[MODEL_MOST_CANDIDATES]; } decode_scratch;
 
 static int is_worse(const candidate *a, const candidate *b) {
@@ -44,12 +44,12 @@ static int find_candidates(const float *outputs, float threshold, candidate *hea
         int cells = model_levels[level].cells, each = model_levels[level].anchors;
         for (int own = 0; own < each; own++) {
             const float *logits = outputs + model_levels[level].scores + own * (MODEL_CLASSES + MODEL_SOFTMAX) * cells;
-            const float *deltas = outputs + model_levels[level].boxes + own * 4 * cells;
+            const float *codes = outputs + model_levels[level].boxes + own * MODEL_CODE_SIZE * cells;
             for (int label = 0; label < MODEL_CLASSES; label++) {
                 for (int cell = 0; cell < cells; cell++) {
                     float background = MODEL_SOFTMAX ? logits[MODEL_CLASSES * cells + cell] : 0;
                     if (!(logits[label * cells + cell] - background > least_lead)) continue;
-                    candidate new = {probability(logits + cell, label, cells), first + cell * each + own, label, cells, deltas + cell};
+                    candidate new = {probability(logits + cell, label, cells), first + cell * each + own, label, cells, codes + cell};
                     if (new.score > threshold) count = offer(heap, count, new);
                 }
             }
@@ -66,16 +66,35 @@ static int find_candidates(const float *outputs, float threshold, candidate *hea
 
 static float clamped(float value, float low, float high) { return value > low ? value < high ? value : high : low; }
 
+#ifdef MODEL_BINS
+static float expected_bin(const float *logits, int cells) {
+    float most = logits[0], total = 0, moment = 0;
+    for (int bin = 1; bin < MODEL_BINS; bin++) most = logits[bin * cells] > most ? logits[bin * cells] : most;
+    for (int bin = 0; bin < MODEL_BINS; bin++) {
+        float odds = __builtin_expf(logits[bin * cells] - most);
+        total += odds, moment += bin * odds;
+    }
+    return moment / total;
+}
+
+/* Where a box's low (end 0) or high edge lies along one axis, in anchor sides from the anchor's centre. */
+static float reach(const candidate *found, int axis, int end) {
+    return (end ? 1 : -1) * expected_bin(found->codes + (2 * end + axis) * MODEL_BINS * found->cells, found->cells);
+}
+#else
+static float reach(const candidate *found, int axis, int end) {
+    float shift = found->codes[axis * found->cells] * model_box_stds[axis] + model_box_means[axis];
+    float log_scale = found->codes[(axis + 2) * found->cells] * model_box_stds[axis + 2] + model_box_means[axis + 2];
+    return shift + (end - 0.5f) * __builtin_expf(clamped(log_scale, -MODEL_LARGEST_LOG_SCALE, MODEL_LARGEST_LOG_SCALE));
+}
+#endif
+
 /* Its two edges along one axis, in the image's pixels. */
 static void place(const candidate *found, int axis, float side, float *low, float *high) {
     const float *anchor = model_anchors[found->anchor];
-    float shift = found->deltas[axis * found->cells] * model_box_stds[axis] + model_box_means[axis];
-    float log_scale = found->deltas[(axis + 2) * found->cells] * model_box_stds[axis + 2] + model_box_means[axis + 2];
-    float size = anchor[axis + 2] - anchor[axis], centre = anchor[axis] + size * (0.5f + shift);
-    float half = size / 2 * __builtin_expf(clamped(log_scale, -MODEL_LARGEST_LOG_SCALE, MODEL_LARGEST_LOG_SCALE));
-    float input_side = axis ? MODEL_HEIGHT : MODEL_WIDTH;
-    *low = clamped((centre - half) / input_side, 0, 1) * side;
-    *high = clamped((centre + half) / input_side, 0, 1) * side;
+    float size = anchor[axis + 2] - anchor[axis], input_side = axis ? MODEL_HEIGHT : MODEL_WIDTH;
+    *low = clamped((anchor[axis] + size * (0.5f + reach(found, axis, 0))) / input_side, 0, 1) * side;
+    *high = clamped((anchor[axis] + size * (0.5f + reach(found, axis, 1))) / input_side, 0, 1) * side;
 }
 
 static float overlap(const model_result *a, const model_result *b) {

@@ -1,15 +1,20 @@
 """For each of the runtime's decoders: its code in C and ONNX, and how two of its results are compared."""
 
-from shufflenet_runtime.boxes import BoxDeltas
+from shufflenet_runtime.boxes import BoxDeltas, BoxDistributions
 from shufflenet_runtime.decoders import Argmax, TopK
 
 from ..job import Job
-from .boxes import BoxEmitter
+from .box_codes import DeltaEmitter, DistributionEmitter
 from .emitter import Emitter
 from .masks import MaskEmitter
 from .rankings import RankingEmitter
 
-EMITTERS: dict[type, type[Emitter]] = {BoxDeltas: BoxEmitter, Argmax: MaskEmitter, TopK: RankingEmitter}
+EMITTERS: dict[type, type[Emitter]] = {
+    BoxDeltas: DeltaEmitter,
+    BoxDistributions: DistributionEmitter,
+    Argmax: MaskEmitter,
+    TopK: RankingEmitter,
+}
 
 
 def emitter_for(job: Job) -> Emitter:

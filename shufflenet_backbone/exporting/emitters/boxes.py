@@ -1,18 +1,19 @@
-"""Boxes from offsets to anchors."""
+"""Boxes from anchors, whatever their coding."""
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 import numpy as np
 
-from shufflenet_runtime.boxes import BoxDeltas, ListedBoxes
+from shufflenet_runtime.boxes import AnchoredBoxes, ListedBoxes
 from shufflenet_runtime.nms import overlaps
 from shufflenet_runtime.results import Boxes
 
 from ..job import Job, Written
 from ..onnx_graph import Builder
 from .emitter import Emitter, OnnxDecoding, Trial
-from .onnx_boxes import add_detections
+from .onnx_boxes import add_detections, by_anchor
 
 LARGEST_SHIFT = {"fp32": 1e-3, "fp16": 0.02, "int8": 0.1}  # of a level's typical box, as a share of its sides
 _ANCHORS_JUDGED = 8  # the most confident of each level and image
@@ -26,15 +27,15 @@ typedef struct {{ float x1, y1, x2, y2, score; int label; }} model_result;
 
 /* The rest is for decoding model_run's outputs yourself. */
 #define MODEL_LEVELS {levels}
+#define MODEL_CODE_SIZE {code_size}
 #define MODEL_SOFTMAX {decoder.softmax:d}
 #define MODEL_IOU_THRESHOLD {decoder.iou_threshold}
 #define MODEL_MOST_CANDIDATES {decoder.most_candidates} /* of an image, before NMS */
-#define MODEL_LARGEST_LOG_SCALE {decoder.largest_log_scale:.9g}
 
 /* A level's scores are [anchor][MODEL_CLASSES + MODEL_SOFTMAX][cell] logits: for a softmax with background
-   last, or else for sigmoids. Its boxes are [anchor][4][cell]. The two offsets are into the outputs. */
+   last, or else for sigmoids. Its boxes are [anchor][MODEL_CODE_SIZE][cell]. The two offsets are into the outputs. */
 static const struct {{ int cells, anchors, scores, boxes; }} model_levels[MODEL_LEVELS] = {{{rows}}};
-static const float model_box_stds[4] = {stds}, model_box_means[4] = {means};
+{coding}
 /* x1, y1, x2, y2 in the input's pixels; by level, then cell, then anchor. */
 static const float model_anchors[][4] = {{
 {anchors}
@@ -42,7 +43,7 @@ static const float model_anchors[][4] = {{
 
 
 class BoxEmitter(Emitter[Boxes]):
-    """For ``BoxDeltas``."""
+    """For ``AnchoredBoxes``."""
 
     c_file = "boxes.c"
     c_result = np.dtype([("box", "f4", 4), ("score", "f4"), ("label", "i4")])
@@ -54,8 +55,17 @@ class BoxEmitter(Emitter[Boxes]):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        assert isinstance(job.spec.decoder, BoxDeltas)
+        assert isinstance(job.spec.decoder, AnchoredBoxes)
         self.decoder, self.levels = job.spec.decoder, len(job.spec.decoder.strides)
+        self.code_size = job.graph.outputs[-1].shape[0] // len(self.decoder.first_anchors[-1])
+
+    def c_coding(self) -> str:
+        """The header's constants for the coding, by which ``boxes.c`` also knows it."""
+        raise NotImplementedError
+
+    def onnx_corners(self, builder: Builder, codes: str, centres: np.ndarray, sizes: np.ndarray) -> tuple[str, str]:
+        """The top left and bottom right corners, from images x anchors x codes."""
+        raise NotImplementedError
 
     def tables(self) -> dict[str, np.ndarray]:
         outputs = self.job.graph.outputs
@@ -63,19 +73,24 @@ class BoxEmitter(Emitter[Boxes]):
         return dict(anchors=np.concatenate(anchors).astype(np.float32))
 
     def c_declarations(self) -> str:
-        sizes = [math.prod(output.shape) for output in self.job.graph.outputs]
+        starts = [0, *accumulate(math.prod(output.shape) for output in self.job.graph.outputs)]
         rows = [
-            (math.prod(boxes.shape[1:]), boxes.shape[0] // 4, sum(sizes[:level]), sum(sizes[: self.levels + level]))
+            (
+                math.prod(boxes.shape[1:]),
+                len(self.decoder.first_anchors[level]),
+                starts[level],
+                starts[self.levels + level],
+            )
             for level, boxes in enumerate(self.job.graph.outputs[self.levels :])
         ]
         return _DECLARATIONS.format(
             decoder=self.decoder,
             threshold=float(self.decoder.score_threshold),
             levels=self.levels,
-            rows=", ".join(map(_braced, rows)),
-            stds=_braced(self.decoder.stds),
-            means=_braced(self.decoder.means),
-            anchors=",\n".join(map(_braced, self.tables()["anchors"].tolist())),
+            rows=", ".join(map(braced, rows)),
+            code_size=self.code_size,
+            coding=self.c_coding(),
+            anchors=",\n".join(map(braced, self.tables()["anchors"].tolist())),
         )
 
     def c_scratch_bytes(self) -> int:
@@ -89,7 +104,12 @@ class BoxEmitter(Emitter[Boxes]):
 
     def add_to_onnx(self, builder: Builder, maps: Sequence[str]) -> OnnxDecoding:
         anchors = self.tables()["anchors"] / np.tile(self.job.size, 2)
-        rows, all_boxes = add_detections(builder, maps, self.decoder, anchors, len(self.job.spec.classes))
+        codes, sizes = by_anchor(builder, maps[self.levels :], self.code_size), anchors[:, 2:] - anchors[:, :2]
+        corners = self.onnx_corners(builder, codes, anchors[:, :2] + sizes / 2, sizes)
+        all_boxes = builder.op("Clip", builder.op("Concat", *corners, axis=2), 0.0, 1.0)
+        rows = add_detections(
+            builder, maps[: self.levels], all_boxes, self.decoder, len(anchors), len(self.job.spec.classes)
+        )
         return OnnxDecoding(rows, all_boxes, ListedBoxes(self.decoder.score_threshold, self.decoder.most_boxes))
 
     def fault_in(self, written: Written, trials: Sequence[Trial]) -> str | None:
@@ -100,7 +120,7 @@ class BoxEmitter(Emitter[Boxes]):
             if written.all_boxes:
                 own = written.all_boxes(pixels) * size
             else:
-                assert isinstance(written.spec.decoder, BoxDeltas)
+                assert isinstance(written.spec.decoder, AnchoredBoxes)
                 own = self._all_boxes(written.spec.decoder, found)
             moved = (np.abs(own - true) / np.tile((true[:, 2:] - true[:, :2]).clip(4), 2)).max(1)
             leads = [self._leads(level, wanted[level]) for level in range(self.levels)]
@@ -111,10 +131,10 @@ class BoxEmitter(Emitter[Boxes]):
                 return f"the export's box decoding differs from PyTorch's: level {level} is {shift:.1%} out of place"
         return None
 
-    def _all_boxes(self, decoder: BoxDeltas, maps: Sequence[np.ndarray]) -> np.ndarray:
+    def _all_boxes(self, decoder: AnchoredBoxes, maps: Sequence[np.ndarray]) -> np.ndarray:
         boxes = [
-            decoder.shifted(decoder.anchors(level, deltas.shape), deltas.transpose(1, 2, 0).reshape(-1, 4))
-            for level, deltas in enumerate(maps[self.levels :])
+            decoder.shifted(decoder.anchors(level, codes.shape), codes.transpose(1, 2, 0).reshape(-1, self.code_size))
+            for level, codes in enumerate(maps[self.levels :])
         ]
         return np.concatenate(boxes).clip(0, np.tile(self.job.size, 2))
 
@@ -139,5 +159,6 @@ class BoxEmitter(Emitter[Boxes]):
         return min(float(each.mean()) if len(each) else 1.0 for each in both_ways)
 
 
-def _braced(values: Iterable[float]) -> str:
+def braced(values: Iterable[float]) -> str:
+    """A C initialiser."""
     return "{" + ", ".join(f"{value:.9g}" for value in values) + "}"
