@@ -97,8 +97,9 @@ class ConvNorm(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             variance, mean = moments = torch.stack(torch.var_mean(self.conv(x.float()), (0, 2, 3), correction=0))
         all_reduce(moments, "mean")
-        norm.bias.add_(mean * lengths)
-        norm.weight.mul_((variance + norm.eps).sqrt() * lengths)
+        scales = norm.weight / (norm.running_var + norm.eps).sqrt()
+        norm.bias.add_(scales * (mean * lengths - norm.running_mean))
+        norm.weight.copy_(scales * lengths * (variance + norm.eps).sqrt())
         norm.running_mean.copy_(mean)
         norm.running_var.copy_(variance)
         norm.num_batches_tracked.zero_()
