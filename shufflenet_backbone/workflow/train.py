@@ -219,18 +219,15 @@ def _fine_tuning_state(trainer: Trainer, task: Task, start: Start) -> State:
         task.drop_training_parts(wider)
         set_class_count(wider, len(config.classes) + 1)
         last_layers = unfilled(MODELS.build(wider).state_dict(), model.state_dict())
-        fresh, known = model.state_dict(), classes_of(start.checkpoint)
-        rows = _rows_of_same_name(list(config.classes), known)
-        by_class = [
-            key
-            for key in last_layers
-            if key in state and _has_row_per_class(fresh[key], state[key], config.classes, known)
-        ]
-        kept = {key: fresh[key].cpu().clone() for key in by_class}
-        for key, tensor in kept.items():
-            tensor[list(rows)] = state[key][list(rows.values())].to(tensor.dtype)
+        fresh, classes, known = model.state_dict(), list(config.classes), classes_of(start.checkpoint)
+        rows = _rows_of_same_name(classes, known)
+        kept = {
+            key: _with_rows(fresh[key], state[key], rows)
+            for key in state.keys() & last_layers
+            if (len(fresh[key]), state[key].shape) == (len(classes), (len(known), *fresh[key].shape[1:]))  # a row each
+        }
         state = {key: value for key, value in state.items() if key not in last_layers} | kept
-        except_for = f", except for {few([config.classes[row] for row in rows])}" if kept and rows else ""
+        except_for = f", except for {few([classes[row] for row in rows])}" if kept and rows else ""
         trainer.logger.info(f"{start.path} was trained on other classes, so the last layers are reset{except_for}.")
     return state
 
@@ -241,5 +238,7 @@ def _rows_of_same_name(classes: Sequence[str], known: Sequence[str]) -> dict[int
     return {row: numbers[name.casefold()] for row, name in enumerate(classes) if name.casefold() in numbers}
 
 
-def _has_row_per_class(new: Tensor, old: Tensor, classes: Sequence[str], known: Sequence[str]) -> bool:
-    return new.shape[:1] == (len(classes),) and old.shape == (len(known), *new.shape[1:])
+def _with_rows(fresh: Tensor, trained: Tensor, rows: Mapping[int, int]) -> Tensor:
+    mixed = fresh.cpu().clone()
+    mixed[list(rows)] = trained[list(rows.values())].to(mixed.dtype)
+    return mixed
