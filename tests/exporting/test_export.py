@@ -20,7 +20,7 @@ from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.exporting import c_text, checking, onnx_format, onnx_graph
-from shufflenet_backbone.exporting.emitters import boxes
+from shufflenet_backbone.exporting.emitters.box_codes import DeltaEmitter
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from tests.support import (
@@ -149,12 +149,12 @@ def test_a_wrong_export_writes_nothing(checkpoints, tmp_path, monkeypatch, capsy
 
 
 def test_wrong_box_decoding_is_caught_with_no_box_in_view(checkpoints, tmp_path, monkeypatch, capsys):
-    add = boxes.add_detections
+    corners = DeltaEmitter.onnx_corners
 
-    def with_wrong_sizes(builder, maps, decoder, *rest):
-        return add(builder, maps, replace(decoder, largest_log_scale=0.001), *rest)
+    def with_wrong_sizes(emitter, builder, codes, centres, sizes):
+        return corners(emitter, builder, codes, centres, 0.9 * sizes)
 
-    monkeypatch.setattr(boxes, "add_detections", with_wrong_sizes)
+    monkeypatch.setattr(DeltaEmitter, "onnx_corners", with_wrong_sizes)
     assert run("export", checkpoints["detection"], "--format", "onnx", "--out", tmp_path, "--score-threshold", 1) == 1
     assert "box decoding differs" in capsys.readouterr().err
 
