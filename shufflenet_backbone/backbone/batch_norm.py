@@ -16,6 +16,11 @@ SMALLEST_MAP = 1 << 17  # elements; under this the extra calls cost more than th
 _is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)  # absent from PyTorch 2.1
 
 
+def is_eager_on_cpu(x: Tensor) -> bool:
+    """Whether ``x`` is a real tensor on a CPU. A tracer or a compiler should see the plain layers."""
+    return type(x) is Tensor and x.is_cpu and not _is_compiling() and not torch.jit.is_tracing()
+
+
 def _rows(x: Tensor, run: int) -> Tensor:
     return x.permute(0, 2, 3, 1).reshape(-1, run * x.shape[1])
 
@@ -69,7 +74,7 @@ class BatchNorm(nn.BatchNorm2d):
 
     def forward(self, x: Tensor) -> Tensor:
         usual = self.training and self.affine and self.track_running_stats and self.momentum is not None
-        if usual and x.is_cpu and x.numel() >= SMALLEST_MAP and not _is_compiling():
+        if usual and is_eager_on_cpu(x) and x.numel() >= SMALLEST_MAP:
             run = math.gcd(x.numel() // x.shape[1], PIXELS_PER_ROW)
             if run > 1 and x.is_contiguous(memory_format=torch.channels_last):
                 return _WideRowBatchNorm.apply(x, self.weight, self.bias, self, run)

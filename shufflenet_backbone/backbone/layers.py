@@ -8,7 +8,8 @@ from mmengine.dist import all_reduce
 from torch import Tensor, nn
 
 from ..errors import check_choice
-from .batch_norm import BatchNorm
+from . import depthwise
+from .batch_norm import BatchNorm, is_eager_on_cpu
 
 LayerConfig = Mapping[str, Any]
 
@@ -75,7 +76,7 @@ class ConvNorm(nn.Module):
         )
         self.norm = build_norm(norm_cfg, out_channels)
         self.act = build_activation(act_cfg)
-        self._strided_depthwise = stride > 1 and groups == in_channels
+        self._slow_gradients = depthwise.has_slow_gradients(self.conv)
         self._grouped_pointwise = kernel_size == 1 and stride == 1 and groups > 1
         self._folded = False
 
@@ -106,12 +107,10 @@ class ConvNorm(nn.Module):
         self._folded = False
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._folded and self.norm.training:
+        if self._folded and self.training:
             self._unfold(x)
-        if self._strided_depthwise and x.dtype == torch.bfloat16 and x.is_cpu and self.training:
-            # oneDNN has no quick bf16 gradient for this case: it takes 20 times as long as in FP32.
-            with torch.autocast("cpu", enabled=False):
-                x = self.conv(x.to(self.conv.weight.dtype)).bfloat16()
+        if self._slow_gradients and self.training and is_eager_on_cpu(x):
+            x = depthwise.convolve(self.conv, x)
         elif self._grouped_pointwise and x.is_cuda and self.training:
             # cuDNN is so slow on narrow groups that multiplying by the zeros between them halves the step.
             blocks = self.conv.weight.flatten(1).chunk(self.conv.groups)

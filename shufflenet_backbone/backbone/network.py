@@ -129,13 +129,11 @@ class ShuffleNet(BaseModule):
         return tuple(outputs)
 
     def train(self, mode: bool = True) -> "ShuffleNet":
-        """Frozen stages stay in evaluation mode, and with ``norm_eval`` so does every BatchNorm."""
+        """The BatchNorms of frozen stages stay in evaluation mode, and with ``norm_eval`` all do."""
         super().train(mode)
-        self.stages[: self.frozen_stages + 1].eval()
-        if self.norm_eval:
-            for module in self.modules():
-                if isinstance(module, _BatchNorm):
-                    module.eval()
+        for module in self.stages[: None if self.norm_eval else self.frozen_stages + 1].modules():
+            if isinstance(module, _BatchNorm):
+                module.eval()
         return self
 
     def init_weights(self) -> None:

@@ -64,9 +64,13 @@ class CellHead(AnchoredHead, BaseDenseHead):
         """The corners that each row of codes gives for its square."""
         raise NotImplementedError
 
-    def coding_losses(self, squares: Tensor, codes: Tensor, boxes: Tensor, shares: Tensor) -> dict[str, Tensor]:
-        """Any on the codes themselves, for the assigned cells, given their true boxes and their shares of the loss."""
-        return {}
+    def box_losses(self, squares: Tensor, codes: Tensor, truths: Tensor, shares: Tensor) -> dict[str, Tensor]:
+        """Those of the assigned cells, given their true boxes and their shares of the loss."""
+        return dict(loss_bbox=self.loss_bbox(self.boxes_from(squares, codes), truths, shares[:, None].expand(-1, 4), 1))
+
+    def cells_of(self, squares: Tensor) -> tuple[Tensor, Tensor]:
+        """The centre of each square, and the stride of its level."""
+        return (squares[:, :2] + squares[:, 2:]) / 2, (squares[:, 2:3] - squares[:, :1]) / self.cells_per_side
 
     def forward(self, levels: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         features = [tower(level) for tower, level in zip(self.towers, levels, strict=True)]
@@ -86,8 +90,8 @@ class CellHead(AnchoredHead, BaseDenseHead):
     ) -> dict[str, Tensor]:
         logits, squares = by_anchor(cls_scores, self.num_classes), self.anchors_for(cls_scores)
         codes, all_squares = by_anchor(bbox_preds, self.code_size).flatten(0, 1), squares.repeat(len(logits), 1)
-        boxes = self.boxes_from(all_squares, codes)
-        labels, overlaps, targets = self._assign(logits, boxes.view(len(logits), -1, 4), squares, batch_gt_instances)
+        boxes = self.boxes_from(all_squares, codes.detach()).view(len(logits), -1, 4)
+        labels, overlaps, targets = self._assign(logits, boxes, squares, batch_gt_instances)
 
         positive = labels < self.num_classes
         weights = torch.ones_like(overlaps)
@@ -98,20 +102,16 @@ class CellHead(AnchoredHead, BaseDenseHead):
         weights[positive] = rarity / rarity.mean()
         quality = (weights * overlaps).sum()
         all_reduce(quality, "mean")
-        box_weights = (weights * overlaps)[positive, None].expand(-1, 4)
-        share = dict(avg_factor=quality.clamp(1))
+        total = quality.clamp(1)
+        shares = (weights * overlaps)[positive] / total
         return dict(
-            loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), weights, **share),
-            loss_bbox=self.loss_bbox(boxes[positive], targets[positive], box_weights, **share),
-            **self.coding_losses(
-                all_squares[positive], codes[positive], targets[positive], box_weights[:, 0] / quality.clamp(1)
-            ),
+            loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), weights, avg_factor=total),
+            **self.box_losses(all_squares[positive], codes[positive], targets[positive], shares),
         )
 
     def _assign(self, logits: Tensor, boxes: Tensor, squares: Tensor, truths: list[InstanceData]) -> list[Tensor]:
         """For the cells of all the images: the label, the box's overlap with the object, and the object's box."""
-        centres, sides = (squares[:, :2] + squares[:, 2:]) / 2, squares[:, 2:] - squares[:, :2]
-        cells = torch.cat([centres, sides / self.cells_per_side], 1)
+        cells = torch.cat(self.cells_of(squares), 1)
         objects = torch.cat([get_box_tensor(truth.bboxes) for truth in truths]).to(boxes.device)
         labels = torch.cat([truth.labels for truth in truths]).to(boxes.device)
         images = torch.repeat_interleave(torch.tensor([len(truth) for truth in truths])).to(boxes.device)
