@@ -13,7 +13,7 @@ from .reference import node_values
 
 CALIBRATION_IMAGES = 200  # what the commands use
 # With a scale for each channel, saturating costs far more accuracy than a coarser step does.
-HEADROOM = 1.25
+LEAST_HEADROOM, MOST_HEADROOM = 1.1, 1.5
 NARROWEST = 0.25  # of the layer's median range: a channel that was quiet on these images may not be on others
 
 
@@ -33,9 +33,11 @@ def calibrate(graph_for: Callable[[Tensor], Graph], batches: Iterable[Tensor]) -
         raise InputError("calibration yielded no images")
     lows, highs, _ = np.concatenate(seen + finer, 1)
     _, _, means = np.concatenate(seen, 1)
-    low, high = HEADROOM * np.minimum(lows.min(0), 0), HEADROOM * np.maximum(highs.max(0), 0)
+    low, high = np.minimum(lows.min(0), 0), np.maximum(highs.max(0), 0)
     for node in graph.nodes:
         channels = node.output.channels
+        for edge in (low, high):
+            edge[channels] *= _headroom(len(means) * node.output.size[0] * node.output.size[1])
         spans = high[channels] - low[channels]
         high[channels] += np.maximum(NARROWEST * np.median(spans) - spans, 0)
         low[channels], high[channels] = (
@@ -46,6 +48,11 @@ def calibrate(graph_for: Callable[[Tensor], Graph], batches: Iterable[Tensor]) -
             [pixels.shift, pixels.shift + 255 * pixels.scale], 0
         )
     return Statistics(low, high, means.mean(0))
+
+
+def _headroom(pixels_seen: int) -> float:
+    """The fewer values a channel has shown, the further past their extremes it is likely to go."""
+    return min(max(1 + 4 / pixels_seen**0.25, LEAST_HEADROOM), MOST_HEADROOM)
 
 
 def _observe(graph: Graph, batch: Tensor) -> np.ndarray:

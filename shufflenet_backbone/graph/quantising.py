@@ -82,7 +82,7 @@ class Quantisation:
         source_scale = by_weight(node, self._scale[node.source.channels])
         folded = node.weight * source_scale
         scale = np.maximum(np.abs(folded).max((1, 2, 3), keepdims=True), 1e-30) / LARGEST_WEIGHT
-        weight = np.rint(folded / scale)
+        weight = _rounded_evenly(folded / scale)
         # Rounding the weights shifts the average output, and the bias can take that back.
         drift = (weight * scale / source_scale - node.weight) * by_weight(
             node, self._statistics.mean[node.source.channels]
@@ -100,6 +100,20 @@ class Quantisation:
 def by_weight(node: Conv, values: np.ndarray) -> np.ndarray:
     """A value for each source channel, shaped to multiply the weights that read that channel."""
     return np.repeat(values.reshape(node.groups, -1), len(node.weight) // node.groups, 0)[..., None, None]
+
+
+def _rounded_evenly(weight: np.ndarray) -> np.ndarray:
+    """Round so that the errors of each window's taps add up to nearly nothing (Guo et al., arXiv 2202.07471).
+
+    Neighbouring pixels are alike, so those errors then mostly cancel in the output too.
+    """
+    taps = weight.reshape(*weight.shape[:2], -1)
+    if taps.shape[2] == 1:
+        return np.rint(weight)
+    errors = taps - np.rint(taps)
+    owed = np.rint(errors.sum(2, keepdims=True))
+    turned = np.argsort(np.argsort(-errors * np.sign(owed), 2), 2) < np.abs(owed)  # those that were nearest to a tie
+    return (np.rint(taps) + np.sign(owed) * turned).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT).reshape(weight.shape)
 
 
 def _stays_float(graph: Graph, node: Node) -> bool:
