@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _OPTIONAL = {
-    "ftfy", "halide", "llvmlite", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
+    "ftfy", "llvmlite", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
     "onnxruntime", "platformdirs", "pnnx", "regex", "scipy", "timm", "tqdm", "ziglang",
 }  # fmt: skip
 

@@ -95,15 +95,21 @@ def read_bgr(source: Source, levels: Sequence[float] | None = None, page: int | 
     return decode(source, page, bgr=True).pixels(levels)
 
 
-def decode(source: Source, page: int | None = None, least_side: int = 0, bgr: bool = False) -> Stored:
+def decode(
+    source: Source, page: int | None = None, least_side: int = 0, bgr: bool = False, halves_to: Size | None = None
+) -> Stored:
     """Read a file whole, and raise if it is damaged. A TIFF stack needs its ``page``, counted from 0.
 
-    With ``least_side``, a JPEG may come at a reduced scale, which is quicker.
+    With ``least_side``, a JPEG may come at a reduced scale, which is quicker. With ``halves_to``, it
+    is halved up to three times, while it stays at least that size.
     """
     with opened(source, page) as image:
-        orientation = orientation_of(image)
-        if (layers := None if page else _decode_quickly(image, source, least_side, bgr)) is not None:
-            return Stored.of_layers(layers, orientation, Size(*image.size))
+        orientation, size, least = orientation_of(image), Size(*image.size), Size(least_side, least_side)
+        if halves_to:
+            image.draft(None, halves_to[::-1] if orientation.transpose else halves_to)
+            least = Size(*image.size)
+        if (layers := None if page else _decode_quickly(image, source, least, bgr)) is not None:
+            return Stored.of_layers(layers, orientation, size)
         deep = _has_16_bit_colours(image)
         load_checked(image, source)
         layers = _layers(image, _name(source))
@@ -111,7 +117,7 @@ def decode(source: Source, page: int | None = None, least_side: int = 0, bgr: bo
             layers = layers.astype(np.uint16) << 8 | _low_bytes(source, page)
         if bgr and layers.shape[2] > 1:
             layers = layers.take([2, 1, 0, 3][: layers.shape[2]], 2)
-        return Stored.of_layers(layers, orientation)
+        return Stored.of_layers(layers, orientation, size)
 
 
 def from_pillow(image: Image.Image) -> Stored:
@@ -139,7 +145,7 @@ def _layers(image: Image.Image, name: str | Path) -> np.ndarray:
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _decode_quickly(image: ImageFile.ImageFile, source: Source, least_side: int, bgr: bool) -> np.ndarray | None:
+def _decode_quickly(image: ImageFile.ImageFile, source: Source, least: Size, bgr: bool) -> np.ndarray | None:
     """Where a library is at hand that beats Pillow. simplejpeg also reports the damage that Pillow passes over."""
 
     def content() -> bytes:
@@ -150,7 +156,7 @@ def _decode_quickly(image: ImageFile.ImageFile, source: Source, least_side: int,
         unaligned = np.empty(3 * image.width * image.height + 8, np.uint8)[8:]
         try:
             pixels = simplejpeg.decode_jpeg(
-                content(), "BGR" if bgr else "RGB", min_height=least_side, min_width=least_side, buffer=unaligned
+                content(), "BGR" if bgr else "RGB", min_height=least.height, min_width=least.width, buffer=unaligned
             )
         except ValueError as complaint:
             if _is_damage(str(complaint), content()):

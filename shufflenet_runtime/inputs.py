@@ -2,32 +2,54 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from .errors import InputError
+from .geometry import Size
 from .images import MAX_PIXELS, Stored, decode, from_pillow
 from .optional import installed
 
-ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+
+@dataclass(frozen=True)
+class Picture:
+    """Upright, opaque, 8-bit RGB; and the image's own size, which is larger if it was read at a reduced scale."""
+
+    rgb: np.ndarray
+    size: Size
+
+
+ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Picture
+
+
+def as_picture(
+    image: ImageLike, levels: Sequence[float] | None = None, halves_to: Size | None = None, page: int | None = None
+) -> Picture:
+    """``levels`` are the values of black and white in an image of over 8 bits. The rest is as for ``decode``."""
+    if isinstance(image, Picture):
+        return image
+    if isinstance(image, np.ndarray):
+        stored = _from_array(image)
+    elif isinstance(image, Image.Image):
+        stored = from_pillow(image)
+    elif isinstance(image, bytes | bytearray | memoryview):
+        stored = decode(bytes(image), page, halves_to=halves_to)
+    elif isinstance(image, str | os.PathLike):
+        stored = decode(os.fspath(image), page, halves_to=halves_to)
+    else:
+        raise InputError(f"an image must be a path, bytes, a PIL image or an array; got {type(image).__name__}")
+    return Picture(stored.pixels(levels), stored.size)
 
 
 def as_rgb(image: ImageLike, levels: Sequence[float] | None = None, from_bgr: bool = False) -> np.ndarray:
-    """Upright, opaque, 8-bit RGB. ``levels`` are the values of black and white in a deeper image."""
-    if isinstance(image, np.ndarray):
-        rgb = _from_array(image).pixels(levels)
-        if not from_bgr:
-            return rgb
-        opencv = installed("cv2")  # many times quicker than NumPy at this
-        return opencv.cvtColor(rgb, opencv.COLOR_BGR2RGB) if opencv else np.ascontiguousarray(rgb[..., ::-1])
-    if isinstance(image, Image.Image):
-        return from_pillow(image).pixels(levels)
-    if isinstance(image, bytes | bytearray | memoryview):
-        return decode(bytes(image)).pixels(levels)
-    if isinstance(image, str | os.PathLike):
-        return decode(os.fspath(image)).pixels(levels)
-    raise InputError(f"an image must be a path, bytes, a PIL image or an array; got {type(image).__name__}")
+    """The whole image's pixels."""
+    rgb = as_picture(image, levels).rgb
+    if not from_bgr:
+        return rgb
+    opencv = installed("cv2")  # many times quicker than NumPy at this
+    return opencv.cvtColor(rgb, opencv.COLOR_BGR2RGB) if opencv else np.ascontiguousarray(rgb[..., ::-1])
 
 
 def _from_array(array: np.ndarray) -> Stored:

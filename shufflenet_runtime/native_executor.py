@@ -18,7 +18,7 @@ from .pipeline import Executor
 from .resizing import Resizing
 from .workspace import Workspaces
 
-_MACHINES = {"x86-64": "x86_64", "arm64": "aarch64", "android": "aarch64"}
+_MACHINES = dict(x86="x86_64", arm64="aarch64", android="aarch64", armv7="armv7l")  # by a target's first word
 _ADDRESS = ctypes.c_void_p
 
 
@@ -45,11 +45,11 @@ class NativeExecutor(Executor):
     def __init__(self, export: ExportFolder, threads: int) -> None:
         if (library := export.library) is None:
             raise FileError(export.path, "has only a static library, which Python cannot load; export it again")
-        if platform.system() != "Linux" or platform.machine() != _MACHINES.get(library.target.removesuffix("-vnni")):
+        if platform.system() != "Linux" or _machine() != _MACHINES.get(library.target.partition("-")[0]):
             raise FileError(export.path, f"is for {library.target} Linux; export it for this machine, or as ONNX")
         code, self._export = load_library(export.path, library), export
         if not code[f"{library.name}_supported"]():
-            advice = "export it for this processor, in FP32, or as ONNX"
+            advice = "export it for this processor, or as ONNX"
             raise FileError(export.path, f"needs instructions that this processor lacks; {advice}")
         self._prepare = ctypes.CFUNCTYPE(ctypes.c_int, *[_ADDRESS] * 3)((f"{library.name}_prepare", code))
         share = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, *[_ADDRESS] * 4)
@@ -79,6 +79,12 @@ class NativeExecutor(Executor):
         self._workspaces.give_back(workspace)
         starts = [0, *self._ends]
         return [outputs[starts[at] : starts[at + 1]].reshape(shape) for at, shape in enumerate(self._shapes)]
+
+
+def _machine() -> str:
+    """That of this process. A Raspberry Pi often runs 32-bit programs on a 64-bit kernel."""
+    is_32_bit_arm = platform.machine().startswith(("arm", "aarch64")) and ctypes.sizeof(_ADDRESS) == 4
+    return "armv7l" if is_32_bit_arm else platform.machine()
 
 
 def load_library(folder: Path, library: Library) -> ctypes.CDLL:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .errors import InputError
 from .geometry import Size
-from .inputs import ImageLike, as_rgb
+from .inputs import ImageLike, Picture, as_picture, as_rgb
 from .resizing import Resizing
 from .results import Result
 from .spec import ModelSpec
@@ -53,8 +53,8 @@ class Pipeline:
     ) -> Result | list[Result]:
         threshold = self.score_threshold if score_threshold is None else checked_threshold(score_threshold)
         if isinstance(image, list | tuple):
-            return [self._result(as_rgb(each, self.spec.levels), threshold) for each in image]
-        return self._result(as_rgb(image, self.spec.levels), threshold)
+            return [self._result(self.read(each), threshold) for each in image]
+        return self._result(self.read(image), threshold)
 
     def on_bgr(self, frame: np.ndarray, score_threshold: float | None = None) -> Result:
         """For a frame from OpenCV."""
@@ -62,10 +62,14 @@ class Pipeline:
             raise InputError(f"a frame must be one array; got {type(frame).__name__}")
         return self(as_rgb(frame, self.spec.levels, from_bgr=True), score_threshold)
 
-    def _result(self, rgb: np.ndarray, threshold: float | None) -> Result:
-        pixels = self.executor.prepare(rgb, self.spec.resizing)
+    def read(self, image: ImageLike, page: int | None = None) -> Picture:
+        """The image in as much detail as the model needs. A call takes this too."""
+        return as_picture(image, self.spec.levels, self.spec.resizing.halves_to, page)
+
+    def _result(self, picture: Picture, threshold: float | None) -> Result:
+        pixels = self.executor.prepare(picture.rgb, self.spec.resizing)
         decoder = self.spec.decoder if threshold is None else self.spec.decoder.with_threshold(threshold)
-        return decoder(self.executor.run(pixels, threshold), Size.of_shape(pixels.shape), Size.of_shape(rgb.shape))
+        return decoder(self.executor.run(pixels, threshold), Size.of_shape(pixels.shape), picture.size)
 
 
 def checked_threshold(threshold: float | None) -> float | None:

@@ -12,6 +12,11 @@ from .resampling import average, bilinear
 class Resizing:
     """Leaves an image as it is. Subclasses take and give height x width x channels."""
 
+    @property
+    def halves_to(self) -> Size | None:
+        """If it begins by halving an image, the size that stops it. A JPEG's decoder can do that part far faster."""
+        return None
+
     def __call__(self, image: np.ndarray) -> np.ndarray:
         return image
 
@@ -47,6 +52,18 @@ class Stretch(FixedSize):
 
 
 @dataclass(frozen=True)
+class SmoothStretch(FixedSize):
+    """``Stretch``, after halving each side while that leaves enough. So no pixel is skipped."""
+
+    @property
+    def halves_to(self) -> Size:
+        return self.size
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        return bilinear(halved(image, self.size), self.size)
+
+
+@dataclass(frozen=True)
 class Squash(FixedSize):
     """The whole image, averaged along a side that shrinks, so that every pixel counts."""
 
@@ -68,7 +85,7 @@ class CentreCrop(FixedSize):
         return halve_and_stretch(centre(image, Size(*(max(round(side * scale), 1) for side in self.size))), self.size)
 
 
-RESIZINGS = {kind.__name__: kind for kind in (LimitSize, Stretch, Squash, CentreCrop)}
+RESIZINGS = {kind.__name__: kind for kind in (LimitSize, Stretch, SmoothStretch, Squash, CentreCrop)}
 
 
 def at_one_size(resizing: Resizing, size: Size) -> FixedSize:
@@ -80,6 +97,17 @@ def centre(image: np.ndarray, size: Size) -> np.ndarray:
     """The middle part of that size."""
     left, top = (image.shape[1] - size.width) // 2, (image.shape[0] - size.height) // 2
     return image[top : top + size.height, left : left + size.width]
+
+
+def halved(image: np.ndarray, least: Size) -> np.ndarray:
+    """Average pairs of pixels along each side, again and again, while it stays at least this size."""
+    while True:
+        size = Size.of_shape(image.shape)
+        across, down = (2 if side // 2 >= limit else 1 for side, limit in zip(size, least, strict=True))
+        if across == down == 1:
+            return image
+        half = Size(size.width // across, size.height // down)
+        image = bilinear(image[: half.height * down, : half.width * across], half)
 
 
 def halve_and_stretch(image: np.ndarray, size: Size) -> np.ndarray:

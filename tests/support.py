@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -161,3 +163,12 @@ def peak_megabytes_added(setup, work):
     """By ``work``, in a process of its own."""
     peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024"
     return float(python("-c", f"{setup}\nbefore = {peak}\n{work}\nprint({peak} - before)").split()[-1])
+
+
+def tools_for(architecture):
+    """The prefix of gcc and binutils, and the command that emulates it."""
+    triple = dict(x86_64="x86_64-linux-gnu", aarch64="aarch64-linux-gnu", armv7="arm-linux-gnueabihf")[architecture]
+    qemu = f"qemu-{triple.partition('-')[0]}"
+    if not (shutil.which(f"{triple}-gcc") and shutil.which(qemu)):
+        pytest.skip(f"needs {triple}-gcc and qemu-user")
+    return f"{triple}-", [qemu, "-L", f"/usr/{triple}"]

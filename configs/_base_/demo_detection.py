@@ -3,6 +3,7 @@ _base_ = ["detection_data.py", "demo_schedule.py"]
 
 image_size = 160
 fitted_anchors = 6
+training_pixels = None
 train_pipeline = [
     dict(type="LoadUprightImage"),
     dict(type="LoadAnnotations", with_bbox=True, box_type=None),

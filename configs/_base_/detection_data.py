@@ -7,7 +7,7 @@ train_pipeline = [
 ]
 test_pipeline = [
     dict(type="LoadUprightImage"),
-    dict(type="Stretch", size=(320, 320)),
+    dict(type="SmoothStretch", size=(320, 320)),
     dict(type="PackDetInputs", meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "truth")),
 ]
 train_dataloader = dict(

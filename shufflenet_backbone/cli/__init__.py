@@ -1,11 +1,14 @@
 """The ``shufflenet`` command. Each subcommand's module imports its heavy parts only when it runs."""
 
 import argparse
+import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
+
+from shufflenet_runtime.cores import usable_cores
 
 from ..errors import InputError, Interrupted
 from ..libraries import MissingLibrary, optional_libraries
@@ -29,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
     options = parser.parse_args(arguments)
+    if usable_cores() < (os.cpu_count() or 1):  # PyTorch does not look at a container's quota
+        os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
     # OpenMMLab warns about its own use of its own functions, which no user can act on.
     warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg)\.")
     try:

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..exporting.targets import DEFAULT_TARGET, TARGETS
 from . import arguments
 
 
@@ -19,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WxH",
         help="the input's size (default: as in evaluation)",
     )
-    parser.add_argument(
-        "--target", choices=["x86-64", "x86-64-vnni", "arm64", "android"], default="x86-64", help="for native"
-    )
+    parser.add_argument("--target", choices=TARGETS, default=DEFAULT_TARGET, help="for native")
     parser.add_argument("--name", help="for native: what its files and symbols are called (default: model)")
     parser.add_argument("--raw", action="store_true", help="ONNX: leave out a detector's box decoding and NMS")
     arguments.add_score_threshold(parser)

@@ -1,13 +1,17 @@
 """SSD's geometric augmentation, decided on the boxes and then applied to the pixels once."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
+from mmengine.dataset import BaseDataset
 from mmengine.registry import TRANSFORMS
 
 from ..tasks.transforms import Sample, warp
 
 TRIES = 50
+SMALLEST_CROP = 0.3
+_LABELS = ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags")
 
 
 @TRANSFORMS.register_module()
@@ -21,33 +25,65 @@ class ZoomCropFlip:
         min_ious: A crop overlaps every box by one of these, or by 0; or there is no crop.
         flip: The chance of mirroring left to right.
         flip_vertical: The chance of mirroring top to bottom, for images that have no up.
+        mosaic: The chance of joining parts of four images. It needs ``BoxData``.
     """
 
     def __init__(
         self,
         size: Sequence[int],
         max_zoom_out: float = 4,
-        min_crop: float = 0.3,
+        min_crop: float = SMALLEST_CROP,
         min_ious: Sequence[float] = (0.1, 0.3, 0.5, 0.7, 0.9),
         flip: float = 0.5,
         flip_vertical: float = 0,
+        mosaic: float = 0,
     ) -> None:
         self.size, self.max_zoom_out, self.min_crop = tuple(size), max_zoom_out, min_crop
-        self.overlaps, self.flips = (None, 0, *min_ious), (flip, flip_vertical)
+        self.overlaps, self.flips, self.mosaic = (None, 0, *min_ious), (flip, flip_vertical), mosaic
 
     def __call__(self, sample: Sample) -> Sample:
-        boxes, crowd = sample["gt_bboxes"], sample["gt_ignore_flags"]
+        if self.mosaic and np.random.rand() < self.mosaic:
+            return self._mosaic(sample)
+        return self._view(sample, self.size)
+
+    def _mosaic(self, sample: Sample) -> Sample:
+        """Parts of four images, which meet at a random point. Objects are as large as in a view of one."""
+        (width, height), (x, y) = self.size, (np.random.uniform(0.25, 0.75, 2) * self.size).astype(int).tolist()
+        corners = [(0, 0), (x, 0), (0, y), (x, y)]
+        sizes = [(x, y), (width - x, y), (x, height - y), (width - x, height - y)]
+        sources = [sample, *(self._another(sample["dataset"]) for _ in range(3))]
+        views = [self._view(source, size) for source, size in zip(sources, sizes, strict=True)]
+        for view, corner in zip(views, corners, strict=True):
+            view["gt_bboxes"] += np.tile(corner, 2)
+        labels = {key: np.concatenate([view[key] for view in views]) for key in _LABELS}
+        image = np.vstack([np.hstack([view["img"] for view in row]) for row in (views[:2], views[2:])])
+        return sample | labels | dict(img=image, img_shape=(height, width))
+
+    def _another(self, dataset: BaseDataset) -> Sample:
+        """A random sample, taken through the steps before this one."""
+        sample = dataset.get_data_info(np.random.randint(len(dataset)))
+        for step in takewhile(lambda step: step is not self, dataset.pipeline.transforms):
+            sample = step(sample)
+        return sample
+
+    def _view(self, sample: Sample, size: Sequence[int]) -> Sample:
+        """A random crop at ``self.size``, or as much of one as fits ``size``."""
+        boxes, crowd = sample["gt_bboxes"] / np.tile(sample.get("reduction", (1, 1)), 2), sample["gt_ignore_flags"]
         window = self._crop(self._canvas(np.array(sample["img"].shape[1::-1], float)), boxes[~crowd])
+        if size != self.size:
+            spare = (window[2:] - window[:2]) * (1 - np.divide(size, self.size))
+            before = np.random.rand(2) * spare
+            window = window + np.concatenate([before, before - spare])
         # A crowd's region is ignored wherever it shows, so its centre need not be in view.
         visible = (np.minimum(boxes[:, 2:], window[2:]) > np.maximum(boxes[:, :2], window[:2])).all(1)
         kept = np.where(crowd, visible, _centres_inside(boxes, window[None])[0])
         ends = window.reshape(2, 2)
         ends = np.where(np.random.rand(2) < self.flips, ends[::-1], ends)
-        corners = (boxes[kept].reshape(-1, 2, 2) - ends[0]) / (ends[1] - ends[0]) * self.size
+        corners = (boxes[kept].reshape(-1, 2, 2) - ends[0]) / (ends[1] - ends[0]) * size
         return sample | dict(
-            img=warp(sample["img"], ends.ravel().tolist(), self.size),
-            img_shape=self.size[::-1],
-            gt_bboxes=np.sort(corners, 1).clip(0, self.size).reshape(-1, 4).astype(np.float32),
+            img=warp(sample["img"], ends.ravel().tolist(), size),
+            img_shape=size[::-1],
+            gt_bboxes=np.sort(corners, 1).clip(0, size).reshape(-1, 4).astype(np.float32),
             gt_bboxes_labels=sample["gt_bboxes_labels"][kept],
             gt_ignore_flags=crowd[kept],
         )

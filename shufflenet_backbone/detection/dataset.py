@@ -93,7 +93,7 @@ class BoxData(LabelledImages):
         columns = zip(boxes["box"].tolist(), boxes["label"].tolist(), boxes["crowd"].tolist(), strict=True)
         instances = [dict(bbox=box, bbox_label=label, ignore_flag=crowd) for box, label, crowd in columns]
         width, height = self.images["size"][index].tolist()
-        return dict(width=width, height=height, instances=instances, truth=boxes)
+        return dict(width=width, height=height, instances=instances, truth=boxes, dataset=self)
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.boxes["label"][~self.boxes["crowd"]], minlength=len(self.classes))

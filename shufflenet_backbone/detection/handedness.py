@@ -19,7 +19,7 @@ _HANDED_NAME = re.compile(r"left|right|clockwise|mirror|east|west|(^|[\W_])([lr]
 
 
 def is_ambidextrous(data: BoxData) -> bool:
-    """True only on evidence: mirroring takes no class's objects far from their fellows, nor nearer to another class."""
+    """True only on evidence: mirroring takes no class's objects far from their fellows, and swaps no two classes."""
     if any(map(_HANDED_NAME.search, data.classes)):
         return False
     images, labels, crops = _sample_objects(data)
@@ -29,13 +29,14 @@ def is_ambidextrous(data: BoxData) -> bool:
     known, fellows, elsewhere = _unit_vectors(crops), labels[:, None] == labels, images[:, None] != images
     likenesses = [np.where(elsewhere, each @ known.T, -1) for each in (known, _unit_vectors(crops[:, :, ::-1]))]
     plain, mirrored = (np.where(fellows, likeness, -1).max(1) for likeness in likenesses)
-    known_plain, known_mirrored = (labels[likeness.argmax(1)] == labels for likeness in likenesses)
+    estranged = np.bincount(labels, mirrored <= plain, len(counts)) / counts.clip(1)
 
-    def worst_class(values: np.ndarray) -> float:
-        return float((np.bincount(labels, values, len(counts)) / counts.clip(1)).max())
-
-    estranged, confused = worst_class(mirrored <= plain), worst_class(known_plain * 1.0 - known_mirrored)
-    return estranged < MOST_ESTRANGED and confused < MOST_CONFUSED
+    # Two classes that are each other's mirror image trade places. Other mistakes go one way, or are scattered.
+    mistakes = np.zeros((len(counts), len(counts)))
+    for likeness, sign in zip(likenesses, (-1, 1), strict=True):
+        np.add.at(mistakes, (labels, labels[likeness.argmax(1)]), sign / counts[labels])
+    np.fill_diagonal(mistakes, 0)
+    return bool(estranged.max() < MOST_ESTRANGED and np.minimum(mistakes, mistakes.T).max() < MOST_CONFUSED)
 
 
 def _sample_objects(data: BoxData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -8,9 +8,9 @@ from shufflenet_runtime.geometry import Size
 
 from .dataset import BoxData
 
-SMALL_OBJECT = 24  # pixels across at the input, or three of the finest cells
+SMALL_OBJECT = 32  # pixels across at the input, or four of the finest cells
 MULTIPLE = 32  # the backbone's stride
-FEWEST_EPOCHS, MOST_EPOCHS = 20, 100
+FEWEST_EPOCHS, MOST_EPOCHS = 20, 50
 
 
 def size_for(data: BoxData, least_pixels: int, most_pixels: int) -> tuple[Size, str]:

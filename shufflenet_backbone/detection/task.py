@@ -24,6 +24,7 @@ from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names
 from ..training.schedule import set_epochs
 from .anchors import COCO_SIZE, fit_anchors, ssd_strides
+from .augment import SMALLEST_CROP
 from .dataset import BoxData
 from .handedness import is_ambidextrous
 from .metric import COCO_LIMIT
@@ -55,7 +56,9 @@ class Detection(Task):
         CrossEntropyLoss FocalLoss L1Loss SmoothL1Loss IoULoss GIoULoss QualityFocalLoss DistributionFocalLoss
         """
     )
-    settings: ClassVar = dict(fitted_anchors=["SSDLite"], input_pixels=(), training_pixels=(), crowds_are_objects=())
+    settings: ClassVar = dict(
+        fitted_anchors=["SSDLite"], mosaic=["ZoomCropFlip"], input_pixels=(), training_pixels=(), crowds_are_objects=()
+    )
     stock_sections: ClassVar = {"model.train_cfg": "assigner sampler allowed_border pos_weight"} | {
         f"model.test_cfg{stage}": f"{_DECODING} min_bbox_size mask_thr_binary" for stage in ("", ".rpn", ".rcnn")
     }
@@ -156,6 +159,9 @@ class Detection(Task):
     def follow_settings(self, config: Config, trained_as: StoredConfig | None) -> None:
         if self.sections(config.model) and (kind := config.model.test_cfg.nms.get("type", "nms")) != "nms":
             raise InputError(f"{config.model.type} has only plain NMS; got model.test_cfg.nms.type={kind!r}")
+        _read_no_more_than_needed(config)
+        for step in steps_in(datasets_in(config), "ZoomCropFlip") if "mosaic" in config else ():
+            step["mosaic"] = config.mosaic
         size, trained_size = _input_size(config), _input_size(trained_as or {})
         if config.model.type != "SSDLite" or size is None or size == trained_size:
             return
@@ -177,6 +183,17 @@ class Detection(Task):
         return ListedBoxes(score_threshold=0, most_boxes=sys.maxsize)
 
 
+def _read_no_more_than_needed(config: Config) -> None:
+    """A model that is scored on halved images also trains on them. Large JPEGs then decode several times as fast."""
+    pipelines = [dataset.get("pipeline", ()) for dataset in datasets_in(config).values()]
+    for pipeline in pipelines if steps_in(pipelines, "SmoothStretch") else ():
+        match [step for step in pipeline if step["type"] != "LoadAnnotations"]:
+            case [{"type": "LoadUprightImage"} as load, {"type": "SmoothStretch", "size": size}, *_]:
+                load["halves_to"] = tuple(size)
+            case [{"type": "LoadUprightImage"} as load, {"type": "ZoomCropFlip", "size": size} as crop, *_]:
+                load["halves_to"] = tuple(round(side / crop.get("min_crop", SMALLEST_CROP)) for side in size)
+
+
 def _fit_size_and_epochs(config: Config, data: BoxData) -> None:
     choices = []
     if (budget := config.get("input_pixels")) and not config.get("image_size"):
@@ -193,5 +210,5 @@ def _fit_size_and_epochs(config: Config, data: BoxData) -> None:
 
 
 def _input_size(config: Config | StoredConfig) -> tuple[int, ...] | None:
-    steps = steps_in([config.get("test_dataloader"), config.get("val_dataloader")], "Stretch")
+    steps = steps_in([config.get("test_dataloader"), config.get("val_dataloader")], "Stretch", "SmoothStretch")
     return tuple(steps[0]["size"]) if steps else None

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
@@ -11,7 +12,7 @@ from shufflenet_runtime.resizing import CentreCrop
 from .emitters import emitter_for
 from .job import Job
 
-_RESIZING_BYTES_PER_COLUMN = 52  # of resize_scratch
+_RESIZING_BYTES, _RESIZING_BYTES_PER_COLUMN = 6200, 54  # enough for resize_scratch
 _PADDING = 6 * 64  # for aligning the workspace and its parts
 
 
@@ -28,7 +29,7 @@ class CText:
         """Enough for ``workspace_layout``, as the compiler checks."""
         width, height = self.job.size
         buffers = 3 * width * height + self._output_count * (4 if self._real else 1)
-        scratch = _RESIZING_BYTES_PER_COLUMN * width + self.emitter.c_scratch_bytes()
+        scratch = _RESIZING_BYTES + _RESIZING_BYTES_PER_COLUMN * width + self.emitter.c_scratch_bytes()
         return -(-(self.arena_bytes + buffers + scratch + _PADDING) // 64) * 64
 
     def header(self) -> str:
@@ -50,7 +51,7 @@ class CText:
         )
 
     def library(self) -> str:
-        """Everything around the network, as one translation unit."""
+        """Resizing and decoding, as one translation unit."""
         resizing = self.job.spec.resizing
         settings = dict(
             RESIZING=type(resizing).__name__,
@@ -62,10 +63,10 @@ class CText:
         files = map(self._file, ("resize.c", self.emitter.c_file, "predict.c"))
         return "\n".join([self.header(), *(f"#define {name} {value}" for name, value in settings.items()), *files])
 
-    def processor_check(self, halide_target: str) -> str:
-        """The source of ``model_supported``."""
-        needs = dict(NEEDS_AVX512="avx512" in halide_target, NEEDS_DOT_PRODUCT="arm_dot_prod" in halide_target)
-        return "\n".join([*(f"#define {name} {value:d}" for name, value in needs.items()), self._file("supported.c")])
+    def entry_points(self, needs: Sequence[Sequence[str]]) -> str:
+        """Their source, given the features that each copy of the network needs."""
+        masks = ", ".join(" | ".join(features) or "0" for features in needs)
+        return "\n".join([self.header(), f"#define NEEDS {masks}", self._file("entry.c")])
 
     def example(self) -> str:
         """``example.c``."""

@@ -31,6 +31,10 @@ def check_export(job: Job, written: Written, reference: Runner, images: Sequence
 
     if not (difference := _difference(trials)) <= LARGEST_DIFFERENCE[job.precision]:
         _refuse(job, f"the export differs from PyTorch by {difference:.2g}")
+    for run in written.other_copies:
+        by_copy = _difference([trial._replace(found=run(trial.pixels)) for trial in trials])
+        if not by_copy <= LARGEST_DIFFERENCE[job.precision]:
+            _refuse(job, f"its code for another instruction set differs from PyTorch by {by_copy:.2g}")
     if fault := emitter.fault_in(written, trials):
         _refuse(job, fault)
     if not (agreement := emitter.agreement(wanted, found)) >= LEAST_AGREEMENT[job.precision]:

@@ -49,4 +49,5 @@ class Written(NamedTuple):
     maps: Runner | None = None  # the network's own outputs, where ``run`` goes on to decode them
     results: Callable[[np.ndarray], Result] | None = None  # of its own decoding, with no score threshold
     all_boxes: Callable[[np.ndarray], np.ndarray] | None = None  # and every anchor's box in it, as fractions
+    other_copies: Sequence[Runner] = ()  # of the network, which other processors would run
     library: Library | None = None

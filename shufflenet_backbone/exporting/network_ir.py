@@ -1,52 +1,59 @@
-"""A native library's network, in LLVM IR: the weights, the tables of steps, and the functions that walk them."""
+"""A native library's network, in LLVM IR: the weights, the tables of steps, and the function that walks them."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..kernels import driver
 from ..kernels.operands import Kernel
 from ..kernels.program import Program
 
 
-def network_ir(name: str, programs: Sequence[Program], symbols: Mapping[Kernel, str], offsets: Sequence[int]) -> str:
-    """Define ``NAME_run``, and ``NAME_run_share`` for a caller that brings its own threads.
+class Plan(NamedTuple):
+    """The network for one instruction set and one number of threads."""
+
+    copy: int  # the instruction set's number in the library
+    program: Program
+    symbols: Mapping[Kernel, str]
+
+
+def network_ir(name: str, plans: Sequence[Plan], offsets: Sequence[int]) -> str:
+    """Define ``NAME_network``, which runs one thread's share of one plan.
 
     Args:
-        programs: For rising numbers of threads, from one, with their constants in common.
+        plans: With their constants in common.
         offsets: Of each output among all of them, in bytes.
     """
     lines = [driver.DRIVER_IR.replace(f"define void @{driver.NAME}", f"define internal void @{driver.NAME}")]
-    lines += [_data("constants", bytes(programs[0].constants.content))]
-    lines += [f"declare i32 @{symbols[kernel]}()" for kernel in {k: None for each in programs for k in each.kernels}]
-    cases, calls = [], []
-    for program in programs:
-        kernels, tables = f"@kernels{program.threads}", program.tables()
+    lines += [_data("constants", plans[0].program.constants.block())]
+    lines += sorted({f"declare void @{symbol}()" for plan in plans for symbol in plan.symbols.values()})
+    cases, calls, labels = [], [], dict[bytes, str]()
+    for copy, program, symbols in plans:
+        kernels, tables = f"@kernels{copy}.{program.threads}", program.tables()
         listed = ", ".join(f"ptr @{symbols[kernel]}" for kernel in program.kernels)
         lines.append(f"{kernels} = private constant [{len(program.kernels)} x ptr] [{listed}]")
         for thread, steps in enumerate(tables):
-            label, until = f"steps{program.threads}.{thread}", 0 if thread else sum(map(len, tables))
-            lines.append(_data(label, steps.tobytes()))
-            cases.append(f"i32 {program.threads << 16 | thread}, label %{label}")
-            arguments = f"ptr @{label}, i32 {len(steps)}, ptr {kernels}, ptr %blocks, ptr %done, i32 {until}"
-            calls.append(f"{label}:\ncall void @{driver.NAME}({arguments})\nret void")
+            share, until = copy << 16 | program.threads << 8 | thread, 0 if thread else sum(map(len, tables))
+            table = labels.setdefault(steps.tobytes(), f"steps{share}")
+            cases.append(f"i32 {share}, label %share{share}")
+            arguments = f"ptr @{table}, i32 {len(steps)}, ptr {kernels}, ptr %blocks, ptr %done, i32 {until}"
+            calls.append(f"share{share}:\ncall void @{driver.NAME}({arguments})\nret void")
+    lines += [_data(label, content) for content, label in labels.items()]
 
     blocks = ["@constants", "%workspace", "%pixels", *(f"%output{index}" for index in range(len(offsets)))]
-    memory = "ptr %pixels, ptr %outputs, ptr %workspace"
+    parameters = "i32 %copy, i32 %threads, i32 %thread, ptr %pixels, ptr %outputs, ptr %workspace, ptr %done"
     lines += [
-        f"define void @{name}_run_share(i32 %threads, i32 %thread, {memory}, ptr %done) {{",
+        f"define void @{name}_network({parameters}) nounwind {{",
         f"%blocks = alloca [{len(blocks)} x ptr]",
         *(f"%output{index} = getelementptr i8, ptr %outputs, i32 {at}" for index, at in enumerate(offsets)),
         *(
             f"%at{index} = getelementptr ptr, ptr %blocks, i32 {index}\nstore ptr {block}, ptr %at{index}"
             for index, block in enumerate(blocks)
         ),
-        "%plan = shl i32 %threads, 16\n%share = or i32 %plan, %thread",
+        "%high = shl i32 %copy, 16\n%middle = shl i32 %threads, 8",
+        "%plan = or i32 %high, %middle\n%share = or i32 %plan, %thread",
         f"switch i32 %share, label %none [{' '.join(cases)}]",
         *calls,
         "none:\nret void\n}",
-        f"define void @{name}_run({memory}) {{",
-        "%done = alloca i32\nstore i32 0, ptr %done",
-        f"call void @{name}_run_share(i32 1, i32 0, {memory}, ptr %done)",
-        "ret void\n}",
     ]
     return "\n".join(lines)
 

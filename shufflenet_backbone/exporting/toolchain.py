@@ -4,35 +4,18 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import ziglang
 
-from ..kernels.compiler import ANDROID, object_from_ir
+from ..kernels.compiler import object_from_ir
+from .targets import Target
 
 _HOME = Path(ziglang.__file__).parent
-_X86 = "x86-64-linux-sse41-avx-avx2-fma-f16c"
-# All that a library may call.
-_IMPORTS = dict(c=("memcpy", "memmove", "memset", "sched_yield", "getauxval"), m=("expf", "logf"))
-
-
-class Target(NamedTuple):
-    """A kind of machine, as each tool knows it."""
-
-    halide: str
-    triple: str
-    c_flags: tuple[str, ...] = ()
-    system_library: str = "lib{}.so.6"
-
-
-TARGETS = {
-    "x86-64": Target(_X86, "x86_64-unknown-linux-gnu", ("-march=x86-64-v3",)),
-    "x86-64-vnni": Target(
-        f"{_X86}-avx512-avx512_skylake-avx512_cannonlake-avx512_zen4", "x86_64-unknown-linux-gnu", ("-march=x86-64-v3",)
-    ),
-    "arm64": Target("arm-64-linux", "aarch64-unknown-linux-gnu"),
-    "android": Target("arm-64-android", ANDROID, system_library="lib{}.so"),
-}
+# All that a library may call. 32-bit Arm has no instruction for those in the second table.
+_IMPORTS = dict(c="memcpy memmove memset sched_yield getauxval", m="expf logf")
+_ARMV7_IMPORTS = dict(
+    m="fmin fmax rint rintf", gcc_s="__aeabi_idiv __aeabi_uidiv __aeabi_uldivmod __aeabi_ldivmod __aeabi_ul2d"
+)
 
 
 def compile_c(source: str, target: Target) -> bytes:
@@ -52,9 +35,14 @@ def static_library(objects: Sequence[bytes]) -> bytes:
 def shared_library(objects: Sequence[bytes], name: str, target: Target) -> bytes:
     """Linked against stand-ins for the system's libraries, so that calling anything but ``_IMPORTS`` fails here."""
     files = _numbered(objects)
-    for library, functions in _IMPORTS.items():
-        stub = object_from_ir("\n".join(f"define void @{each}() {{ ret void }}" for each in functions), target.triple)
-        files[f"{library}.so"] = _link({"stub.o": stub}, target.system_library.format(library))
+    extra = _ARMV7_IMPORTS if target.architecture == "armv7" else {}
+    for library in _IMPORTS | extra:
+        functions = f"{_IMPORTS.get(library, '')} {extra.get(library, '')}".split()
+        file_name = "libgcc_s.so.1" if library == "gcc_s" else target.system_library.format(library)
+        stub = object_from_ir(
+            "\n".join(f"define void @{each}() nounwind {{ ret void }}" for each in functions), target.triple
+        )
+        files[f"{library}.so"] = _link({"stub.o": stub}, file_name)
     return _link(files, name)
 
 

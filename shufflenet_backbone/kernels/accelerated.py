@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_unflatten
 
+from shufflenet_runtime.cores import usable_cores
 from shufflenet_runtime.workspace import Workspaces
 
 from ..errors import InputError, check_choice
@@ -38,7 +39,7 @@ def accelerate(
         module: Takes one batch of images, and returns tensors in any nesting of tuples, lists and dicts.
         example_input: A batch to compile for. Other batch sizes, heights, widths and layouts work too.
         precision: ``"fp32"`` or ``"int8"``.
-        threads: By default, as many as PyTorch uses.
+        threads: By default, as many as PyTorch uses, within a container's quota.
         calibration: Batches of typical images, a few hundred in all. INT8 needs them.
     """
     check_choice("precision", precision, ("fp32", "int8"))
@@ -76,7 +77,11 @@ class Accelerated:
     ) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1; got {threads}")
-        self.network, self.threads, self.statistics = network, threads or torch.get_num_threads(), statistics
+        self.network, self.threads, self.statistics = (
+            network,
+            threads or min(torch.get_num_threads(), usable_cores()),
+            statistics,
+        )
         self._plans: dict[object, _Plan] = {}
         self._workspaces = Workspaces(self.threads - 1)
 

@@ -1,59 +1,67 @@
 """The kernels between the caller's tensors and planes."""
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 
-import halide as hl
+import numpy as np
 
 from ..graph.quantising import LEVELS
-from .operands import Expr, Kernel, Operands, as_byte, as_real, lane, plane, x, y
-from .ops import blend, domain
+from .instructions import narrowed, widened
+from .ir import FLOAT, Pointer, Type, Value, Variable
+from .operands import Kernel, Operands
+from .ops import Taps
+from .vectors import joined, transposed
 
 SOURCE_ROWS = 9  # that one call of Labels may read
 
-_tile = hl.Var("tile")
+
+def _stored(io: Operands, values: Value, integer: bool) -> Value:
+    """FP32 values as a map holds them. Lanes past a vector's worth must fill whole words."""
+    if not integer:
+        return values
+    count, lanes = values.type.lanes, io.lanes
+    vectors = [values.take(np.arange(start, start + lanes) % count).min(LEVELS) for start in range(0, count, lanes)]
+    width = io.processor.word_width(True)
+    return joined([narrowed(io.processor, vectors[at : at + width]) for at in range(0, len(vectors), width)]).take(
+        range(count)
+    )
 
 
 @dataclass(frozen=True)
 class Ingest(Kernel):
-    """Normalise the caller's image into planes of ``width`` channels. Its table holds scales and shifts."""
+    """Normalise the caller's image into planes of ``width`` channels. Its table holds scales, and then shifts."""
 
     width: int
     pixel_step: int  # 1, or the channel count in channels_last
     channels: int
-    pixels: int  # to a vector
+    pixels: int  # at a time
     source_integer: bool
     integer: bool
 
-    SCALARS = ("start", "channel_step", "row_step", "scales")
+    SCALARS = ("start", "channel_step", "source_row_step", "scales")
 
-    @property
-    def packed(self) -> bool:
-        """It writes each pixel as one 32-bit word: shifting bytes into place is far quicker than interleaving."""
-        return self.integer and self.width == 4
+    def define(self, io: Operands) -> None:
+        planes = -(-self.channels // self.width)
+        table = [(io.reals + io.scales + row * self.width).load(self.width) for row in range(2 * planes)]
+        image = Pointer(io.code.parameters["source"], "i8" if self.source_integer else FLOAT) + io.start
+        with io.code.loop(io.height) as y:
+            source, channel_step = image + y * io.source_row_step, io.channel_step
+            rows = [io.result_at(self.integer, plane, y) for plane in range(planes)]
+            with io.code.tiles(io.width, self.pixels) as x:
+                block, places = self._block(source + x * self.pixel_step, channel_step)
+                for plane, row in enumerate(rows):
+                    channels = np.minimum(plane * self.width + np.arange(self.width), self.channels - 1)
+                    values = block.take(places[:, channels].ravel())
+                    values = values.cast("zext", "i32").cast("sitofp", FLOAT) if self.source_integer else values
+                    scale, shift = (table[at].repeated(self.pixels) for at in (plane, planes + plane))
+                    (row + x * self.width).store(_stored(io, values.times_plus(scale, shift), self.integer))
 
-    def define(self, io: Operands) -> hl.Func:
-        def normalised(channel: Expr) -> Expr:
-            source = hl.min(channel, self.channels - 1) * (io.channel_step if self.pixel_step == 1 else 1)
-            value = as_real(io.map(self.source_integer, io.start + source + y * io.row_step + x * self.pixel_step))
-            return value * io.reals[io.scales + 2 * channel] + io.reals[io.scales + 2 * channel + 1]
-
-        result, width = hl.Func("result"), self.width
-        if self.packed:
-            colours = [hl.u32(hl.i32(hl.clamp(normalised(c), 0, LEVELS))) << 8 * c for c in range(self.channels)]
-            result[lane, x, y, plane] = reduce(or_, colours)
-            width = 1
-        else:
-            value = normalised(plane * self.width + lane)
-            result[lane, x, y, plane] = as_byte(value) if self.integer else value
-
-        result.output_buffer().dim(1).set_stride(width)
-        result.bound(lane, 0, width).bound(plane, 0, -(-self.channels // self.width))
-        result.split(x, _tile, x, self.pixels, hl.TailStrategy.ShiftInwards).vectorize(x).unroll(lane)
-        if self.width == 1:  # the colours of an interleaved image share their loads
-            result.reorder(plane, _tile, y).unroll(plane)
-        return result
+    def _block(self, first: Pointer, channel_step: Value) -> tuple[Value, np.ndarray]:
+        """All the channels of some pixels; and their lanes in it, by pixel and channel."""
+        places = np.arange(self.pixels * self.channels)
+        if self.pixel_step > 1:
+            return first.load(len(places)), places.reshape(self.pixels, -1)
+        planar = [(first + channel_step * channel).load(self.pixels) for channel in range(self.channels)]
+        return joined(planar), places.reshape(-1, self.pixels).T
 
 
 @dataclass(frozen=True)
@@ -65,101 +73,97 @@ class Fill(Kernel):
 
     SCALARS = ("zeros",)
 
-    def define(self, io: Operands) -> hl.Func:
-        zero = io.reals[io.zeros + plane * self.width + lane]
-        result = hl.Func("result")
-        result[lane, x, y, plane] = as_byte(zero) if self.integer else zero
-
-        result.output_buffer().dim(1).set_stride(self.width)
-        return result.bound(lane, 0, self.width).vectorize(lane)
+    def define(self, io: Operands) -> None:
+        with io.code.loop(io.planes) as plane:
+            zero = _stored(io, (io.reals + io.zeros + plane * self.width).load(self.width), self.integer)
+            with io.code.loop(io.height) as y:
+                row = io.result_at(self.integer, plane, y)
+                with io.code.loop(io.width) as x:
+                    (row + x * self.width).store(zero)
 
 
 @dataclass(frozen=True)
 class Gather(Kernel):
-    """Copy channels to the caller's tensor a value at a time. There, ``lane`` is the pixel and ``x`` the channel."""
+    """Copy channels to the caller's tensor a value at a time. There, each channel is a plane of one row."""
 
     integer: bool
 
-    SCALARS = ("channels", "start", "scales")
+    SCALARS = ("channels", "scales")
 
-    def define(self, io: Operands) -> hl.Func:
-        value = as_real(io.map(self.integer, io.offsets[io.channels + x] + io.start + lane * io.lanes))
-        result = hl.Func("result")
-        result[lane, x, y, plane] = value * io.reals[io.scales + 2 * x] + io.reals[io.scales + 2 * x + 1]
-        return result
+    def define(self, io: Operands) -> None:
+        with io.code.loop(io.planes) as channel:
+            source, result = io.source_plane(self.integer, io.channels + channel), io.result_at(False, channel)
+            scale, offset = ((io.reals + io.scales + channel * 2 + row).load() for row in (0, 1))
+            with io.code.loop(io.width) as x:
+                value = (source + x * io.lanes).load()
+                value = widened(io.processor, value).cast("sitofp", FLOAT) if self.integer else value
+                (result + x).store(value.times_plus(scale, offset))
 
 
 @dataclass(frozen=True)
 class Transpose(Kernel):
     """``Gather`` for a vector of pixels or more: it turns square blocks of each plane in registers.
 
-    ``channels`` lists, for each lane of each plane, the caller's channel or -1.
+    ``channels`` lists, for each lane of each source plane, the caller's channel or -1.
     """
 
     integer: bool
 
-    SCALARS = ("planes", "plane_count", "start", "pixel_count", "channels", "scales")
+    SCALARS = ("source_planes", "start", "channels", "scales")
 
-    def define(self, io: Operands) -> hl.Func:
-        side, at = io.lanes, hl.Var("at")
-
-        def first_pixel(block: Expr) -> Expr:
-            return hl.min(block * side, io.pixel_count - side)
-
-        square = hl.Func("square")
-        stored = as_real(io.pixel(self.integer, io.planes, io.start, first_pixel(_tile) + x))
-        square[lane, x, _tile, plane] = stored * io.by_channel(io.scales, 2, 0) + io.by_channel(io.scales, 2, 1)
-        stages = [hl.Func("flat")]
-        stages[0][at, _tile, plane] = square[at % side, at / side, _tile, plane]
-        while 1 << len(stages) <= side:  # log2(side) riffle shuffles of the whole square transpose it
-            halves = [hl.Expr(stages[-1][at / 2 + start, _tile, plane]) for start in (0, side * side // 2)]
-            stages.append(hl.Func("riffled"))
-            stages[-1][at, _tile, plane] = hl.select(at % 2 == 0, *halves)
-
-        walk = hl.RDom([hl.Range(0, n) for n in (side, side, (io.pixel_count + side - 1) / side, io.plane_count)])
-        pixel, row, block, source = (walk[axis] for axis in range(4))
-        channel = io.offsets[io.channels + source * side + row]
-        walk.where(channel >= 0)
-        result = hl.Func("result")
-        result[lane, x, y, plane] = hl.undef(hl.Float(32))
-        place = (first_pixel(block) + pixel, hl.unsafe_promise_clamped(channel, 0, result.output_buffer().dim(1).max()))
-        result[(*place, 0, 0)] = stages[-1][row * side + pixel, block, source]
-
-        result.update().allow_race_conditions().vectorize(pixel).unroll(row).never_partition_all()
-        for stage in stages:
-            stage.compute_at(result, block).vectorize(at, side if stage is stages[0] else 2 * side).unroll(at)
-        return result
+    def define(self, io: Operands) -> None:
+        code, side = io.code, io.lanes
+        with code.loop(io.planes) as plane:
+            source, channels = io.source_plane(self.integer, io.source_planes + plane) + io.start, io.channels
+            table, plane_step = io.by_channel(io.scales, plane, 2), io.plane_step
+            with code.tiles(io.width, side) as x:
+                square = io.read(source + x * side, side)
+                square = [pixel.times_plus(*table) for pixel in square] if self.integer else square
+                for lane, pixels in enumerate(transposed(square)):
+                    channel = (io.offsets + channels + plane * side + lane).index()
+                    with code.when(channel.like(-1) < channel):
+                        (io.memory("result", False) + channel * plane_step + x).store(pixels)
 
 
 @dataclass(frozen=True)
 class Labels(Kernel):
-    """Bilinear upsampling and argmax. ``lane`` is the column. Logits exist for one narrow strip at a time."""
+    """Bilinear upsampling and argmax. Logits exist for one strip of columns at a time.
 
-    classes: int
-    pixels: int  # to a vector
+    ``slots`` gives each class's place when the source's planes are laid end to end.
+    """
+
+    planes: int  # of the source
+    pixels: int  # across a strip: a vector's worth, or 1
     integer: bool
 
-    SCALARS = ("channels", "scales", "width", "columns", "rows", "first_row", "last_row")
+    SCALARS = ("source_planes", "source_width", "scales", "slots", "classes", "columns", "rows", "top", "row_count")
 
-    def define(self, io: Operands) -> hl.Func:
-        start = io.offsets[io.channels + plane] + hl.min(io.first_row + y, io.last_row) * io.width * io.lanes
-        wide = hl.Func("wide")
-        stored = blend(io, io.columns, lane, lambda column: as_real(io.map(self.integer, start + column * io.lanes)))
-        wide[lane, y, plane] = stored * io.reals[io.scales + 2 * plane] + io.reals[io.scales + 2 * plane + 1]
-        (label,) = domain(self.classes)
-        logit = blend(io, io.rows, x, lambda row: wide[lane, hl.clamp(row - io.first_row, 0, SOURCE_ROWS - 1), label])
-        best = hl.Func("best")
-        best[lane, x] = hl.Float(32).min(), 0
-        better = logit > best[lane, x][0]
-        best[lane, x] = hl.select(better, logit, best[lane, x][0]), hl.select(better, label, best[lane, x][1])
-        result = hl.Func("result")
-        result[lane, x, y, plane] = hl.u8(best[lane, x][1])
+    def define(self, io: Operands) -> None:
+        code, lanes = io.code, io.lanes
+        row_size = self.planes * lanes * lanes
+        strip = code.stack(FLOAT, SOURCE_ROWS * row_size)  # source rows x slots x columns
+        with code.tiles(io.width, self.pixels) as x:
+            with code.loop(io.row_count) as row, code.loop(self.planes) as plane:
+                source = (
+                    io.source_plane(self.integer, io.source_planes + plane) + (io.top + row) * io.source_width * lanes
+                )
+                table = io.by_channel(io.scales, plane, 2)
+                across = (Taps(io, io.columns, x + column % self.pixels) for column in range(lanes))
+                square = [taps.blend(lambda at: io.read(source + at * lanes)[0]).times_plus(*table) for taps in across]
+                io.write(strip + row * row_size + plane * (lanes * lanes), transposed(square))
+            with code.loop(io.height) as y:
+                labels = self._best(io, strip + io.top * -row_size, row_size, Taps(io, io.rows, y))
+                result = Pointer(code.parameters["result"], "i8") + y * io.row_step + x
+                result.store(labels.cast("trunc", "i8").take(range(self.pixels)))
 
-        result.split(lane, _tile, lane, self.pixels, hl.TailStrategy.ShiftInwards).reorder(lane, x, _tile).vectorize(
-            lane
-        )
-        # "Register" is the stack, whatever the size. With "Stack", Halide would allocate for 29 classes or more.
-        wide.compute_at(result, _tile).store_in(hl.MemoryType.Register).vectorize(lane)
-        wide.bound_storage(y, SOURCE_ROWS)
-        best.compute_at(result, x).vectorize(lane).update().vectorize(lane)
-        return result
+    def _best(self, io: Operands, strip: Pointer, row_size: int, down: Taps) -> Value:
+        lanes, slots, classes = io.lanes, io.offsets + io.slots, io.classes
+        highest = Variable(io.code.constant(Type(FLOAT, lanes), -np.inf))
+        best, label = (Variable(io.code.constant(Type("i32", lanes), 0)) for _ in range(2))
+        with io.code.loop(classes) as number:
+            logits = strip + (slots + number).index() * lanes
+            logit = down.blend(lambda row: (logits + row * row_size).load(lanes))
+            best.set((highest.get() < logit).choose(label.get(), best.get()))
+            highest.set(highest.get().max(logit))
+            label.set(label.get() + 1)
+        return best.get()

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from ..graph.graph import Argmax, Input, Output, View
+from ..graph.graph import Argmax, Input, Output
 from . import boundary_ops
 from .chains import split_evenly
+from .layout import COLOURS
 from .program import INPUT, Region, Step
 from .steps import Band, Emitter, StepMaker
 
@@ -30,26 +31,24 @@ def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
     zero = zero + (0.5 if integer else 0.0)  # so that truncating to a byte rounds
     table[:channels] = np.stack([node.scale / scale, node.shift / scale + zero, zero], 1)
     pixel_step = channels if channels_last else 1
-    scalars = dict(channel_step=height * width, row_step=width * pixel_step, scales=maker.constants.add(table[:, :2]))
-    zeros = dict(zeros=maker.constants.add(table[:, 2]))
-    copy = boundary_ops.Ingest(
-        lanes, pixel_step, channels, _vector_pixels(maker, width), node.dtype == torch.uint8, integer
+    scalars = dict(
+        channel_step=height * width, source_row_step=width * pixel_step, scales=maker.constants.add(table[:, :2].T)
     )
+    zeros = dict(zeros=maker.constants.add(table[:, 2]))
+    pixels = _vector_pixels(maker, width) if max(lanes, channels) <= COLOURS else 1
+    copy = boundary_ops.Ingest(lanes, pixel_step, channels, pixels, node.dtype == torch.uint8, integer)
     fill = boundary_ops.Fill(lanes, integer)
 
     def emit(band: Band) -> Iterator[Step]:
         def part(rows: range, left: int, columns: int) -> Region:
             whole = maker.memory.region(node, band.result_shift + left * lanes, rows)
-            return whole._replace(extents=(lanes, columns, *whole.extents[2:]))
+            return whole._replace(width=columns)
 
         top, bottom = (min(max(edge, band.rows.start), band.rows.stop) for edge in (pad_rows, pad_rows + height))
         inside, full_width = range(top, bottom), node.output.size[1]
         if inside:
             start = (top - pad_rows) * width * pixel_step
-            region = part(inside, pad_columns, width)
-            if copy.packed:
-                region = region._replace(strides=(1, full_width, 0))
-            yield Step(copy, region, dict(scalars, start=start), INPUT)
+            yield Step(copy, part(inside, pad_columns, width), dict(scalars, start=start), INPUT)
         for rows, left, columns in (
             (range(band.rows.start, top), 0, full_width),
             (inside, 0, pad_columns),
@@ -62,20 +61,17 @@ def ingest(maker: StepMaker, node: Input, channels_last: bool) -> Emitter:
     return emit
 
 
-def _channel_tables(maker: StepMaker, view: View) -> dict[str, int]:
-    return dict(
-        channels=maker.constants.add(maker.memory.channel_offsets(view), "i4"),
-        scales=maker.constants.add(np.stack(maker.real_from_stored(view), 1)),
-    )
-
-
 def emit_output(maker: StepMaker, output: Output, block: int, threads: int) -> list[list[Step]]:
     """Each thread's steps to copy ``output`` from planes to the caller's FP32 tensor, which is ``block``."""
     view, slots, lanes = output.view, maker.layout.slots(output.view), maker.lanes
     pixels, integer = view.size[0] * view.size[1], maker.quantisation.is_integer(view)
-    region = Region(0, (pixels, len(slots), 1, 1), (pixels, 0, 0), block)
+    region = Region(0, pixels, 1, len(slots), 0, pixels, block)
     if pixels < lanes or len(np.unique(slots)) < len(slots):
-        return [[Step(boundary_ops.Gather(integer), region, dict(_channel_tables(maker, view), start=0))]]
+        tables = dict(
+            channels=maker.constants.add(maker.memory.channel_offsets(view), "i4"),
+            scales=maker.constants.add(np.stack(maker.real_from_stored(view), 1)),
+        )
+        return [[Step(boundary_ops.Gather(integer), region, tables)]]
 
     offsets = maker.memory.plane_offsets(view)
     channels = np.full(len(offsets) * lanes, -1)
@@ -84,31 +80,37 @@ def emit_output(maker: StepMaker, output: Output, block: int, threads: int) -> l
     scales = maker.constants.add(maker.by_plane(view, *maker.real_from_stored(view)))
 
     def step(run: range, planes: range) -> Step:
-        tables = dict(planes=plane_list + planes.start, channels=channel_list + planes.start * lanes)
+        tables = dict(source_planes=plane_list + planes.start, channels=channel_list + planes.start * lanes)
         tables.update(scales=scales + 2 * planes.start * lanes, start=run.start * lanes)
-        counts = dict(pixel_count=len(run), plane_count=len(planes))
-        return Step(boundary_ops.Transpose(integer), region._replace(offset=4 * run.start), tables | counts)
+        part = region._replace(offset=4 * run.start, width=len(run), planes=len(planes))
+        return Step(boundary_ops.Transpose(integer), part, tables)
 
     if pixels < threads * PIXELS_WORTH_KEEPING:
-        return [[step(range(pixels), share)] for share in split_evenly(range(len(offsets)), threads)]
+        return [[step(range(pixels), share)] if share else [] for share in split_evenly(range(len(offsets)), threads)]
     return [[step(share, range(len(offsets)))] for share in split_evenly(range(pixels), threads)]
 
 
 def emit_labels(maker: StepMaker, node: Argmax, block: int, threads: int) -> list[list[Step]]:
     """Each thread's steps to upsample its rows of the logits and write their argmax to ``block``."""
     (height, width), (first, second, _) = node.output.size, node.taps(0)
-    scalars = dict(_channel_tables(maker, node.source), width=node.source.size[1], columns=maker.taps(node, 1))
-    row_table = maker.taps(node, 0)
-    kernel = boundary_ops.Labels(
-        len(node.source.channels), _vector_pixels(maker, width), maker.quantisation.is_integer(node.source)
+    source, row_table = node.source, maker.taps(node, 0)
+    scalars = dict(
+        source_planes=maker.planes(source),
+        source_width=source.size[1],
+        scales=maker.constants.add(maker.by_plane(source, *maker.real_from_stored(source))),
+        slots=maker.constants.add(maker.layout.slots(source), "i4"),
+        classes=len(source.channels),
+        columns=maker.taps(node, 1),
     )
+    planes, integer = len(maker.memory.plane_offsets(source)), maker.quantisation.is_integer(source)
+    kernel = boundary_ops.Labels(planes, _vector_pixels(maker, width), integer)
 
     def steps(rows: range) -> Iterator[Step]:
         top = rows.start
         while top < rows.stop:
             bottom = min(int(np.searchsorted(second, first[top] + boundary_ops.SOURCE_ROWS)), rows.stop)
-            region = Region(top * width, (width, bottom - top, 1, 1), (width, 0, 0), block)
-            reach = dict(first_row=int(first[top]), last_row=int(second[bottom - 1]))
+            region = Region(top * width, width, bottom - top, 1, width, 0, block)
+            reach = dict(top=int(first[top]), row_count=int(second[bottom - 1] + 1 - first[top]))
             yield Step(kernel, region, dict(scalars, rows=row_table + 3 * top, **reach))
             top = bottom
 

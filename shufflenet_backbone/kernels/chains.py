@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ..graph.graph import Conv, Graph, Input, MaxPool, Node, Window
-from .ops import STENCIL_ROWS
 from .processor import CACHE_BUDGET
 
+STENCIL_ROWS = 4  # bands are cut at multiples of it, which suit a depthwise layer's tiles
 FEWEST_PIXELS = 200  # in a band; with fewer, fetching the weights again and the ragged last tile start to show
 ROWS_WITH_OVERLAP = 8  # the least in a band when its first row is also the last of the band before
 
@@ -81,7 +81,7 @@ def _bands(graph: Graph, nodes: list[Node], row_bytes: Callable[[Node], int], th
 
 
 def source_rows(node: Node, rows: range) -> range:
-    """Those that exist of the rows under ``rows``; at least one, which the kernels read even if they ignore it."""
+    """Those that exist of the rows under ``rows``, or else the nearest one."""
     window = window_of(node)
     kernel, stride, pad = window.kernel[0], window.stride[0], window.padding[0]
     start, stop, limit = (rows.start * stride - pad, (rows.stop - 1) * stride - pad + kernel, node.source.size[0])

@@ -3,44 +3,29 @@
 It is LLVM IR because a Python call costs as much as a small layer does, and holds the interpreter's lock.
 """
 
-from .operands import SCALAR_COUNT
+from .operands import ARGUMENT_COUNT
 
 NAME = "shufflenet_run_steps"
 _SPINS = 4096  # between two offers to give up the core
 
-_LOAD_SCALARS = "\n".join(
-    f"  %scalar{i}.at = getelementptr %step, ptr %this, i32 0, i32 6, i32 {i}\n"
-    f"  %scalar{i} = load i32, ptr %scalar{i}.at"
-    for i in range(SCALAR_COUNT)
-)
-_SCALARS = ", ".join(f"i32 %scalar{i}" for i in range(SCALAR_COUNT))
-
 DRIVER_IR = f"""
-%step = type {{ i32, i32, i32, i32, i32, [16 x i32], [{SCALAR_COUNT} x i32] }}  ; program.STEP
-%buffer = type {{ i64, ptr, ptr, i64, i32, i32, ptr, ptr }}  ; halide_buffer_t
+%step = type {{ i32, i32, i32, i32, i32, [{ARGUMENT_COUNT} x i32] }}  ; program.STEP
 
 declare i32 @sched_yield()
 
-define internal i32 @field(ptr %this, i32 %index) {{
+define internal i32 @field(ptr %this, i32 %index) nounwind {{
   %at = getelementptr i32, ptr %this, i32 %index
   %value = load i32, ptr %at
   ret i32 %value
 }}
 
-define internal ptr @entry(ptr %list, i32 %index) {{
+define internal ptr @entry(ptr %list, i32 %index) nounwind {{
   %at = getelementptr ptr, ptr %list, i32 %index
   %value = load ptr, ptr %at
   ret ptr %value
 }}
 
-define internal void @describe(ptr %buffer, ptr %memory, ptr %axes) {{
-  %with_memory = insertvalue %buffer zeroinitializer, ptr %memory, 2
-  %whole = insertvalue %buffer %with_memory, ptr %axes, 6
-  store %buffer %whole, ptr %buffer
-  ret void
-}}
-
-define internal void @wait(ptr %done, i32 %needed) {{
+define internal void @wait(ptr %done, i32 %needed) nounwind {{
 start:
   br label %look
 look:
@@ -59,31 +44,24 @@ end:
   ret void
 }}
 
-define internal void @call_kernel(ptr %this, ptr %kernels, ptr %blocks) {{
-  %maps = alloca %buffer
-  %constants = alloca %buffer
-  %result = alloca %buffer
-  %axes = getelementptr %step, ptr %this, i32 0, i32 5
-  %constant_memory = call ptr @entry(ptr %blocks, i32 0)
-  call void @describe(ptr %constants, ptr %constant_memory, ptr %axes)
+define internal void @call_kernel(ptr %this, ptr %kernels, ptr %blocks) nounwind {{
+  %constants = call ptr @entry(ptr %blocks, i32 0)
   %source_block = call i32 @field(ptr %this, i32 2)
-  %source_memory = call ptr @entry(ptr %blocks, i32 %source_block)
-  call void @describe(ptr %maps, ptr %source_memory, ptr %axes)
+  %source = call ptr @entry(ptr %blocks, i32 %source_block)
   %result_block = call i32 @field(ptr %this, i32 3)
   %result_memory = call ptr @entry(ptr %blocks, i32 %result_block)
   %offset = call i32 @field(ptr %this, i32 4)
-  %result_start = getelementptr i8, ptr %result_memory, i32 %offset
-  call void @describe(ptr %result, ptr %result_start, ptr %axes)
-{_LOAD_SCALARS}
+  %result = getelementptr i8, ptr %result_memory, i32 %offset
+  %arguments = getelementptr %step, ptr %this, i32 0, i32 5
   %number = call i32 @field(ptr %this, i32 0)
   %kernel = call ptr @entry(ptr %kernels, i32 %number)
-  call i32 %kernel(ptr %maps, ptr %maps, ptr %constants, ptr %constants, ptr %constants, {_SCALARS}, ptr %result)
+  call void %kernel(ptr %source, ptr %constants, ptr %result, ptr %arguments)
   ret void
 }}
 
 ; %done counts the finished steps of all threads. A thread adds its own when it reaches the next phase,
 ; and returns once the count reaches %until.
-define void @{NAME}(ptr %steps, i32 %count, ptr %kernels, ptr %blocks, ptr %done, i32 %until) {{
+define void @{NAME}(ptr %steps, i32 %count, ptr %kernels, ptr %blocks, ptr %done, i32 %until) nounwind {{
 start:
   br label %next
 next:

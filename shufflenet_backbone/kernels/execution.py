@@ -20,10 +20,10 @@ class Linked:
         self._driver = load_driver()
         self._arrays = [  # kept alive for the sake of their addresses
             np.array([load_kernel(kernel, processor) for kernel in program.kernels], np.uintp),
-            aligned_bytes(len(program.constants.content)),
+            aligned_bytes(len(constants := program.constants.block())),
             *program.tables(),
         ]
-        self._arrays[1][:] = np.frombuffer(program.constants.content, np.uint8)
+        self._arrays[1][:] = np.frombuffer(constants, np.uint8)
         self._kernels, self.constants = (each.ctypes.data for each in self._arrays[:2])
         self._tables = [(table.ctypes.data, len(table)) for table in self._arrays[2:]]
         self._step_count = sum(count for _, count in self._tables)

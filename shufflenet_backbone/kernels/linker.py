@@ -1,4 +1,4 @@
-"""Loading object code into this process. Halide's own JIT cannot keep code on disk; llvmlite needs no compiler."""
+"""Loading object code into this process, with no compiler or linker on the system."""
 
 import ctypes
 from collections.abc import Callable

@@ -29,7 +29,7 @@ def lower(
         check_addressable(4 * len(view.channels) * view.size[0] * view.size[1])
     layout, statistics = lay_out(graph, statistics, processor.lanes)
     graph, program = layout.graph, Program(threads, constants or Constants())
-    memory = Memory(layout, Quantisation(graph, statistics), threads)
+    memory = Memory(layout, Quantisation(graph, statistics), processor.integer_bytes, threads)
     maker = StepMaker(memory, program.constants, processor)
     chains = find_chains(graph, memory.row_bytes, threads)
 

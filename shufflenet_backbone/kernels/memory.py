@@ -23,18 +23,21 @@ def check_addressable(size: int) -> None:
 class Memory:
     """Gives each map a place in the arena, and reuses the places of maps that have been released."""
 
-    def __init__(self, layout: Layout, quantisation: Quantisation, threads: int) -> None:
+    def __init__(self, layout: Layout, quantisation: Quantisation, integer_bytes: int, threads: int) -> None:
         self.layout, self.graph, self.quantisation = layout, layout.graph, quantisation
         self._plane_offset = np.zeros(layout.plane_count, np.int64)  # in bytes
         self._plane_bytes: dict[Node, int] = {}
         self._scratch_bytes: dict[Node, int] = {}  # for one thread
         self._held: dict[Node, range] = {}
         self._history: set[tuple[range, object]] = set()
-        self.threads, self.arena_bytes = threads, 0
+        self.integer_bytes, self.threads, self.arena_bytes = integer_bytes, threads, 0
+        # Kernels read a little way past a map, and drop what they find: padding, and the end of a ragged tile.
+        windows = [window_of(node) for node in self.graph.nodes]
+        self._margin = ALIGNMENT * max(window.padding[1] + MOST_PIXELS * window.stride[1] for window in windows)
 
     def item_bytes(self, view: View) -> int:
-        """The size of one stored value: 1 in INT8, 4 in FP32."""
-        return 1 if self.quantisation.is_integer(view) else 4
+        """The size of one stored value."""
+        return self.integer_bytes if self.quantisation.is_integer(view) else 4
 
     def row_bytes(self, node: Node) -> int:
         """The size of one row of the node's map, over all its planes."""
@@ -58,10 +61,10 @@ class Memory:
     def region(self, node: Node, shift: int, rows: range, planes: range | None = None, flat: bool = False) -> Region:
         """Some rows of some of a node's planes; with ``flat``, as one long row."""
         planes, item = planes or range(len(self.layout.planes[node])), self.item_bytes(node.output)
-        lanes, width, row = self.layout.width(node), node.output.size[1], self._row_items(node)
+        width, row = node.output.size[1], self._row_items(node)
         offset = int(self._plane_offset[self.layout.planes[node][planes.start]]) + (shift + rows.start * row) * item
         shape = (width * len(rows), 1) if flat else (width, len(rows))
-        return Region(offset, (lanes, *shape, len(planes)), (lanes, row, self._plane_bytes[node] // item))
+        return Region(offset, *shape, len(planes), row, self._plane_bytes[node] // item)
 
     def allocate(self, chain: Chain, finished: set[Node]) -> None:
         """Make room for a chain's maps. ``finished`` are those that nothing after the chain reads."""
@@ -93,7 +96,7 @@ class Memory:
         self._plane_bytes[node], size = lines * ALIGNMENT, lines * ALIGNMENT * len(planes)
         if copies:
             self._scratch_bytes[node], size = size, size * copies
-        start = 0
+        start = self._margin
         # Taking a cache line from another core is slow. Maps of one shape are shared among the threads
         # alike, so with several threads they reuse only each other's memory, unless too large to be in a core's cache.
         shape = (size if copies else self._plane_bytes[node], copies)
@@ -105,7 +108,5 @@ class Memory:
         self._held[node] = range(start, start + size)
         self._history.add((self._held[node], shape))
         self._plane_offset[planes] = start + np.arange(len(planes)) * self._plane_bytes[node]
-        # A convolution's last tile reads past the last pixel, and drops the results.
-        stride = max(window_of(reader).stride[1] for reader in [node, *self.graph.readers[node]])
-        self.arena_bytes = max(self.arena_bytes, start + size + MOST_PIXELS * stride * ALIGNMENT)
+        self.arena_bytes = max(self.arena_bytes, start + size + self._margin)
         check_addressable(self.arena_bytes)

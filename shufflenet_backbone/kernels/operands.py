@@ -1,57 +1,65 @@
-"""What every kernel has in common: its arguments, and how it finishes a value."""
+"""What every kernel has in common: its arguments, and how it reads and writes pixels."""
 
-from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from collections.abc import Sequence
+from typing import ClassVar
 
-import halide as hl
-
-from ..graph.quantising import LEVELS
+from .instructions import narrowed, widened
+from .ir import FLOAT, Function, Pointer, Value
 from .processor import Processor
+from .vectors import parted, runs
 
-SCALAR_COUNT = 12
-Expr: TypeAlias = hl.Expr  # Python's numbers and Halide's variables convert to it
-
-# Every result is indexed so. ``lane`` is the channel within a plane.
-lane, x, y, plane = (hl.Var(name) for name in ("lane", "x", "y", "plane"))
-
-
-class FlatBuffer:
-    """Flat memory, indexed by offsets that lowering has worked out and vouches for."""
-
-    def __init__(self, kind: hl.Type, name: str) -> None:
-        self.buffer = hl.ImageParam(kind, 1, name)
-        self.buffer.dim(0).set_min(0)
-
-    def __getitem__(self, index: Expr) -> Expr:
-        return self.buffer[hl.unsafe_promise_clamped(index, 0, self.buffer.dim(0).max())]
+REGION = ("width", "height", "planes", "row_step", "plane_step")  # of the result; the steps are in elements
+ARGUMENT_COUNT = 17
 
 
 class Operands:
-    """The one signature of all kernels: two blocks of memory, each seen as several types, and some integers."""
+    """The one signature of all kernels: a block to read, the constants, where to write, and some integers.
+
+    Lowering has worked out every offset, and vouches for it.
+    """
 
     def __init__(self, processor: Processor, scalar_names: tuple[str, ...]) -> None:
         self.processor, self.lanes = processor, processor.lanes
-        self._maps = {False: FlatBuffer(hl.Float(32), "real_maps"), True: FlatBuffer(hl.UInt(8), "byte_maps")}
-        self.reals, self.offsets = FlatBuffer(hl.Float(32), "reals"), FlatBuffer(hl.Int(32), "offsets")
-        self.bytes = FlatBuffer(hl.Int(8), "bytes")
-        scalars = [hl.Param(hl.Int(32), f"scalar{index}") for index in range(SCALAR_COUNT)]
-        self.arguments = [t.buffer for t in (*self._maps.values(), self.reals, self.offsets, self.bytes)] + scalars
-        self._scalars = dict(zip(scalar_names, scalars, strict=False))
+        self.code = Function(("source", "constants", "result", "arguments"), processor.pointer_bits)
+        self.reals, self.offsets = (Pointer(self.code.parameters["constants"], kind) for kind in (FLOAT, "i32"))
+        self._names = (*REGION, *scalar_names)
 
-    def __getattr__(self, name: str) -> Expr:
-        return hl.Expr(self._scalars[name])
+    def __getattr__(self, name: str) -> Value:
+        """An integer argument. It is loaded where it is used, which leaves the registers to the inner loops."""
+        return (Pointer(self.code.parameters["arguments"], "i32") + self._names.index(name)).index()
 
-    def map(self, integer: bool, index: Expr) -> Expr:
-        """The element at ``index`` of the source block, read as a byte if ``integer``, or else as FP32."""
-        return self._maps[integer][index]
+    def memory(self, block: str, integer: bool) -> Pointer:
+        """The ``source``, the ``constants`` or the ``result``, as stored 8-bit values or as FP32."""
+        return Pointer(self.code.parameters[block], f"i{8 * self.processor.integer_bytes}" if integer else FLOAT)
 
-    def pixel(self, integer: bool, planes: Expr, start: Expr, pixel: Expr) -> Expr:
-        """A pixel of the map whose planes' offsets are listed at ``planes``."""
-        return self.map(integer, self.offsets[planes + plane] + start + pixel * self.lanes + lane)
+    def source_plane(self, integer: bool, listed_at: Value) -> Pointer:
+        """The start of the plane whose offset is at that place in the constants."""
+        return self.memory("source", integer) + (self.offsets + listed_at).index()
 
-    def by_channel(self, start: Expr, rows: int, row: Expr, table: FlatBuffer | None = None) -> Expr:
-        """From a table, of reals by default, with ``rows`` vectors for each plane."""
-        return (table or self.reals)[start + (plane * rows + row) * self.lanes + lane]
+    def result_at(self, integer: bool, plane: Value | int, y: Value | int = 0) -> Pointer:
+        """The start of a row of the result."""
+        return self.memory("result", integer) + self.plane_step * plane + self.row_step * y
+
+    def by_channel(self, table: Value, plane: Value | int, rows: int) -> list[Value]:
+        """A plane's part of a table of reals, which has ``rows`` vectors for each."""
+        start = self.reals + table + plane * (rows * self.lanes)
+        return [(start + row * self.lanes).load(self.lanes) for row in range(rows)]
+
+    def read(self, first: Pointer, count: int = 1) -> list[Value]:
+        """Neighbouring pixels of a plane as floats, with no scale or zero point applied."""
+        pixels = []
+        for run in runs(count, self.processor.word_width(first.element != FLOAT)):
+            stored = (first + run.start * self.lanes).load(len(run) * self.lanes)
+            real = stored if first.element == FLOAT else widened(self.processor, stored).cast("sitofp", FLOAT)
+            pixels += parted(real, self.lanes)
+        return pixels
+
+    def write(self, first: Pointer, pixels: Sequence[Value]) -> None:
+        """Store floats as neighbouring pixels of a plane."""
+        for run in runs(len(pixels), self.processor.word_width(first.element != FLOAT)):
+            values = pixels[run.start : run.stop]
+            stored = values[0] if first.element == FLOAT else narrowed(self.processor, values)
+            (first + run.start * self.lanes).store(stored)
 
 
 class Kernel:
@@ -59,63 +67,6 @@ class Kernel:
 
     SCALARS: ClassVar[tuple[str, ...]]
 
-    def define(self, io: Operands) -> hl.Func:
-        """The scheduled ``Func`` of (lane, x, y, plane)."""
+    def define(self, io: Operands) -> None:
+        """Write its code."""
         raise NotImplementedError
-
-
-_FUNCTIONS = {
-    "sigmoid": lambda value, slope: 1 / (1 + hl.exp(hl.min(-value, 80))),
-    "silu": lambda value, slope: value / (1 + hl.exp(hl.min(-value, 80))),
-    "hardsigmoid": lambda value, slope: hl.clamp(value + 3, 0, 6) / 6,
-    "hardswish": lambda value, slope: value * hl.clamp(value + 3, 0, 6) / 6,
-    "leaky_relu": lambda value, slope: hl.select(value > 0, value, value * slope),
-}
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """Scale, bias, residual, activation and rounding, on a value that is still in a register."""
-
-    integer: bool  # the result is 8-bit
-    scaled: bool = False
-    residual: bool | None = None  # whether it is 8-bit, if there is one
-    function: str | None = None
-
-    SCALARS: ClassVar = ("epilogue", "residual_planes", "residual_start")
-
-    @property
-    def rows(self) -> list[str]:
-        """The vectors that its table holds for each plane."""
-        wanted = dict(
-            scale=self.scaled,
-            bias=True,
-            residual_scale=self.residual is not None and (self.residual or self.integer),
-            slope=self.function == "leaky_relu",
-            result_scale=self.function and self.integer,
-            result_zero=self.function and self.integer,
-            low=not self.integer,
-            high=not self.integer,
-        )
-        return [name for name, present in wanted.items() if present]
-
-    def __call__(self, io: Operands, value: Expr, pixel: Expr) -> Expr:
-        table = {name: io.by_channel(io.epilogue, len(self.rows), row) for row, name in enumerate(self.rows)}
-        value = hl.f32(value) * table.get("scale", 1) + table["bias"]
-        if self.residual is not None:
-            residual = io.pixel(self.residual, io.residual_planes, io.residual_start, pixel)
-            value += as_real(residual) * table.get("residual_scale", 1)
-        if self.function:
-            value = _FUNCTIONS[self.function](value, table.get("slope"))
-            value = value * table.get("result_scale", 1) + table.get("result_zero", 0)
-        return as_byte(value) if self.integer else hl.clamp(value, table["low"], table["high"])
-
-
-def as_real(stored: Expr) -> Expr:
-    """The stored number as a float, with no scale or zero point applied."""
-    return stored if stored.type().is_float() else hl.f32(hl.i32(stored))
-
-
-def as_byte(value: Expr) -> Expr:
-    """Saturate and truncate. The half that makes this rounding is in the bias."""
-    return hl.u8(hl.i32(hl.clamp(value, 0, LEVELS)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from shufflenet_runtime.workspace import ALIGNMENT
 
-from .operands import SCALAR_COUNT, Kernel
+from .operands import ARGUMENT_COUNT, REGION, Kernel
 
 # The blocks of memory that a run is given. The outputs follow these.
 CONSTANTS, ARENA, INPUT, FIRST_OUTPUT = range(4)
@@ -19,8 +19,7 @@ STEP = np.dtype(
         ("source", "i4"),  # a block
         ("result", "i4"),
         ("offset", "i4"),  # of the result in its block, in bytes
-        ("axes", "i4", (4, 4)),  # as halide_dimension_t: start, extent, stride, flags
-        ("scalars", "i4", SCALAR_COUNT),
+        ("arguments", "i4", ARGUMENT_COUNT),  # the rest of its region, and then the kernel's own
     ]
 )
 
@@ -29,8 +28,11 @@ class Region(NamedTuple):
     """Where a kernel writes."""
 
     offset: int
-    extents: tuple[int, int, int, int]
-    strides: tuple[int, int, int]  # of all axes but the first, in elements
+    width: int
+    height: int
+    planes: int
+    row_step: int  # in elements
+    plane_step: int
     block: int = ARENA
 
 
@@ -47,17 +49,21 @@ class Constants:
     """The block of weights and tables. Equal arrays are stored once."""
 
     def __init__(self) -> None:
-        self.content = bytearray()
+        self._content = bytearray()
         self._starts: dict[tuple[str, bytes], int] = {}
+
+    def block(self) -> bytes:
+        """All of them, and a margin, since a convolution loads one word's weights more than it uses."""
+        return bytes(self._content + bytes(8 * ALIGNMENT))
 
     def add(self, values: np.ndarray, dtype: str = "f4") -> int:
         """Store ``values``, and return the index of the first."""
         packed = np.ascontiguousarray(values, dtype).tobytes()
         # A layer's tiles read the same offsets, and programs for other numbers of threads the same weights.
         if (dtype, packed) not in self._starts:
-            self.content += bytes(-len(self.content) % (4 if dtype == "i4" else ALIGNMENT))
-            self._starts[dtype, packed] = len(self.content) // np.dtype(dtype).itemsize
-            self.content += packed
+            self._content += bytes(-len(self._content) % (4 if dtype == "i4" else ALIGNMENT))
+            self._starts[dtype, packed] = len(self._content) // np.dtype(dtype).itemsize
+            self._content += packed
         return self._starts[dtype, packed]
 
 
@@ -88,8 +94,6 @@ class Program:
 
 
 def _row(step: Step, kernel: int, waits_for: int) -> list[int]:
-    row = [kernel, waits_for, step.source, step.region.block, step.region.offset]
-    for extent, stride in zip(step.region.extents, (1, *step.region.strides), strict=True):
-        row += 0, extent, stride, 0
-    scalars = [step.scalars[name] for name in step.kernel.SCALARS]
-    return row + scalars + [0] * (SCALAR_COUNT - len(scalars))
+    arguments = [getattr(step.region, name) for name in REGION] + [step.scalars[name] for name in step.kernel.SCALARS]
+    places = [step.source, step.region.block, step.region.offset]
+    return [kernel, waits_for, *places, *arguments, *[0] * (ARGUMENT_COUNT - len(arguments))]

@@ -8,12 +8,15 @@ import numpy as np
 from ..graph.graph import Combine, Conv, MaxPool, Mean, Node, Resize, View, Window, is_dense
 from ..graph.quantising import by_weight
 from . import ops
-from .chains import source_rows
+from .convolve import SPREAD, Convolve
+from .epilogue import CURVES, Epilogue
+from .instructions import word_order
 from .memory import Memory
-from .operands import Epilogue, Kernel
+from .operands import Kernel
 from .processor import Processor
 from .program import Constants, Step
-from .tiling import SparseMatrix
+from .stencils import Depthwise, FilterRow, Maximum
+from .tiling import Machine, SparseMatrix, depthwise_tile
 
 
 class Band(NamedTuple):
@@ -59,14 +62,15 @@ class StepMaker:
     def real_from_stored(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's scale and offset, such that ``real = stored * scale + offset``."""
         scale, zero = self.quantisation.of(view)
-        return scale, -zero * scale
+        return scale, -(zero + self.processor.stored_offset * self.quantisation.is_integer(view)) * scale
 
     def taps(self, node: Resize, axis: int) -> int:
-        """Store ``node.taps(axis)`` as the table that ``ops.blend`` reads, and return where it starts."""
+        """Store ``node.taps(axis)`` as the table that ``ops.Taps`` reads, and return where it starts."""
         first, second, weight = node.taps(axis)
         return self.constants.add(np.stack([first, second, weight.view(np.int32)], 1), "i4")
 
-    def _planes(self, view: View) -> int:
+    def planes(self, view: View) -> int:
+        """Store the offsets of the view's planes, and return where they start."""
         return self.constants.add(self.memory.plane_offsets(view), "i4")
 
     def _epilogue(
@@ -74,24 +78,28 @@ class StepMaker:
     ) -> tuple[Epilogue, Callable[[Band, int], dict[str, int]]]:
         """The epilogue of a sum worth ``scale * sum + bias``, and the arguments for a band from a given plane on."""
         activation, integer, residual = (node.activation, self.quantisation.is_integer(node.output), node.residual)
-        epilogue = Epilogue(
-            integer, scaled, self.quantisation.is_integer(residual) if residual else None, activation.function
+        function = (
+            ("max" if activation.slope <= 1 else "min") if activation.function == "leaky_relu" else activation.function
         )
+        clamped = activation.low > -np.inf and not integer, activation.high < np.inf and not integer
+        residual_is_integer = self.quantisation.is_integer(residual) if residual else None
+        epilogue = Epilogue(integer, scaled or integer, residual_is_integer, function, clamped)
         residual_scale, residual_offset = self.real_from_stored(residual) if residual else (0.0, 0.0)
         result_scale, zero = self.quantisation.of(node.output)
-        # A clamp commutes with the result's scale, which can then be applied with the other factors.
-        gain = 1.0 if activation.function else 1 / result_scale
+        # A rectifier commutes with the result's scale, which can then be applied with the other factors.
+        gain = 1.0 if function in CURVES else 1 / result_scale
         zero = zero + (0.5 if integer else 0.0)  # so that truncating to a byte rounds
         values = dict(
             scale=scale * gain,
-            bias=(bias + residual_offset) * gain + (0 if activation.function else zero),
+            bias=(bias + residual_offset) * gain + (0 if function in CURVES else zero),
             residual_scale=residual_scale * gain,
+            intercept=zero * (1 - activation.slope),
             result_scale=1 / result_scale,
             result_zero=zero,
             **vars(activation),
         )
         table = self.constants.add(self.by_plane(node.output, *(values[row] for row in epilogue.rows)))
-        planes = self._planes(residual) if residual else 0
+        planes = self.planes(residual) if residual else 0
 
         def arguments(band: Band, first_plane: int) -> dict[str, int]:
             return dict(
@@ -102,17 +110,26 @@ class StepMaker:
 
         return epilogue, arguments
 
-    def _dense(self, node: Conv, usual_rows: int) -> Emitter:
-        integer = self.quantisation.is_integer(node.source)
-        weight, scale, bias = node.weight, np.ones(1), node.bias
-        if integer:
-            weight, scale, bias = self.quantisation.integer_weights(node)
-            zero = self.quantisation.of(node.source)[1] - (128 if self.processor.signed_dot else 0)
-            bias = bias - scale * (weight * by_weight(node, zero)).sum((1, 2, 3))
-        epilogue, epilogue_arguments = self._epilogue(
-            node, scale, bias, integer or self.quantisation.is_integer(node.output)
-        )
+    def _arithmetic(self, node: Conv) -> tuple[np.ndarray, Epilogue, Callable[[Band, int], dict[str, int]]]:
+        """The weights to multiply the stored source by, and the epilogue that makes their sums right."""
+        if not self.quantisation.is_integer(node.source):
+            return node.weight, *self._epilogue(node, 1.0, node.bias, scaled=False)
+        weight, scale, bias = self.quantisation.integer_weights(node)
+        zero = self.quantisation.of(node.source)[1] + self.processor.stored_offset
+        return weight, *self._epilogue(node, scale, bias - scale * (weight * by_weight(node, zero)).sum((1, 2, 3)))
 
+    def _weights(self, vectors: np.ndarray, integer: bool) -> int:
+        """Store vectors that have a word for each lane, and return where they start."""
+        if not integer:
+            return self.constants.add(vectors)
+        order = word_order(self.processor)
+        return self.constants.add(vectors.reshape(-1, len(order))[:, order], f"i{self.processor.integer_bytes}")
+
+    def _dense(self, node: Conv, usual_rows: int) -> Emitter:
+        integer, (weight, epilogue, epilogue_arguments) = (
+            self.quantisation.is_integer(node.source),
+            self._arithmetic(node),
+        )
         pixel = self.layout.width(self.layout.graph.producers(node.source)[0])
         row, (row_stride, column_stride) = node.source.size[1] * pixel, node.window.stride
         rows, columns = np.indices(node.window.kernel).reshape(2, -1)
@@ -120,14 +137,14 @@ class StepMaker:
         flat, width = node.window == Window(), node.output.size[1]
         matrix = SparseMatrix(node, weight, offsets, self.layout.slots(node.output), self.processor, integer)
         tiles = []
-        may_spread = pixel == self.lanes and self.lanes >= ops.SPREAD * matrix.dot_width
+        may_spread = pixel == self.lanes and self.lanes >= SPREAD * matrix.word_width
         for tile in matrix.tiles(width * usual_rows if flat else width, may_spread):
-            kernel = ops.Convolve(
-                len(tile.planes), tile.pixels, pixel * column_stride, integer, epilogue, tile.quarters
-            )
-            arguments = dict(words=self.constants.add(tile.words, "i4"), word_count=len(tile.words), width=width)
-            arguments.update(
-                weights=self.constants.add(tile.weights, "i1" if integer else "f4"), row_step=row * row_stride
+            kernel = Convolve(len(tile.planes), tile.pixels, pixel * column_stride, integer, epilogue, tile.quarters)
+            arguments = dict(
+                words=self.constants.add(np.append(tile.words, tile.words[0]), "i4"),  # the kernel reads one ahead
+                word_count=len(tile.words),
+                weights=self._weights(tile.weights, integer),
+                source_row_step=row * row_stride,
             )
             tiles.append((kernel, tile.planes, arguments))
 
@@ -140,13 +157,11 @@ class StepMaker:
         return emit
 
     def _stencil(self, node: Conv | MaxPool) -> Callable[[Band], dict[str, int]]:
-        fixed = dict(planes=self._planes(node.source), left=-node.window.padding[1], width=node.source.size[1])
-
-        def arguments(band: Band) -> dict[str, int]:
-            top, rows = (band.rows.start * node.window.stride[0] - node.window.padding[0], source_rows(node, band.rows))
-            return dict(fixed, start=band.source_shift, top=top, first_row=rows.start, last_row=rows.stop - 1)
-
-        return arguments
+        (height, width), window = node.source.size, node.window
+        fixed = dict(source_planes=self.planes(node.source), source_height=height, source_width=width)
+        return lambda band: dict(
+            fixed, start=band.source_shift, top=band.rows.start * window.stride[0] - window.padding[0]
+        )
 
     def _one_step_emitter(
         self, node: Node, kernel: Kernel, arguments: Callable[[Band], dict[str, int]], flat: bool = False
@@ -156,34 +171,36 @@ class StepMaker:
         )
 
     def _depthwise(self, node: Conv) -> Emitter:
-        integer, zero = self.quantisation.is_integer(node.source), self.quantisation.of(node.source)[1]
-        weight, scale, bias = self.quantisation.integer_weights(node) if integer else (node.weight, 1.0, node.bias)
-        epilogue, epilogue_arguments = self._epilogue(node, scale, bias)
-        table = self.by_plane(node.output, *weight.reshape(len(weight), -1).T, zero - 128)
-        weights = self.constants.add(table, "i1" if integer else "f4")
-        stencil, scalars = self._stencil(node), dict(weights=weights, result_width=node.output.size[1])
-        window = node.window
-        together = ops.STENCIL_ROWS if window.stride[0] == 1 and window.kernel[0] <= 3 else 2
+        integer, (weight, epilogue, epilogue_arguments) = (
+            self.quantisation.is_integer(node.source),
+            self._arithmetic(node),
+        )
+        window, word_width, stencil = node.window, self.processor.word_width(integer), self._stencil(node)
+        taps = self.by_plane(node.output, *weight.reshape(len(weight), -1).T).reshape(-1, *window.kernel, self.lanes)
+        tables = dict(
+            weights=self._weights(FilterRow(window.kernel[1], word_width).packed(taps), integer),
+            zeros=self.constants.add(self.by_plane(node.output, self.quantisation.of(node.source)[1])),
+        )
 
         def emit(band: Band) -> Iterator[Step]:
-            rows = together if len(band.rows) >= together else 1
-            kernel = ops.Depthwise(window.kernel, window.stride, integer, rows, bool(zero.any()), epilogue)
+            size = len(band.rows), node.output.size[1]
+            tile, by_weights = depthwise_tile(window, size, word_width, Machine.of(self.processor, integer))
             yield Step(
-                kernel,
+                Depthwise(window, integer, tile, by_weights, epilogue),
                 self.memory.region(node, band.result_shift, band.rows),
-                scalars | stencil(band) | epilogue_arguments(band, 0),
+                tables | stencil(band) | epilogue_arguments(band, 0),
             )
 
         return emit
 
     def _max_pool(self, node: MaxPool) -> Emitter:
-        kernel = ops.Maximum(node.window.kernel, node.window.stride, self.quantisation.is_integer(node.source))
+        kernel = Maximum(node.window, self.quantisation.is_integer(node.source), (1, _pixels_together(node)))
         return self._one_step_emitter(node, kernel, self._stencil(node))
 
     def _mean(self, node: Mean) -> Emitter:
         (scale, offset), (height, width) = self.real_from_stored(node.source), node.source.size
         epilogue, epilogue_arguments = self._epilogue(node, scale / (height * width), offset)
-        scalars = dict(planes=self._planes(node.source), start=0, height=height, width=width)
+        scalars = dict(source_planes=self.planes(node.source), source_height=height, source_width=width)
         return self._one_step_emitter(
             node,
             ops.Total(self.quantisation.is_integer(node.source), epilogue),
@@ -194,7 +211,9 @@ class StepMaker:
         epilogue, epilogue_arguments = self._epilogue(node, 1.0, 0.0)
         scales = self.by_plane(node.output, *self.real_from_stored(node.source), *self.real_from_stored(node.other))
         scalars = dict(
-            planes=self._planes(node.source), other_planes=self._planes(node.other), scales=self.constants.add(scales)
+            source_planes=self.planes(node.source),
+            other_planes=self.planes(node.other),
+            scales=self.constants.add(scales),
         )
         step = 1 if node.other.size == node.source.size else 0  # a single pixel is read again and again
         row = node.source.size[1] * self.lanes
@@ -202,18 +221,28 @@ class StepMaker:
 
         def arguments(band: Band) -> dict[str, int]:
             start = band.rows.start * row
-            return dict(scalars, start=start, other_start=start * step, other_step=step, **epilogue_arguments(band, 0))
+            return dict(
+                scalars,
+                start=start,
+                other_start=start * step,
+                other_step=step * self.lanes,
+                **epilogue_arguments(band, 0),
+            )
 
         return self._one_step_emitter(node, ops.Pair(node.multiply, integer, epilogue), arguments, flat=True)
 
     def _resize(self, node: Resize) -> Emitter:
         epilogue, epilogue_arguments = self._epilogue(node, *self.real_from_stored(node.source))
         scalars = dict(
-            planes=self._planes(node.source), start=0, width=node.source.size[1], result_width=node.output.size[1]
+            source_planes=self.planes(node.source), source_width=node.source.size[1], columns=self.taps(node, 1)
         )
         rows = self.taps(node, 0)
-        scalars["columns"] = self.taps(node, 1)
-        kernel = ops.Interpolate(self.quantisation.is_integer(node.source), epilogue)
+        kernel = ops.Interpolate(self.quantisation.is_integer(node.source), _pixels_together(node), epilogue)
         return self._one_step_emitter(
             node, kernel, lambda band: dict(scalars, rows=rows + 3 * band.rows.start, **epilogue_arguments(band, 0))
         )
+
+
+def _pixels_together(node: Node) -> int:
+    """Four 8-bit pixels fill a vector."""
+    return 4 if node.output.size[1] >= 4 else 1

@@ -36,8 +36,8 @@ class Task:
     # What a checkpoint's config may build. None may evaluate text, import by name, or open a file.
     safe_types: ClassVar[frozenset[str]] = names(
         """
-        ShuffleNet StackPixels DefaultSampler LoadUprightImage Stretch Squash CentreCrop LimitSize JitterColours
-        LoadImageFromFile LoadAnnotations Resize Pad Constant Normal TruncNormal Xavier Kaiming
+        ShuffleNet StackPixels DefaultSampler LoadUprightImage Stretch SmoothStretch Squash CentreCrop LimitSize
+        JitterColours LoadImageFromFile LoadAnnotations Resize Pad Constant Normal TruncNormal Xavier Kaiming
         BN BN2d SyncBN GN ReLU ReLU6 LeakyReLU PReLU ELU GELU HSwish SiLU Swish
         """
     )

@@ -9,7 +9,7 @@ from mmengine.registry import TRANSFORMS
 
 from shufflenet_runtime import resizing
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images import read_bgr
+from shufflenet_runtime.images import decode
 from shufflenet_runtime.resizing import Resizing
 
 from ..weights.imagenet import MEAN
@@ -30,14 +30,19 @@ class LoadUprightImage:
 
     Args:
         levels: The values of black and white, in images of more than 8 bits. By default, each image's own.
+        halves_to: Halve a large image while it stays this size. The next step must heed the sample's ``reduction``.
     """
 
-    def __init__(self, to_float32: bool = False, levels: Sequence[float] | None = None) -> None:
-        self.to_float32, self.levels = to_float32, levels
+    def __init__(
+        self, to_float32: bool = False, levels: Sequence[float] | None = None, halves_to: Sequence[int] | None = None
+    ) -> None:
+        self.to_float32, self.levels, self.halves_to = to_float32, levels, Size(*halves_to) if halves_to else None
 
     def __call__(self, sample: Sample) -> Sample:
-        image = read_bgr(sample["img_path"], self.levels)
-        return sample | sample_of(image.astype(np.float32) if self.to_float32 else image)
+        stored = decode(sample["img_path"], bgr=True, halves_to=self.halves_to)
+        image = resizing.halved(stored.pixels(self.levels), self.halves_to or stored.size)
+        whole = dict(ori_shape=stored.size[::-1], reduction=np.divide(stored.size, Size.of_shape(image.shape)))
+        return sample | sample_of(image.astype(np.float32) if self.to_float32 else image) | whole
 
 
 class ResizingStep:
@@ -48,8 +53,8 @@ class ResizingStep:
 
     def __call__(self, sample: Sample) -> Sample:
         image = self.resizing(sample["img"])
-        factors = tuple(np.divide(Size.of_shape(image.shape), Size.of_shape(sample["img"].shape)).tolist())
-        return sample | dict(img=image, img_shape=image.shape[:2], scale_factor=factors)
+        factors = np.divide(Size.of_shape(image.shape), Size.of_shape(sample["img"].shape)) / sample.get("reduction", 1)
+        return sample | dict(img=image, img_shape=image.shape[:2], scale_factor=tuple(factors.tolist()))
 
 
 @TRANSFORMS.register_module()
@@ -58,6 +63,14 @@ class Stretch(ResizingStep):
 
     def __init__(self, size: Sequence[int]) -> None:
         super().__init__(resizing.Stretch(Size(*size)))
+
+
+@TRANSFORMS.register_module()
+class SmoothStretch(ResizingStep):
+    """``Stretch``, after halving a large image, so that fine patterns do not alias."""
+
+    def __init__(self, size: Sequence[int]) -> None:
+        super().__init__(resizing.SmoothStretch(Size(*size)))
 
 
 @TRANSFORMS.register_module()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.logging import print_log
+from mmengine.model import is_model_wrapper
 from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper
 from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS, OPTIMIZERS
 from torch import Tensor, nn
@@ -14,21 +15,33 @@ from torch import Tensor, nn
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class NoDecayOnNormsAndBiases(DefaultOptimWrapperConstructor):
-    """Two parameter groups. MMEngine's ``paramwise_cfg`` makes one for each tensor, and steps them one by one."""
+    """A few parameter groups. MMEngine's ``paramwise_cfg`` makes one for each tensor, and steps them one by one.
+
+    The wrapper's config may have ``backbone_lr_mult``, the backbone's share of the learning rate.
+    """
+
+    paramwise_cfg: Mapping[str, Any]
 
     def __call__(self, model: nn.Module) -> OptimWrapper:
-        if self.paramwise_cfg:
+        share = self.optim_wrapper_cfg.pop("backbone_lr_mult", 1)
+        if self.paramwise_cfg:  # which then has the last word on every rate
             self.paramwise_cfg = dict(norm_decay_mult=0, bias_decay_mult=0) | dict(self.paramwise_cfg)
             return super().__call__(model)
+        bare = model.module if is_model_wrapper(model) else model
+        slower = set(bare.get_submodule("backbone").parameters()) if share != 1 else set()
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        groups = [
-            dict(params=[parameter for parameter in trained if parameter.ndim > 1]),
-            dict(params=[parameter for parameter in trained if parameter.ndim <= 1], weight_decay=0.0),
-        ]
+        groups = _by_decay([parameter for parameter in trained if parameter not in slower])
+        if slower:
+            groups += _by_decay([parameter for parameter in trained if parameter in slower], lr=share * self.base_lr)
         optimizer = OPTIMIZERS.build(dict(self.optimizer_cfg, params=groups))
         return OPTIM_WRAPPERS.build({"type": "OptimWrapper", **self.optim_wrapper_cfg, "optimizer": optimizer})
 
-    paramwise_cfg: Mapping[str, Any]
+
+def _by_decay(parameters: list[nn.Parameter], **options: float) -> list[dict[str, object]]:
+    return [
+        dict(options, params=[parameter for parameter in parameters if parameter.ndim > 1]),
+        dict(options, params=[parameter for parameter in parameters if parameter.ndim <= 1], weight_decay=0.0),
+    ]
 
 
 @OPTIM_WRAPPERS.register_module()

@@ -21,6 +21,8 @@ from mmengine.optim import OptimWrapper, _ParamScheduler
 from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
+from shufflenet_runtime.cores import usable_cores
+
 from ..atomic import exclusively
 from ..backbone import ShuffleNet
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
@@ -91,6 +93,7 @@ class Trainer(Runner):
         threads = torch.get_num_threads()
         if get_device() == "cpu":
             keep_freed_memory()
+            torch.set_num_threads(min(threads, usable_cores()))
         else:
             torch.set_num_threads(1)  # more would wait for cores that the workers hold
         try:

@@ -16,13 +16,14 @@ from torch.utils._pytree import tree_leaves
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import read_image
 from shufflenet_runtime.model import FORMATS
-from shufflenet_runtime.resizing import FixedSize, at_one_size
+from shufflenet_runtime.resizing import RESIZINGS, FixedSize, at_one_size
 
 from ..atomic import new_folder
 from ..errors import FileError, InputError, check_choice
 from ..exporting.checking import check_export
 from ..exporting.description import describe
 from ..exporting.job import Job
+from ..exporting.targets import DEFAULT_TARGET, TARGETS
 from ..graph.tracing import trace
 from ..tasks.pixel_model import PixelModel, ScoresOf, as_batch
 from ..tasks.shapes import scenes
@@ -32,7 +33,6 @@ from .predictor import Predictor
 
 TRIALS = 32
 GENERATED_SIDE = 512
-TARGETS = ("x86-64", "x86-64-vnni", "arm64", "android")
 
 
 class Exported(NamedTuple):
@@ -54,7 +54,7 @@ def export(
     *,
     precision: str = "fp32",
     size: int | tuple[int, int] | None = None,
-    target: str = "x86-64",
+    target: str = DEFAULT_TARGET,
     name: str = "model",
     raw: bool = False,
     score_threshold: float | None = None,
@@ -72,7 +72,7 @@ def export(
         raise InputError(f"the name must be one that C allows, of letters, digits and _; got {name!r}")
     if name in ("c", "m", "example"):
         raise InputError(f"the name {name!r} would clash with the system's libraries or with the example")
-    if format != "native" and (name, target) != ("model", TARGETS[0]):
+    if format != "native" and (name, target) != ("model", DEFAULT_TARGET):
         raise InputError("a name and a target are only for the native format")
     folder, image_root = check_output_folder(Path(out)), as_text(calibration_root)
 
@@ -85,7 +85,7 @@ def export(
     if not isinstance(model, PixelModel):
         raise InputError(f"export takes this package's own models, and {type(model).__name__} is not one")
     if trained.resizing is None:
-        raise InputError("export needs a test pipeline that resizes once, by Stretch, Squash, CentreCrop or LimitSize")
+        raise InputError(f"export needs a test pipeline that resizes once, by one of {', '.join(RESIZINGS)}")
 
     included = read_image(sample, spec.levels) if sample else _generated(1)[0]
     input_size = _input_size(predictor, size, included)

@@ -1,4 +1,4 @@
-"""Setting what follows from the training data."""
+"""Setting what follows from the training data, and from the weights that a run starts with."""
 
 import numpy as np
 from mmengine import Config
@@ -10,6 +10,14 @@ from ..tasks.configs import datasets_in, set_class_count, steps_in
 from ..tasks.task import StoredConfig, Task
 from .configs import follow_settings
 from .splits import Splits
+
+
+def go_gently(config: Config) -> None:
+    """Apply ``fine_tuning``, for a backbone that starts trained. The full rate would wipe out what it knows."""
+    wanted = config.get("fine_tuning") or {}
+    for name, section in dict(backbone_lr_mult=config.optim_wrapper, frozen_stages=config.model.backbone).items():
+        if name in wanted:
+            section.setdefault(name, wanted[name])
 
 
 def fit_to_data(config: Config, task: Task, splits: Splits, started_from: StoredConfig | None = None) -> None:

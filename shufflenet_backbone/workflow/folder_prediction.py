@@ -17,6 +17,7 @@ from tqdm import tqdm
 from shufflenet_runtime import Model
 from shufflenet_runtime.cores import usable_cores
 from shufflenet_runtime.export_folder import DESCRIPTION
+from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import page_count, read_image
 from shufflenet_runtime.pipeline import Pipeline
 
@@ -106,12 +107,14 @@ def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: s
         return name
 
     def process(file: Path, page: int | None) -> Record:
-        image = read_image(file, predictor.spec.levels, page or 0)
-        record: Record = dict(image=str(file), width=image.shape[1], height=image.shape[0])
+        picture = predictor.read(file, page or 0)
+        record: Record = dict(image=str(file), **picture.size._asdict())
         name = files[file] if page is None else f"{files[file]}.pages/{page}"
         try:
-            result = predictor(image)
+            result = predictor(picture)
             if pictures:
+                reduced = Size.of_shape(picture.rgb.shape) != picture.size
+                image = read_image(file, predictor.spec.levels, page or 0) if reduced else picture.rgb
                 drawn = Image.fromarray(result.draw(image, predictor.classes))
                 suffix = "jpg" if max(drawn.size) <= LONGEST_JPEG_SIDE else "png"
                 record["picture"] = save(drawn, f"pictures/{name}.{suffix}")

@@ -68,7 +68,7 @@ class Request:
             self._fine_tune_for_int8(config)
         if epochs := choices.get("--epochs"):
             set_epochs(config, epochs)
-            config.pop("training_pixels", None)
+            config.overridden = sorted({*config.get("overridden", ()), "train_cfg.max_epochs"})
         return config
 
     def _fine_tune_for_int8(self, config: Config) -> None:
@@ -76,4 +76,4 @@ class Request:
             raise InputError("--qat cannot learn from a teacher; distil first, and then fine-tune without one")
         config.custom_hooks = [*config.get("custom_hooks", []), dict(type="QuantisationAwareHook")]
         config.optim_wrapper.optimizer.lr /= 1 if "--lr" in self.choices else 10
-        config.update(amp=False, find_unused_parameters=True)  # auxiliary heads take no part
+        config.update(amp=False, fine_tuning=None, find_unused_parameters=True)  # auxiliary heads take no part

@@ -24,7 +24,9 @@ RUNNER_SETTINGS = frozenset(
     model_wrapper_cfg sync_bn find_unused_parameters activation_checkpointing efficient_conv_bn_eval
     """.split()  # noqa: SIM905
 )
-OUR_SETTINGS = frozenset("task overridden classes image_size pixel_levels mirror skip_bad amp cuda_graphs".split())  # noqa: SIM905
+OUR_SETTINGS = frozenset(
+    "task overridden classes image_size pixel_levels mirror skip_bad amp cuda_graphs fine_tuning".split()  # noqa: SIM905
+)
 
 _LOADER = "dataset sampler batch_sampler batch_size num_workers persistent_workers pin_memory drop_last collate_fn"
 _SECTIONS = {  # dicts whose readers pass over what they do not know
@@ -39,7 +41,9 @@ _SECTIONS = {  # dicts whose readers pass over what they do not know
     "env_cfg.mp_cfg": "mp_start_method opencv_num_threads",
     "default_hooks": "runtime_info timer sampler_seed logger param_scheduler checkpoint visualization",
     "default_hooks.checkpoint": "interval by_epoch max_keep_ckpts save_best rule greater_keys less_keys save_last",
-    "optim_wrapper": "optimizer constructor paramwise_cfg clip_grad accumulative_counts loss_scale dtype",
+    "optim_wrapper": "optimizer constructor paramwise_cfg backbone_lr_mult clip_grad accumulative_counts loss_scale "
+    "dtype",
+    "fine_tuning": "backbone_lr_mult frozen_stages",
     **dict.fromkeys(LOADERS, f"{_LOADER} worker_init_fn prefetch_factor timeout multiprocessing_context"),
 }
 _MEANT = {  # what other trainers call our settings
@@ -66,13 +70,13 @@ def _pair(test: Callable[[object], bool]) -> Callable[[object], bool]:
 _SIDE = _number(8, LARGEST_SIDE, int)
 _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
     (
-        "score_thr iou_threshold pos_iou_thr neg_iou_thr flip flip_vertical min_area dropout label_smoothing",
+        "score_thr iou_threshold pos_iou_thr neg_iou_thr flip flip_vertical mosaic min_area dropout label_smoothing",
         "from 0 to 1",
         _number(0, 1),
     ),
     ("interval", "a whole number from 1 up, or -1 for never", lambda v: v == -1 or _number(1, kind=int)(v)),
     ("seed", "a whole number from 0 to 4294967295", _number(0, 2**32 - 1, int)),
-    ("lr weight_decay", "a number from 0 up", _number(0)),
+    ("lr weight_decay backbone_lr_mult", "a number from 0 up", _number(0)),
     (
         "batch_size base_batch_size max_epochs max_iters val_interval max_per_img nms_pre max_side accumulative_counts",
         "a whole number from 1 up",
@@ -165,7 +169,10 @@ def _check_key(key: str, config: Config, task: Task) -> None:
         elif not isinstance(part, list | tuple):
             return
         path, part = f"{path}.{name}", part[name if isinstance(part, Mapping) else int(name)]
-    if isinstance(config[key.partition(".")[0]], Mapping) and key.partition(".")[0] not in RUNNER_SETTINGS:
+    if isinstance(config[key.partition(".")[0]], Mapping) and key.partition(".")[0] not in {
+        *RUNNER_SETTINGS,
+        *sections,
+    }:
         _refuse(key, (), config, task)
 
 

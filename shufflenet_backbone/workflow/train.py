@@ -26,7 +26,7 @@ from . import resuming
 from .configs import fit_to_checkpoint, follow_settings
 from .data import point_at_data, read_split
 from .demo import DEMO_FOLDER, write_demo_data
-from .fitting import fit_to_data
+from .fitting import fit_to_data, go_gently
 from .outputs import as_text
 from .request import Request
 from .seen import seen_by
@@ -131,6 +131,11 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
     task, start = task_of(config), Start.read(config.load_from) if config.get("load_from") else None
     if start:
         fit_to_checkpoint(config.model, start.checkpoint)
+    # A pruned backbone has to recover, which takes the full rate.
+    if config.get("fine_tuning") and (
+        not config.model.backbone.get("bottlenecks") if start else steps_in(config.model, "Pretrained")
+    ):
+        go_gently(config)
     point_at_data(config, task, data_root)
     follow_settings(config, task)
     if datasets_in(config).get("val_dataloader", {}).get("split") == "test":

@@ -144,7 +144,7 @@ print([mmengine.Config.fromfile(name, import_custom_modules=False).model.type fo
 
 def test_the_base_install_imports_and_says_what_is_missing():
     code = """
-import sys; sys.modules.update(dict.fromkeys(["mmcv", "mmdet", "mmseg", "halide", "llvmlite", "msgspec", "tqdm"]))
+import sys; sys.modules.update(dict.fromkeys(["mmcv", "mmdet", "mmseg", "llvmlite", "msgspec", "tqdm"]))
 sys.stderr = sys.stdout
 from shufflenet_backbone import ShuffleNet, cli
 print(ShuffleNet().out_channels, cli.main(["train", "ssdlite_shufflenet_g2_coco", "--demo"]))"""

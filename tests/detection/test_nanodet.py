@@ -148,8 +148,8 @@ def test_fine_tuning_keeps_the_classes_that_coco_has(published, tmp_path, capfd)
     [
         ((64, 64), 0.1, (416, 416)),
         ((1920, 1080), 0.5, (544, 320)),
-        ((1920, 1080), 0.01, (960, 544)),
-        ((900, 900), 0.0375, (640, 640)),
+        ((1920, 1080), 0.01, (1280, 704)),
+        ((900, 900), 0.05, (640, 640)),
     ],
 )
 def test_the_size_follows_the_images_and_their_objects(image, side, size, tmp_path):

@@ -14,16 +14,26 @@ from torchvision.ops import box_iou
 
 from shufflenet_backbone import Predictor, export
 from shufflenet_backbone.exporting import native_format, toolchain
+from shufflenet_backbone.exporting.targets import TARGETS
+from shufflenet_backbone.kernels.processor import PROCESSORS
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import Boxes, Mask, Model, Ranking
 from shufflenet_runtime.inputs import as_rgb
-from tests.support import TASKS, photo, save_image
+from tests.support import TASKS, photo, save_image, tools_for
 
 CALLER = Path(__file__).with_name("caller.c")
 THRESHOLD = 0.05
 MASK_SIZE = (80, 56)
 RGB, BGR, RGBA, GREY = range(4)
-ARM = "aarch64-linux-gnu-"
+# A core for each copy of the network that qemu can emulate. None is this machine itself.
+CORES = {
+    "x86-64": [None, "Haswell", "EPYC-Milan,model=17"],  # the last has Zen 4's number, and hides its AVX-512
+    "x86-64-avx2": [None],
+    "x86-64-vnni": [None],
+    "arm64": ["cortex-a76", "cortex-a53"],
+    "android": ["cortex-a76", "cortex-a72"],
+    "armv7": ["cortex-a7"],
+}
 
 
 def output_of(*command, **options):
@@ -105,33 +115,34 @@ def test_other_runtimes_files(name, format, precision, raw, checkpoints, jpegs, 
     ("name", "target", "precision"),
     [(name, target, precision) for name in TASKS for target in ("x86-64", "arm64") for precision in ("fp32", "int8")]
     + [("anchorfree", "x86-64", "fp32"), ("v2", "android", "int8"), ("classification", "x86-64-vnni", "int8")]
-    + [("nanodet", "x86-64", "fp32"), ("nanodet", "arm64", "int8")],
+    + [("nanodet", "x86-64-avx2", "fp32"), ("nanodet", "arm64", "int8"), ("nanodet", "armv7", "int8")]
+    + [("segmentation", "armv7", "int8"), ("classification", "armv7", "fp32")],
 )
 def test_native_libraries(name, target, precision, checkpoints, jpegs, tmp_path):
-    tools, emulator = ("", []) if target.startswith("x86") else (ARM, ["qemu-aarch64", "-L", f"/usr/{ARM[:-1]}"])
-    if not all(map(shutil.which, [f"{tools}gcc", *emulator[:1]])):
-        pytest.skip(f"needs {tools}gcc, and qemu-user for Arm")
-    if target.endswith("vnni") and not torch.cpu._is_avx512_bf16_supported():
-        pytest.skip("needs Zen 4, Sapphire Rapids or later")
+    tools, qemu = tools_for(TARGETS[target].architecture)
+    emulators = [[*qemu, "-cpu", core] if core else [] for core in CORES[target]]
+    if target.endswith("vnni") and not PROCESSORS["avx512-vnni"].is_here():
+        pytest.skip("needs AVX-512 VNNI")
     # A segmenter is calibrated at the size that it runs at, so both sides need images of the export's.
     arithmetic = dict(precision=precision, calibration_root=jpegs(name)[0].parent if name == "segmentation" else None)
     out = exported(checkpoints[name], name, "native", tmp_path / "out", target=target, **arithmetic)
     library = ["libmodel.a", "-lm"] if precision == "fp32" else ["libmodel.so", "-Wl,-rpath,$ORIGIN"]
     if target == "android":  # glibc under Bionic's names, which is as near as a machine without Android comes
         for each in "cm":
-            (out / f"lib{each}.so").symlink_to(f"/usr/{ARM[:-1]}/lib/lib{each}.so.6")
-        emulator += ["-E", f"LD_LIBRARY_PATH={out}"]
+            (out / f"lib{each}.so").symlink_to(f"/usr/{tools[:-1]}/lib/lib{each}.so.6")
+        emulators = [[*each, "-E", f"LD_LIBRARY_PATH={out}"] for each in emulators]
     output_of(f"{tools}gcc", "-Wall", "-Werror", "-I.", CALLER, *library, "-o", "caller", cwd=out)
     predictor = Predictor(checkpoints[name], engine="kernels", **arithmetic, score_threshold=THRESHOLD)
     for file in jpegs(name):
         wanted, slack = predictor(file), dict(fp32=5e-4, int8=0.03)[precision]
-        assert_same(c_result([*emulator, out / "caller"], type(wanted), as_rgb(file)), wanted, slack)
-        if not emulator:
+        for emulator in emulators:
+            assert_same(c_result([*emulator, out / "caller"], type(wanted), as_rgb(file)), wanted, slack)
+        if target.startswith("x86"):
             assert_same(Model(out)(file, THRESHOLD), wanted, slack)
-    if emulator:
+    if target in ("arm64", "android"):
         code = output_of(f"{tools}objdump", "-d", out / "libmodel.a", out / "libmodel.so").decode()
         assert ("sdot" in code) == (precision == "int8")
-        assert bool(re.search(r"\b[xw]18\b", code)) == (target != "android")
+        assert target != "android" or not re.search(r"\b[xw]18\b", code)
 
 
 @pytest.mark.parametrize("name", [*TASKS, "nanodet", "cropping"])
@@ -204,12 +215,10 @@ target_link_libraries(main eye judge twin_shared)""")
 
 @pytest.mark.parametrize(
     ("target", "precision", "lacking", "having"),
-    [("arm64", "int8", "cortex-a72", "cortex-a76"), ("x86-64", "fp32", "SandyBridge", "Haswell")],
+    [("armv7", "int8", "cortex-a7,neon=off", "cortex-a7"), ("x86-64", "fp32", "Nehalem", "Haswell")],
 )
 def test_the_example_knows_a_processor_that_cannot_run_it(target, precision, lacking, having, checkpoints, tmp_path):
-    tools, emulator = (ARM, "qemu-aarch64") if target == "arm64" else ("", "qemu-x86_64")
-    if not all(map(shutil.which, [f"{tools}gcc", emulator])):
-        pytest.skip(f"needs {tools}gcc and qemu-user")
+    tools, (emulator, *_) = tools_for(TARGETS[target].architecture)
     export(checkpoints["classification"], "native", tmp_path, target=target, precision=precision)
     output_of(f"{tools}gcc", "-static", "example.c", "libmodel.a", "-lm", "-o", "example", cwd=tmp_path)
     (tmp_path / "a.ppm").write_bytes(b"P6\n# Created by GIMP\n2 1\n255\n" + bytes(6))

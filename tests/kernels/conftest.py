@@ -1,10 +1,11 @@
-import platform
-
 import pytest
 
+from shufflenet_backbone.kernels.processor import CHOICE_VARIABLE, PROCESSORS
 
-@pytest.fixture(params=["host", "x86-64-linux-sse41-avx-avx2-fma-f16c"], ids=["host", "avx2"])
+
+@pytest.fixture(params=["host", "avx2"])
 def instruction_set(request, monkeypatch):
-    if request.param != "host" and platform.machine() != "x86_64":
-        pytest.skip("needs an x86 processor")
-    monkeypatch.setenv("HL_JIT_TARGET", request.param)
+    if request.param != "host":
+        if not PROCESSORS[request.param].is_here():
+            pytest.skip(f"needs {request.param}")
+        monkeypatch.setenv(CHOICE_VARIABLE, request.param)

@@ -205,7 +205,7 @@ def test_the_command_imports_no_torch(format, exports, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines() if line.startswith("import")}
     assert "shufflenet_backbone" in imported
-    assert not imported & {"torch", "mmengine", "halide", "llvmlite", "matplotlib"}
+    assert not imported & {"torch", "mmengine", "llvmlite", "matplotlib"}
 
 
 def test_the_readmes_job_as_functions_and_then_the_command(tiny_data, tmp_path, capsys):

@@ -8,10 +8,6 @@
 static char workspace[MODEL_WORKSPACE_BYTES];
 
 int main(int argc, char **argv) {
-    if (!model_supported()) {
-        fputs("this processor lacks instructions that the model needs\n", stderr);
-        return 1;
-    }
     int width, height;
     uint8_t *pixels = NULL;
     FILE *file = argc == 2 ? fopen(argv[1], "rb") : NULL;
@@ -26,6 +22,7 @@ int main(int argc, char **argv) {
     size_t capacity = $capacity;
     model_result *results = malloc(capacity * sizeof *results);
     ptrdiff_t count = model_predict(&image, $threshold, results, capacity, workspace);
+    if (count == MODEL_UNSUPPORTED) fputs("this processor lacks instructions that the model needs\n", stderr);
 
 $printing
     free(results);

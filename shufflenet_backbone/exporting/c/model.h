@@ -16,7 +16,7 @@
 static const char *const model_class_names[MODEL_CLASSES] = {$class_names};
 
 typedef enum { MODEL_RGB, MODEL_BGR, MODEL_RGBA, MODEL_GREY } model_format;
-enum { MODEL_BAD_ARGUMENT = -1, MODEL_NO_ROOM = -2 };
+enum { MODEL_BAD_ARGUMENT = -1, MODEL_NO_ROOM = -2, MODEL_UNSUPPORTED = -3 };
 
 typedef struct {
     const uint8_t *pixels;
@@ -33,10 +33,10 @@ $declarations
 extern "C" {
 #endif
 
-/* Whether this processor has the instructions that the other functions use. Ask once, before calling them. */
+/* Whether this processor can run the model. If not, the other functions return MODEL_UNSUPPORTED. */
 int model_supported(void);
 
-/* Each of these runs on the calling thread, allocates nothing and keeps no state. Each caller gives its own workspace,
+/* Each of these runs on the calling thread and allocates nothing. Each caller gives its own workspace,
    of MODEL_WORKSPACE_BYTES, which need not be cleared. */
 
 /* Writes the image's results, at most the `capacity` best, and returns how many; or a negative error.
@@ -47,8 +47,8 @@ ptrdiff_t model_predict(const model_image *image, float threshold, model_result 
 /* Its first step: fits the image to MODEL_HEIGHT rows of MODEL_WIDTH RGB triples. Returns 0, or a negative error. */
 int model_prepare(const model_image *image, uint8_t *pixels, void *workspace);
 
-/* Its second: the network alone, which is quickest if the workspace is aligned to 64. */
-void model_run(const uint8_t *pixels, model_output outputs[MODEL_OUTPUTS], void *workspace);
+/* Its second: the network alone, which is quickest if the workspace is aligned to 64. Returns as the first. */
+int model_run(const uint8_t *pixels, model_output outputs[MODEL_OUTPUTS], void *workspace);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-/* The library's entry points. The decoder's file gives `decode` and `decode_scratch`. */
+/* From pixels to results, once the processor is known to suit. The decoder's file gives `decode` and `decode_scratch`. */
 
 typedef struct {
     resize_scratch resizing;
@@ -19,13 +19,13 @@ static int is_valid(const model_image *image) {
     return image->stride >= channels * image->width && image->stride <= (size_t)PTRDIFF_MAX / image->height;
 }
 
-int model_prepare(const model_image *image, uint8_t *pixels, void *workspace) {
+int model_prepare_unchecked(const model_image *image, uint8_t *pixels, void *workspace) {
     if (!is_valid(image) || !pixels || !workspace) return MODEL_BAD_ARGUMENT;
     resize(image, &aligned(workspace)->resizing, pixels);
     return 0;
 }
 
-ptrdiff_t model_predict(const model_image *image, float threshold, model_result *results, size_t capacity, void *workspace) {
+ptrdiff_t model_predict_unchecked(const model_image *image, float threshold, model_result *results, size_t capacity, void *workspace) {
     if (!is_valid(image) || !(threshold >= 0 && threshold <= 1) || !results || !workspace) return MODEL_BAD_ARGUMENT;
     workspace_layout *memory = aligned(workspace);
     resize(image, &memory->resizing, memory->pixels);

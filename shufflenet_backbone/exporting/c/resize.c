@@ -1,15 +1,25 @@
 /* Fitting an image to the input, as shufflenet_runtime.resizing does. RESIZING names the way. */
 
-enum { Stretch, Squash, CentreCrop };
+enum { Stretch, SmoothStretch, Squash, CentreCrop };
+enum { CHUNK = 512 }; /* old pixels of a row that are mixed at a time */
 #define ROW_VALUES (3 * MODEL_WIDTH)
 #define INLINE static inline __attribute__((always_inline))
+
+/* Three colours, and a lane that is ignored. */
+typedef float real_pixel __attribute__((vector_size(16), aligned(4)));
+typedef int32_t whole_pixel __attribute__((vector_size(16), aligned(4)));
+typedef uint8_t byte_pixel __attribute__((vector_size(4), aligned(1)));
 
 /* The old pixels that make one new row or column: from `start`, three runs, each with its end and its weight. */
 typedef struct { int start, ends[3]; float weights[3]; } span;
 
 typedef struct {
     span columns[MODEL_WIDTH];
-    union { int32_t whole[2][ROW_VALUES]; float real[ROW_VALUES]; } rows;
+    int16_t second_weights[MODEL_WIDTH]; /* in 2048ths */
+    union {
+        struct { int32_t upper[ROW_VALUES + 1], lower[ROW_VALUES + 1]; } sampled;
+        struct { float old[3 * CHUNK + 1], new[ROW_VALUES + 1]; } averaged;
+    };
 } resize_scratch;
 
 /* One side of the part of the image that is used. Blocks of pixels are averaged before they are sampled. */
@@ -34,6 +44,8 @@ static span span_of(axis side, int place) {
 static void choose_axes(const model_image *image, axis *across, axis *down) {
     *across = (axis){0, image->width, 1, MODEL_WIDTH, RESIZING == Squash && image->width > MODEL_WIDTH};
     *down = (axis){0, image->height, 1, MODEL_HEIGHT, RESIZING == Squash && image->height > MODEL_HEIGHT};
+    for (axis *side = across; RESIZING == SmoothStretch && side; side = side == across ? down : NULL)
+        while (side->blocks / 2 >= side->fitted) side->blocks /= 2, side->block *= 2;
     if (RESIZING != CentreCrop || (image->width == MODEL_WIDTH && image->height == MODEL_HEIGHT)) return;
     double scale = CROP_SHARE * __builtin_fmin((double)image->width / MODEL_WIDTH, (double)image->height / MODEL_HEIGHT);
     for (axis *side = across; side; side = side == across ? down : NULL) {
@@ -64,52 +76,87 @@ static int ground_of(const model_image *image) {
     return dark > LEAST_DARK_SHARE * opacity ? 255 : 0;
 }
 
+/* In the image's own order of colours. */
 INLINE int colour_at(const uint8_t *row, int x, int channel, int format, int ground) {
     if (format == MODEL_GREY) return row[x];
-    if (format != MODEL_RGBA) return row[3 * x + (format == MODEL_BGR ? 2 - channel : channel)];
+    if (format != MODEL_RGBA) return row[3 * x + channel];
     int colour = row[4 * x + channel], alpha = row[4 * x + 3];
     return ground < 0 ? colour : (colour * alpha + ground * (255 - alpha) + 127) / 255;
 }
 
+INLINE whole_pixel pixel_at(const uint8_t *row, int x, int width, int format, int ground) {
+    if ((format == MODEL_RGB || format == MODEL_BGR) && x + 1 < width) /* the fourth byte exists */
+        return __builtin_convertvector(*(const byte_pixel *)(row + 3 * x), whole_pixel);
+    return (whole_pixel){colour_at(row, x, 0, format, ground), colour_at(row, x, 1, format, ground), colour_at(row, x, 2, format, ground)};
+}
+
+INLINE void sample_row(const model_image *image, int y, int format, int ground, const resize_scratch *scratch, int32_t *out) {
+    const uint8_t *row = image->pixels + y * image->stride;
+    for (int x = 0, width = image->width; x < MODEL_WIDTH; x++) {
+        whole_pixel left = pixel_at(row, scratch->columns[x].start, width, format, ground);
+        whole_pixel right = pixel_at(row, scratch->columns[x].ends[1] - 1, width, format, ground);
+        whole_pixel mixed = (left * 2048 + (right - left) * scratch->second_weights[x]) >> 4;
+        *(whole_pixel *)(out + 3 * x) = format == MODEL_BGR ? (whole_pixel){mixed[2], mixed[1], mixed[0]} : mixed;
+    }
+}
+
 /* Two taps each way, in OpenCV's fixed point, so that the network sees the very pixels that it was scored on. */
-INLINE void sample(const model_image *image, axis down, int format, int ground, resize_scratch *scratch, uint8_t *out) {
+INLINE void sample(const model_image *image, axis down, int format, int ground, resize_scratch *scratch, uint8_t *restrict out) {
+    for (int x = 0; x < MODEL_WIDTH; x++) scratch->second_weights[x] = __builtin_rintf(2048 * scratch->columns[x].weights[1]);
+    int32_t *upper = scratch->sampled.upper, *lower = scratch->sampled.lower;
+    for (int y = 0, in_lower = -1; y < MODEL_HEIGHT; y++, out += ROW_VALUES) {
+        span rows = span_of(down, y);
+        int32_t *spent = upper;
+        if (rows.start == in_lower) upper = lower, lower = spent;
+        else sample_row(image, rows.start, format, ground, scratch, upper);
+        sample_row(image, in_lower = rows.ends[1] - 1, format, ground, scratch, lower);
+        int second = __builtin_rintf(2048 * rows.weights[1]), first = 2048 - second;
+        for (int i = 0; i < ROW_VALUES; i++) out[i] = ((first * upper[i] >> 16) + (second * lower[i] >> 16) + 2) >> 2;
+    }
+}
+
+/* Mixes the old rows that make one new one, for the columns from `left` up to `right`. */
+INLINE void mix_rows(const model_image *image, span rows, int left, int right, int format, int ground, float *restrict mixed) {
+    int values = 3 * (right - left);
+    for (int i = 0; i <= values; i++) mixed[i] = 0;
+    for (int run = 0, y = rows.start; run < 3; run++) {
+        for (; y < rows.ends[run]; y++) {
+            const uint8_t *row = image->pixels + y * image->stride;
+            int packed = format == MODEL_RGB || format == MODEL_BGR;
+            for (int i = 0; i < values; i++)
+                mixed[i] += rows.weights[run] * (packed ? row[3 * left + i] : colour_at(row, left + i / 3, i % 3, format, ground));
+        }
+    }
+}
+
+INLINE real_pixel sum_of(const float *pixels, int count) {
+    real_pixel total = *(const real_pixel *)pixels;
+    for (int i = 1; i < count; i++) total += *(const real_pixel *)(pixels + 3 * i);
+    return total;
+}
+
+/* Rows are mixed first, since they lie in whole vectors. Knowing the `block`, if it is not 0, unrolls the rest. */
+INLINE void average(const model_image *image, axis down, int block, int format, int ground, resize_scratch *scratch, uint8_t *out) {
+    float *old = scratch->averaged.old, *new = scratch->averaged.new;
     for (int y = 0; y < MODEL_HEIGHT; y++, out += ROW_VALUES) {
         span rows = span_of(down, y);
-        for (int tap = 0; tap < 2; tap++) {
-            const uint8_t *row = image->pixels + (rows.ends[tap] - 1) * image->stride;
-            for (int x = 0; x < MODEL_WIDTH; x++) {
-                const span *columns = &scratch->columns[x];
-                int second = __builtin_rintf(2048 * columns->weights[1]);
-                for (int c = 0; c < 3; c++)
-                    scratch->rows.whole[tap][3 * x + c] = colour_at(row, columns->start, c, format, ground) * (2048 - second) +
-                                                          colour_at(row, columns->ends[1] - 1, c, format, ground) * second;
+        for (int x = 0, left = 0, right = 0; x < MODEL_WIDTH; x++) {
+            const span *columns = &scratch->columns[x];
+            real_pixel total = {0};
+            if (block && columns->start >= left && columns->ends[1] <= right)
+                total = columns->weights[0] * sum_of(old + 3 * (columns->start - left), block) +
+                        columns->weights[1] * sum_of(old + 3 * (columns->ends[1] - block - left), block);
+            else for (int run = 0, at = columns->start; run < 3; run++) {
+                for (int count; at < columns->ends[run]; at += count) {
+                    if (at < left || at >= right)
+                        left = at, right = least(at + CHUNK, image->width), mix_rows(image, rows, left, right, format, ground, old);
+                    count = least(columns->ends[run], right) - at;
+                    total += columns->weights[run] * sum_of(old + 3 * (at - left), count);
+                }
             }
+            *(real_pixel *)(new + 3 * x) = format == MODEL_BGR ? (real_pixel){total[2], total[1], total[0]} : total;
         }
-        int lower = __builtin_rintf(2048 * rows.weights[1]), upper = 2048 - lower;
-        for (int i = 0; i < ROW_VALUES; i++)
-            out[i] = ((upper * (scratch->rows.whole[0][i] >> 4) >> 16) + (lower * (scratch->rows.whole[1][i] >> 4) >> 16) + 2) >> 2;
-    }
-}
-
-INLINE void add_row(const uint8_t *row, float weight, int format, int ground, resize_scratch *scratch) {
-    for (int x = 0; x < MODEL_WIDTH; x++) {
-        const span *columns = &scratch->columns[x];
-        for (int run = 0, at = columns->start; run < 3; run++) {
-            int sums[3] = {0, 0, 0};
-            for (; at < columns->ends[run]; at++)
-                for (int c = 0; c < 3; c++) sums[c] += colour_at(row, at, c, format, ground);
-            for (int c = 0; c < 3; c++) scratch->rows.real[3 * x + c] += weight * columns->weights[run] * sums[c];
-        }
-    }
-}
-
-INLINE void average(const model_image *image, axis down, int format, int ground, resize_scratch *scratch, uint8_t *out) {
-    for (int y = 0; y < MODEL_HEIGHT; y++, out += ROW_VALUES) {
-        span rows = span_of(down, y);
-        for (int i = 0; i < ROW_VALUES; i++) scratch->rows.real[i] = 0.5f;
-        for (int run = 0, at = rows.start; run < 3; run++)
-            for (; at < rows.ends[run]; at++) add_row(image->pixels + at * image->stride, rows.weights[run], format, ground, scratch);
-        for (int i = 0; i < ROW_VALUES; i++) out[i] = least(scratch->rows.real[i], 255);
+        for (int i = 0; i < ROW_VALUES; i++) out[i] = least(new[i] + 0.5f, 255);
     }
 }
 
@@ -117,8 +164,10 @@ INLINE void resize_from(const model_image *image, int format, resize_scratch *sc
     axis across, down;
     choose_axes(image, &across, &down);
     for (int x = 0; x < MODEL_WIDTH; x++) scratch->columns[x] = span_of(across, x);
-    if (across.averaged || down.averaged || across.block > 1) average(image, down, format, ground_of(image), scratch, out);
-    else sample(image, down, format, ground_of(image), scratch, out);
+    int ground = ground_of(image);
+    if (!across.averaged && !down.averaged && across.block * down.block == 1) sample(image, down, format, ground, scratch, out);
+    else if (RESIZING == SmoothStretch && across.block == 2) average(image, down, 2, format, ground, scratch, out);
+    else average(image, down, 0, format, ground, scratch, out);
 }
 
 /* A copy of the loops for each format keeps that choice out of them. */
