@@ -3,13 +3,15 @@ _base_ = ["nanodet_shufflenet_v2_coco.py", "../_base_/mild_box_augmentation.py"]
 
 load_from = "nanodet_plus_m_416"
 image_size = None
-input_pixels = (416 * 416, 960 * 544)  # the least and the most; the data chooses the size
-training_pixels = 2e9  # in all, which chooses the number of epochs
-train_dataloader = dict(batch_size=8, dataset=dict(pipeline=_base_.mild_pipeline))
+input_pixels = (416 * 416, 1280 * 720)  # the least and the most; the data chooses the size
+training_pixels = 4.5e9  # in all, which chooses the number of epochs
+mosaic = 0.5
+train_dataloader = dict(batch_size=4, dataset=dict(pipeline=_base_.mild_pipeline))
 
 amp = True
-optim_wrapper = dict(optimizer=dict(lr=0.002, fused=True))
-auto_scale_lr = dict(base_batch_size=8, power=0.5)
+optim_wrapper = dict(optimizer=dict(lr=0.0014, fused=True))
+fine_tuning = dict(backbone_lr_mult=0.3, frozen_stages=1)
+auto_scale_lr = dict(base_batch_size=4, power=0.5)
 custom_hooks = [dict(_base_.custom_hooks[0], momentum=0.005, gamma=100)]
 train_cfg = dict(by_epoch=True, max_epochs=30, val_interval=5)
 param_scheduler = [

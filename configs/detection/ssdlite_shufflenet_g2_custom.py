@@ -8,6 +8,7 @@ model = dict(train_cfg=dict(smoothl1_beta=0.1))
 train_dataloader = dict(batch_size=4, dataset=dict(pipeline=_base_.mild_pipeline))
 
 optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=0.006, weight_decay=0.1, fused=True))
+fine_tuning = dict(backbone_lr_mult=0.05)  # when it starts from trained weights
 auto_scale_lr = dict(base_batch_size=4, power=0.5)
 train_cfg = dict(by_epoch=True, max_epochs=30, val_interval=5)
 param_scheduler = [

@@ -1,6 +1,1 @@
-# CamVid as SegNet's authors prepared it. It comes with no classes.txt, so the mask values are named here.
-_base_ = "lite_shufflenet_g2_custom.py"
-
-classes = [
-    "sky", "building", "pole", "road", "pavement", "tree", "sign", "fence", "car", "pedestrian", "bicyclist", "void",
-]  # fmt: skip
+_base_ = ["lite_shufflenet_g2_custom.py", "../_base_/camvid_classes.py"]

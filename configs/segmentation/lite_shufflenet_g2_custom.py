@@ -18,6 +18,7 @@ val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 
 optim_wrapper = dict(optimizer=dict(lr=0.004, fused=True))
+fine_tuning = dict(backbone_lr_mult=0.05)  # when it starts from trained weights
 auto_scale_lr = dict(base_batch_size=8)
 train_cfg = dict(by_epoch=True, max_epochs=13, val_interval=3)
 param_scheduler = [
