@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _OPTIONAL = {
-    "ftfy", "llvmlite", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
-    "onnxruntime", "platformdirs", "pnnx", "regex", "scipy", "timm", "tqdm", "ziglang",
+    "ftfy", "llvmlite", "lxml", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
+    "onnxruntime", "platformdirs", "pnnx", "pycocotools", "regex", "scipy", "timm", "tqdm", "ziglang",
 }  # fmt: skip
 
 

@@ -6,7 +6,8 @@ import struct
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,12 +21,14 @@ from .optional import installed
 
 MAX_PIXELS = 150_000_000
 MAX_PAGES = 10_000
-# Those after .pnm cannot be read. They are listed so that such photos are reported, and not passed over.
+# A file with one of these is an image, even if it cannot be read. It is then reported, and not passed over.
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .bmp .tif .tiff .webp .gif .ppm .pgm .pnm "  # noqa: SIM905
     ".heic .heif .avif .jp2 .jxl .tga .exr .dcm".split()
 )
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")  # Pillow takes a while to load the others
+# EPS would run Ghostscript, and Pillow knows the rest only by their headers.
+_REFUSED_FORMATS = ("EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 _JPEG_DAMAGE = re.compile(r"premature end|bad \w+ code|instead of RST|marker type|file structure", re.IGNORECASE)
 _JPEG_SURPLUS = re.compile(r"(\d+) extraneous bytes before marker 0xd[0-79]")
 _WEBCAM_SURPLUS = 8  # bytes; sound frames from webcams often have a few
@@ -248,11 +251,11 @@ def opened(source: Source, page: int | None = None) -> Iterator[ImageFile.ImageF
         if not isinstance(source, bytes) and not Path(source).is_file():  # opening a pipe would wait for ever
             raise FileError(name, "is not a file" if Path(source).exists() else "is missing")
         try:
-            image = Image.open(_openable(source), formats=_FORMATS)
+            image = _identified(source)
         except UnidentifiedImageError:
             size = len(source) if isinstance(source, bytes) else Path(source).stat().st_size
-            cause = f"is not an image in one of these formats: {', '.join(_FORMATS)}"
-            raise FileError(name, cause if size else "is empty") from None
+            advice = "; pip install pillow-heif to read it" * str(name).lower().endswith((".heic", ".heif"))
+            raise FileError(name, f"is not an image that Pillow can open{advice}" if size else "is empty") from None
         with image:
             if page is None and image.format == "TIFF" and (pages := _page_count(image, name)) > 1:
                 raise FileError(name, f"is a stack of {pages} pages, where one image is needed")
@@ -261,6 +264,20 @@ def opened(source: Source, page: int | None = None) -> Iterator[ImageFile.ImageF
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
+
+
+def _identified(source: Source) -> ImageFile.ImageFile:
+    with suppress(UnidentifiedImageError):
+        return Image.open(_openable(source), formats=_COMMON_FORMATS)
+    return Image.open(_openable(source), formats=_other_formats())
+
+
+@cache
+def _other_formats() -> tuple[str, ...]:
+    if heif := installed("pillow_heif"):
+        heif.register_heif_opener()
+    Image.init()
+    return tuple(name for name in Image.ID if name not in _COMMON_FORMATS + _REFUSED_FORMATS)
 
 
 def _name(source: Source) -> str | Path:
@@ -279,5 +296,5 @@ def _reporting(name: str | Path) -> Iterator[None]:
         raise
     except Image.DecompressionBombError:
         raise FileError(name, f"has more than {MAX_PIXELS:,} pixels") from None
-    except (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, struct.error) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, RuntimeError, struct.error) as error:
         raise FileError(name, f"is truncated or damaged ({str(error).strip()})") from None

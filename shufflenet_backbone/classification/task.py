@@ -28,9 +28,10 @@ class Classification(Task):
     dataset = ClassFolders
     counted = "images"
     score = "accuracy/top1"
+    first_config = "shufflenet_v2_x0.5_custom"
     augmenting_steps = ("RandomCropFlip", "RandomSquashFlip")
     safe_types = Task.safe_types | names("ShuffleClassifier ClassFolders TopAccuracy PackLabel") | {*augmenting_steps}
-    settings: ClassVar = dict(whole_image=())
+    settings: ClassVar = dict(whole_image=(), label_column=())
 
     def sections(self, model: ConfigDict) -> Mapping[str, str] | None:
         parts = {

@@ -75,7 +75,7 @@ def add_config_options(parser: argparse.ArgumentParser, image_size: bool = True)
 
 def settings(options: argparse.Namespace) -> dict[str, object]:
     """``--cfg-options``, with the flags that stand for one setting."""
-    flags = {name: value for name in ("image_size", "skip_bad") if (value := getattr(options, name, None))}
+    flags = {name: value for name in ("image_size", "skip_bad", "ignore") if (value := getattr(options, name, None))}
     return dict(options.cfg_options) | flags
 
 
@@ -86,9 +86,12 @@ def given(options: argparse.Namespace, *others: str) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def add_skip_bad(parser: argparse.ArgumentParser) -> None:
-    """Add ``--skip-bad``, which leaves out the files that the checks refuse."""
+def add_leaving_out(parser: argparse.ArgumentParser) -> None:
+    """Add ``--skip-bad`` and ``--ignore``, which leave out some of the data's files."""
     parser.add_argument("--skip-bad", action="store_true", help="go on without the files that the checks refuse")
+    parser.add_argument(
+        "--ignore", action="append", metavar="PATH", help="pass over a file, folder or pattern in the data"
+    )
 
 
 def add_score_threshold(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--split", choices=["train", "val", "test"], help="default: val, else test, else what is unseen"
     )
     parser.add_argument("--score-seen", action="store_true", help="also score images that the model was trained on")
-    arguments.add_skip_bad(parser)
+    arguments.add_leaving_out(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="also write metrics.json there")
     parser.add_argument("--label-ids", metavar="DIR", help="write Cityscapes labelIds masks for its server")
     arguments.add_engine(parser)

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epochs", type=arguments.positive, help="rescale the whole schedule to this many")
     parser.add_argument("--lr", type=arguments.rate, help="the peak learning rate, in place of the config's scaled one")
     parser.add_argument("--batch-size", type=arguments.positive, metavar="N", help="images a step, in each process")
-    arguments.add_skip_bad(parser)
+    arguments.add_leaving_out(parser)
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--pretrained", metavar="WEIGHTS", help="start the backbone from a file, URL or catalogue name")
     start.add_argument("--load-from", metavar="CHECKPOINT", help="fine-tune a whole model")

@@ -20,6 +20,7 @@ from .folders import NoSuchSplit, class_name
 from .problems import Problems, few
 from .repeats import Seen, radius_for
 from .survey import SURVEY, survey
+from .tree import Tree
 
 MOST_UNREADABLE = 20  # in a row; more means that the disk has gone
 MAX_CLASSES = 1_000_000
@@ -41,6 +42,7 @@ class LabelledImages(BaseDataset):
         hold_out: In data with no validation split, keep a fifth of the training images for it. Otherwise both
             splits are all of them.
         named_only: Never take training images for the validation split.
+        ignore: Files and folders to pass over: paths or patterns, relative to ``data_root``.
         skip_bad: Leave out the images whose files are refused.
         strict: Raise on a problem that cannot be mended. Either way, ``problems`` lists them all.
         lazy_init: Read nothing. MMDet's inferencer builds a data set so, only for its ``metainfo``.
@@ -56,15 +58,18 @@ class LabelledImages(BaseDataset):
         classes: Sequence[str] | None = None,
         hold_out: bool = True,
         named_only: bool = False,
+        ignore: Sequence[str] = (),
         skip_bad: bool = False,
         strict: bool = True,
         lazy_init: bool = False,
     ) -> None:
         super().__init__(pipeline=list(pipeline), lazy_init=True, serialize_data=False, test_mode=split != "train")
-        self.root, self.split, self.named_only = Path(data_root).expanduser(), split, named_only
+        self.root, self.split, self.named_only = Path(data_root).expanduser().absolute(), split, named_only
         self.classes = [class_name(str(name)) for name in classes or ()]
         self.problems, self._unreadable = Problems(skip_bad), set[str]()
         self.paths, self.images = np.array([], np.bytes_), np.zeros(0, SURVEY)
+        self.ignore = [ignore] if isinstance(ignore, str) else list(map(str, ignore))
+        self.label_files = np.array([], np.bytes_)  # that were read
         self.absent = self.unsplit = False
         # What checkpoints without fingerprints know their split by: the file names, and each one's place from the end.
         self.names_digest, self.places = "", np.zeros(0, int)
@@ -88,15 +93,20 @@ class LabelledImages(BaseDataset):
             raise FileError(self.root.absolute(), f"no such folder. {self.expected_layouts()}")
         if len(set(self.classes)) < len(self.classes):
             raise FileError(self.root, f"the list of classes repeats a name: {few(self.classes)}")
-        self.read()
+        self.read(Tree(self.root, self.ignore))
         if not len(self) and not self.problems.errors:
             raise NoSuchSplit(self.root, f"the {self.split} split has no images")
         if self.split == "train" and not self.problems.errors and (counts := self.counts()).min() == 0:
             unseen = [name for name, count in zip(self.classes, counts, strict=True) if not count]
             self.problems.note(self.root, f"these classes have no training labels: {few(unseen)}")
 
-    def read(self) -> None:
+    def read(self, tree: Tree) -> None:
         """Fill ``classes`` and the labels, call ``take_images``, and report to ``problems``."""
+        raise NotImplementedError
+
+    @classmethod
+    def format_in(cls, tree: Tree) -> str | None:
+        """The name of the labels that it would read there, if there are any."""
         raise NotImplementedError
 
     def labels_of(self, index: int) -> dict[str, object]:
@@ -173,7 +183,7 @@ class LabelledImages(BaseDataset):
     def expected_layouts(self) -> str:
         """Advice for an error message, which names the layouts that were looked for."""
         advice = ", or try --demo" if self.split == "train" else ""
-        return f"Looked for {self.LAYOUTS.replace('train', self.split)}. Point --data-root at your data{advice}."
+        return f"Looked for {self.LAYOUTS}. Point --data-root at your data{advice}."
 
     def label_table(self, found: Sequence[str], source: str | Path) -> np.ndarray:
         """For each class name that the data has, its index in ``classes``, or -1."""

@@ -1,5 +1,7 @@
 """What is wrong with a data set, collected so that one run shows all of it."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +9,8 @@ from typing import NamedTuple
 
 from ..errors import FileError, InputError
 
-SHOWN = 10
+SHOWN = 20  # kinds of problem
+MOST_DROPPED = 0.01  # of the annotations. More than that, and more than one, is a fault of the whole data set
 
 
 class Problem(NamedTuple):
@@ -20,6 +23,14 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}"
+
+
+class Fault(NamedTuple):
+    """What is wrong with one annotation."""
+
+    image: str  # that it is on, if that is known
+    file: str
+    cause: str
 
 
 class Problems(list[Problem]):
@@ -41,6 +52,15 @@ class Problems(list[Problem]):
         """Report what was mended."""
         self.append(Problem(str(file), cause, fatal=False))
 
+    def settle(self, faults: Sequence[Fault], sound: int) -> set[str]:
+        """Report bad annotations, given the count of the others. A few are only dropped; many spoil their images."""
+        if len(faults) <= max(MOST_DROPPED * (sound + len(faults)), 1):
+            self.extend(Problem(fault.file, f"{fault.cause}; dropped", fatal=False) for fault in faults)
+            return set()
+        for fault in faults:
+            self.refuse(fault.file, fault.cause)
+        return {fault.image for fault in faults}
+
     @contextmanager
     def refusing(self) -> Iterator[None]:
         """Around the reading of one image's labels."""
@@ -61,12 +81,29 @@ class Problems(list[Problem]):
             raise InputError(summarise(errors) + advice * all(problem.skippable for problem in errors))
 
 
-def summarise(problems: list[Problem]) -> str:
-    """A line for each of the first few problems, and a count of the rest."""
-    lines = [str(problem) for problem in problems[:SHOWN]]
-    if len(problems) > SHOWN:
-        lines.append(f"... and {len(problems) - SHOWN} more; `shufflenet inspect-data` lists them all")
-    return "\n".join(lines)
+def by_kind(problems: Sequence[Problem]) -> list[list[Problem]]:
+    """Those whose causes differ only in their numbers, names and paths together; errors first, then the commonest."""
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[problem.fatal, re.sub(r"""'[^']*'|"[^"]*"|\[[^]]*]|\S*[/\d]\S*|(?<=box)es""", "", problem.cause)].append(
+            problem
+        )
+    return sorted(kinds.values(), key=lambda kind: (not kind[0].fatal, -len(kind)))
+
+
+def describe(kind: Sequence[Problem]) -> str:
+    """One line for problems of one kind: their count, and three examples."""
+    if len(kind) == 1:
+        return str(kind[0])
+    others = [Path(file).name for file in dict.fromkeys(problem.file for problem in kind)][1:3]
+    return f"{len(kind):,} like this: {kind[0]}" + f" (also {', '.join(others)})" * bool(others)
+
+
+def summarise(problems: Sequence[Problem]) -> str:
+    """A line for each kind of problem."""
+    lines = list(map(describe, by_kind(problems)))
+    more = [f"... and {len(lines) - SHOWN} more kinds; `shufflenet inspect-data` lists them all"]
+    return "\n".join(lines[:SHOWN] + more * (len(lines) > SHOWN))
 
 
 def few(names: Sequence[str]) -> str:

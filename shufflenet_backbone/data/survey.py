@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from shufflenet_runtime import tones
 from shufflenet_runtime.cores import usable_cores
-from shufflenet_runtime.images import decode
+from shufflenet_runtime.images import decode, page_count
 
 from ..atomic import write_atomically
 from ..errors import FileError
@@ -33,10 +33,11 @@ SURVEY = np.dtype(
         ("size", "i4", 2),  # width and height, upright; zeros for a file that cannot be read
         ("orientation", "?", 3),
         ("range", "f4", 2),  # of the values of an image with over 8 bits; otherwise NaN
+        ("frames", "i4"),
         ("stamp", "i8"),  # changes whenever the file does
     ]
 )
-_VERSION = 2  # raise it when decoding or fingerprints change
+_VERSION = 3  # raise it when decoding or fingerprints change
 _WORTH_KEEPING = 1.0  # seconds
 _IN_FLIGHT = 1024
 
@@ -59,6 +60,8 @@ def survey(paths: Sequence[str], problems: Problems, cache_key: str) -> np.ndarr
         if row is not None:
             rows[index] = row
     rows["stamp"], rows["origin"] = stamps, [origin_of(path) for path in paths]
+    for index in np.flatnonzero(rows["frames"] > 1).tolist():
+        problems.note(paths[index], f"has {rows['frames'][index]:,} frames, and all but the first are passed over")
     if time.monotonic() - start > _WORTH_KEEPING:
         np.savez(content := io.BytesIO(), rows=rows)
         with contextlib.suppress(OSError):
@@ -101,4 +104,5 @@ def _examine(path: str) -> tuple[object, ...]:
     detail, tint, tone, layout = fingerprints.describe(image.pixels())
     digest = int.from_bytes(hashlib.sha256(Path(path).read_bytes()).digest()[:8], "little")
     values = (np.nan, np.nan) if image.colours.dtype == np.uint8 else tones.value_range(image.colours)
-    return digest, detail, tint, tone, 0, layout, image.size, tuple(image.orientation), values, 0
+    frames = 1 if path.lower().endswith((".jpg", ".jpeg")) else page_count(path)
+    return digest, detail, tint, tone, 0, layout, image.size, tuple(image.orientation), values, frames, 0

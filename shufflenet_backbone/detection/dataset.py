@@ -9,12 +9,14 @@ from mmengine.registry import DATASETS
 
 from shufflenet_runtime.images import Orientation
 
-from ..data.dataset import LabelledImages, rarest_labels
-from ..data.folders import LenientPaths, NoSuchSplit, class_name
-from ..errors import FileError, InputError
-from .box_checks import likelier_reading
-from .formats import READERS, Annotations, coco
-from .formats.annotations import BOX, LARGEST_COORDINATE
+from ..data.dataset import LabelledImages, pack_paths, rarest_labels
+from ..data.folders import NoSuchSplit, class_name
+from ..data.formats import Annotations, formats_in, read_annotations
+from ..data.formats.annotations import BOX, LARGEST_COORDINATE
+from ..data.formats.box_checks import likelier_reading
+from ..data.formats.coco import Coco
+from ..data.tree import Tree
+from ..errors import FileError
 
 MAX_BOXES_PER_IMAGE = 50_000
 MOST_CROWDS = 1 / 3  # of all boxes. COCO has 1%, and VOC marks about 15% as difficult
@@ -23,20 +25,17 @@ _FRACTION = 1.5  # an image's boxes that all end before this many pixels are fra
 
 @DATASETS.register_module()
 class BoxData(LabelledImages):
-    """Detection data in COCO, YOLO or Pascal VOC format.
+    """Detection data, in any of the formats of ``data.formats``.
 
     Args:
-        format: ``"coco"``, ``"yolo"`` or ``"voc"``. By default, the first of these that is found.
+        format: The name of one, where the data has several.
         ann_file: A COCO JSON file, relative to ``data_root``, in place of searching for one.
         image_dir: The folder of that file's images, likewise.
         crowds_are_objects: Whether boxes marked as crowds, or as difficult, are ordinary objects. By default they are
             not, and data that is full of them is refused.
     """
 
-    LAYOUTS = (
-        "COCO JSON (annotations/instances_train2017.json, train.json or train/*.json), YOLO (data.yaml) "
-        "and Pascal VOC (Annotations/*.xml)"
-    )
+    LAYOUTS = "boxes as COCO JSON, YOLO, Pascal VOC, labelme JSON, CVAT XML or CSV"
 
     def __init__(
         self,
@@ -46,18 +45,21 @@ class BoxData(LabelledImages):
         crowds_are_objects: bool | None = None,
         **common: Any,
     ) -> None:
-        if format not in (None, *READERS):
-            raise InputError(f"format must be one of {', '.join(READERS)}; got {format!r}")
         self.format, self.json_file, self.image_dir = format, ann_file, image_dir
         self.crowds_are_objects = crowds_are_objects
         self.boxes = np.empty(0, BOX)
         super().__init__(**common)
 
-    def read(self) -> None:
-        found, lenient = self.read_annotations(), LenientPaths()
+    @classmethod
+    def format_in(cls, tree: Tree) -> str | None:
+        return " and ".join(each.title for each in formats_in(tree).values()) or None
+
+    def read(self, tree: Tree) -> None:
+        found = self._annotations(tree)
+        self.label_files = pack_paths(found.files)
         # An image that is listed twice is one image, with the boxes of both.
         row_of: dict[str, int] = {}
-        rows = np.array([row_of.setdefault(lenient.find_text(path), len(row_of)) for path in found.images], int)
+        rows = np.array([row_of.setdefault(path, len(row_of)) for path in found.images], int)
         recorded = np.zeros((len(row_of), 2), int)
         recorded[rows] = np.reshape(found.sizes, (-1, 2))
         boxes = found.boxes
@@ -74,14 +76,16 @@ class BoxData(LabelledImages):
         if len(self) and self.split == "train" and not self.counts().any() and not self.problems.errors:
             raise FileError(found.source, "has no boxes to train on")
 
-    def read_annotations(self) -> Annotations:
-        """Read ``ann_file`` if it was given, and otherwise this split in the first format that is found."""
+    def _annotations(self, tree: Tree) -> Annotations:
         if self.json_file:
-            image_dir = None if self.image_dir is None else self.root / self.image_dir
-            return coco.read_file(self.root / self.json_file, self.root, self.problems, image_dir)
-        for name in [self.format] if self.format else READERS:
-            if found := READERS[name](self.root, self.split, self.problems):
-                return found
+            file = str(self.root / self.json_file)
+            if self.image_dir is None:
+                return Coco(tree).read_file(file, self.problems, tree.splits.of_collection(file)).settled(self.problems)
+            if not (folder := self.root / self.image_dir).is_dir():
+                raise FileError(folder, "no such folder")
+            return Coco(Tree(folder)).read_file(file, self.problems).settled(self.problems)
+        if found := read_annotations(tree, self.split, self.problems, self.format):
+            return found
         raise NoSuchSplit(self.root, f"has no {self.split} annotations. {self.expected_layouts()}")
 
     def boxes_of(self, index: int) -> np.ndarray:

@@ -28,7 +28,7 @@ from .augment import SMALLEST_CROP
 from .dataset import BoxData
 from .handedness import is_ambidextrous
 from .metric import COCO_LIMIT
-from .sizing import epochs_for, size_for
+from .sizing import SMALLEST_FOUND, epochs_for, shares_of_image, size_for
 
 META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
 BOXES_PER_OBJECT = 2  # of the most crowded image: room for a fuller one, and for some false boxes
@@ -44,6 +44,7 @@ class Detection(Task):
     counted = "boxes"
     score = "coco/mAP"
     least_classes = 1
+    first_config = "nanodet_shufflenet_v2_custom"
     augmenting_steps = ("ZoomCropFlip",)
     safe_types = Task.safe_types | names(
         """
@@ -57,7 +58,12 @@ class Detection(Task):
         """
     )
     settings: ClassVar = dict(
-        fitted_anchors=["SSDLite"], mosaic=["ZoomCropFlip"], input_pixels=(), training_pixels=(), crowds_are_objects=()
+        fitted_anchors=["SSDLite"],
+        mosaic=["ZoomCropFlip"],
+        input_pixels=(),
+        training_pixels=(),
+        crowds_are_objects=(),
+        label_format=(),
     )
     stock_sections: ClassVar = {"model.train_cfg": "assigner sampler allowed_border pos_weight"} | {
         f"model.test_cfg{stage}": f"{_DECODING} min_bbox_size mask_thr_binary" for stage in ("", ".rpn", ".rcnn")
@@ -143,6 +149,18 @@ class Detection(Task):
             sizes = (boxes["box"][:, 2:] - boxes["box"][:, :2]) / data.images["size"][boxes["image"]]
             anchors = fit_anchors(sizes * np.array(_input_size(config) or COCO_SIZE), config.fitted_anchors)
         config.model.bbox_head.anchor_generator = anchors
+
+    def remarks_on(self, config: Config, data: LabelledImages) -> list[str]:
+        assert isinstance(data, BoxData)
+        if (sides := _input_size(config)) is None:
+            return []
+        size = Size(*sides)
+        across = np.sqrt(shares_of_image(data) * size.width * size.height)
+        spread = ", ".join(f"{share}% are under {np.percentile(across, share):.0f}" for share in (10, 50, 90))
+        remarks = [f"Objects' sizes in pixels, at the model's input of {size}: {spread}."]
+        if (tiny := np.mean(across < SMALLEST_FOUND)) > 0.01:
+            remarks.append(f"{tiny:.0%} are under {SMALLEST_FOUND}, and will seldom be found; raise --image-size.")
+        return remarks
 
     def fit_limits(self, config: Config, data: LabelledImages) -> None:
         assert isinstance(data, BoxData)

@@ -20,7 +20,7 @@ class LoadMask:
     """Read a sample's mask into ``gt_seg_map``, turned to match its image and with its values mapped to labels."""
 
     def __call__(self, sample: Sample) -> Sample:
-        mask = read_mask(sample["seg_map_path"])
+        mask = read_mask(sample["seg_map_path"], sample["mask_colours"])
         values = sample["mask_orientation"].turn(mask.greys() if sample["mask_by_grey"] else mask.values)
         labels = cv2.LUT(values, sample["mask_table"])
         return sample | dict(gt_seg_map=labels, seg_fields=["gt_seg_map"])

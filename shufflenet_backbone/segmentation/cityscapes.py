@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..data.folders import files_under
+from ..data.tree import Tree
 
 # The 19 evaluated classes in the order of their trainIds, each with its labelId.
 LABEL_IDS = {
@@ -15,9 +16,14 @@ LABEL_IDS_SUFFIX, TRAIN_IDS_SUFFIX = "_gtFine_labelIds.png", "_gtFine_labelTrain
 IMAGE_SUFFIX = "_leftImg8bit.png"
 
 
-def find_folder(root: Path, name: str) -> Path | None:
+def find_folder(tree: Tree, name: str) -> Path | None:
     """Each archive may have been unpacked into a folder of its own."""
-    return next((path for path in [root / name, *sorted(root.glob(f"*/{name}"))] if path.is_dir()), None)
+    found = (
+        file.partition(f"/{name}/")[0]
+        for file in map("/{}".format, map(tree.relative, tree.images))
+        if f"/{name}/" in file
+    )
+    return next((Path(f"{tree.root}{above}", name) for above in found), None)
 
 
 def pairs(image_root: Path, mask_root: Path, split: str) -> list[tuple[str, str]]:

@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 from ..data.folders import class_name, read_lines
+from ..data.tree import Tree, name_of
 from ..errors import FileError
 
-FILES = ("classes.txt", "class_names.txt", "labels.txt")
 MAX_BYTES = 1 << 20
 UNNAMED = ""  # for a value that a numbered list passes over
 
+_FILE = re.compile(r"(?:classes|class_names|labels)\.txt|_?classes\.csv|.*\.names")
 _HEADING = re.compile(r".*:|classes|labels|names|(?:class|label)[ _](?:names?|list)", re.IGNORECASE)
 _FIRST_CLASS = re.compile(r"_*(?:background|void|ignore|unlabell?ed)_*", re.IGNORECASE)
 _NUMBERED = (
@@ -19,22 +20,24 @@ _NUMBERED = (
 _COLOUR = re.compile(r"\b\d{1,3}[\s,]+\d{1,3}[\s,]+\d{1,3}\b|#[0-9a-fA-F]{6}\b")
 
 
-def read(root: Path) -> tuple[Path, list[str]] | None:
-    """The folder's list, and the name of each value from 0."""
-    lists = [(root / name, _names(root / name)) for name in FILES if (root / name).is_file()]
-    for file, names in lists[1:]:
-        if names != lists[0][1]:
-            raise FileError(lists[0][0], f"could list the classes, and so could {file}; move one away")
-    return lists[0] if lists else None
+def read(tree: Tree) -> tuple[Path, list[str]] | None:
+    """The list nearest the root, and the name of each value from 0. A table of colours is not one."""
+    files = [file for file in tree.with_suffix(".txt", ".csv", ".names") if _FILE.fullmatch(name_of(file).lower())]
+    lists = {file: names for file in files if (names := _names(Path(file))) is not None}
+    first, *others = tree.nearest(lists) or [""]
+    for other in others:
+        if lists[other] != lists[first]:
+            raise tree.two_readings(first, other, "list the classes")
+    return (Path(first), lists[first]) if first else None
 
 
-def _names(file: Path) -> list[str]:
+def _names(file: Path) -> list[str] | None:
     lines = [class_name(line) for _, line in read_lines(file, longest=1000, limit=MAX_BYTES)]
     lines = [line for line in lines if not line.startswith(("#", "//"))]
     if len(lines) > 2 and (_HEADING.fullmatch(lines[0]) or _heads_a_table(lines, file)):
         lines = lines[1:]
-    if lines and all(map(_COLOUR.search, lines)):
-        raise FileError(file, "gives colours; it should name the masks' values, one on a line")
+    if lines[1:] and all(map(_COLOUR.search, lines[1:])):
+        return None
     if len(lines) == 1 and not _numbered(lines, file):
         lines = [name.strip() for name in re.split("[,;]", lines[0]) if name.strip()]
     if lines[:1] == ["__ignore__"]:  # labelme numbers it -1
@@ -62,8 +65,8 @@ def _numbered(lines: list[str], file: Path) -> list[str] | None:
         matches = [match for line in lines if (match := pattern.fullmatch(line))]
         if not lines or len(matches) < len(lines) or (lines[1:] and len({match["name"] for match in matches}) == 1):
             continue
-        name_of = {int(match["value"]): match["name"] for match in matches}
-        if len(name_of) < len(lines) or max(name_of) > 255:
+        name_by = {int(match["value"]): match["name"] for match in matches}
+        if len(name_by) < len(lines) or max(name_by) > 255:
             raise FileError(file, "its lines should each have their own mask value, from 0 to 255")
-        return [name_of.get(value, UNNAMED) for value in range(max(name_of) + 1)]
+        return [name_by.get(value, UNNAMED) for value in range(max(name_by) + 1)]
     return None

@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from mmengine.registry import DATASETS
 
+from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import Orientation
 from shufflenet_runtime.results import IGNORE
 
 from ..data.dataset import LabelledImages, pack_paths, rarest_labels
-from ..data.folders import NoSuchSplit, by_stem, class_name, split_folder, subfolder
+from ..data.folders import NoSuchSplit, class_name
+from ..data.formats import Annotations, formats_in, read_annotations
+from ..data.membership import members
 from ..data.survey import examine_all
+from ..data.tree import Tree, spread
 from ..errors import FileError
-from . import cityscapes, class_lists
-from .masks import WHITE, read_mask
+from . import cityscapes, class_lists, colour_tables
+from .colour_tables import UNLISTED_COLOUR, Colour
+from .masks import WHITE, contents_in_words, is_colour_picture, read_mask
+from .painting import Painter
+from .pairs import Pairs, find_pairs
 
-IMAGE_FOLDERS = ("images", "img_dir", "imgs", "img", "jpegimages")
-MASK_FOLDERS = ("masks", "ann_dir", "segmentationclass", "annotations", "labels")
 VOID_NAMES = ("void", "ignore", "__ignore__", "unlabeled", "unlabelled")
 UNLISTED = -1  # in a table from mask values to labels
-
-Pairs = list[tuple[str, str]]
+MOST_STRAY_COLOURS = 0.02  # of a mask's pixels, as where a program has smoothed its edges. They are ignored
 
 
 class _Contents(NamedTuple):
@@ -38,39 +42,57 @@ class _Contents(NamedTuple):
 
 @DATASETS.register_module()
 class MaskData(LabelledImages):
-    """Cityscapes as downloaded, or images and masks of the same names.
+    """Cityscapes as downloaded, images with masks of like names, or images with polygons.
 
     Args:
         mask_classes: The class of each mask value, from 0, for data with no classes.txt. 255 and any class
             named "void" are ignored in training and scoring.
         white_is_a_class: 255 is the second of two classes. By default, so if the masks hold only 0 and 255.
+        format: Of polygons, where the data has several or has masks too.
         mask_colours: Rows of a palette index and its RGBA colour in the training masks. These must agree.
     """
 
-    LAYOUTS = (
-        "Cityscapes (leftImg8bit/ and gtFine/), and images/train with masks/train, train/images with "
-        "train/masks, or images/ with masks/"
-    )
+    LAYOUTS = "Cityscapes, images with masks, and polygons as COCO JSON, YOLO, labelme JSON or CVAT XML"
 
     def __init__(
         self,
         mask_classes: Sequence[str] | None = None,
         white_is_a_class: bool | None = None,
         mask_colours: Sequence[Sequence[int]] = (),
+        format: str | None = None,
         **common: Any,
     ) -> None:
         self.mask_classes, self.white_is_a_class = [class_name(str(n)) for n in mask_classes or ()], white_is_a_class
         self.mask_colours, self.by_grey = list(map(list, mask_colours)), False
+        self.format, self.colours = format, tuple[Colour, ...]()
         self.masks, self.turns = np.array([], np.bytes_), np.zeros((0, 3), bool)  # and each one's Orientation
         self.pixel_counts = np.zeros((0, 0), np.int32)  # images x classes
         super().__init__(**common)
 
-    def read(self) -> None:
-        image_root = cityscapes.find_folder(self.root, "leftImg8bit")
-        pairs, unsplit = (self._read_cityscapes(image_root), False) if image_root else self._read_folders()
-        readable = np.flatnonzero(self.take_images([image for image, _ in pairs], unsplit)).tolist()
-        self.masks = pack_paths([mask for _, mask in pairs])
-        self.turns, self.pixel_counts = np.zeros((len(pairs), 3), bool), np.zeros((len(pairs), len(self.classes)), "i4")
+    @classmethod
+    def format_in(cls, tree: Tree) -> str | None:
+        if cityscapes.find_folder(tree, "leftImg8bit"):
+            return "Cityscapes"
+        if find_pairs(tree).mask_of:
+            return "masks"
+        return " and ".join(f"{each.title} polygons" for each in formats_in(tree, outlines=True).values()) or None
+
+    def read(self, tree: Tree) -> None:
+        if image_root := cityscapes.find_folder(tree, "leftImg8bit"):
+            mask_of = self._take_pairs(dict(self._read_cityscapes(tree, image_root)), unsplit=False)
+        elif not self.format and (pairs := find_pairs(tree)).mask_of:
+            mask_of = self._read_masks(tree, pairs)
+        elif objects := read_annotations(tree, self.split, self.problems, self.format, outlines=True):
+            mask_of = self._read_polygons(objects)
+        elif not self.format and pairs.orphans:
+            raise FileError(
+                pairs.orphans[0],
+                f"looks like a mask, as {len(pairs.orphans):,} files do, but no image has a name like any of theirs",
+            )
+        else:
+            raise NoSuchSplit(self.root, f"has no {self.split} images and masks. {self.expected_layouts()}")
+        readable, self.masks = list(mask_of), pack_paths([mask_of.get(row, "") for row in range(len(self))])
+        self.turns, self.pixel_counts = np.zeros((len(self), 3), bool), np.zeros((len(self), len(self.classes)), "i4")
         examined = zip(readable, examine_all(self._examine, readable, self.problems, "masks"), strict=True)
         contents = self._settle_palettes({row: found for row, found in examined if found is not None})
         self._settle_white(contents)
@@ -86,52 +108,86 @@ class MaskData(LabelledImages):
             usable.append(row)
         self.keep(np.array(usable, int))
         if usable and self.split != "test" and not self.pixel_counts.any() and not self.problems.errors:
-            raise FileError(Path(pairs[0][1]).parent, "every pixel of every mask is ignored")
+            raise FileError(self.root, "every pixel of every mask is ignored")
 
-    def _read_cityscapes(self, image_root: Path) -> Pairs:
-        if (mask_root := cityscapes.find_folder(self.root, "gtFine")) is None:
+    def _take_pairs(self, mask_of: dict[str, str], unsplit: bool) -> dict[int, str]:
+        """Survey the images, and return the mask of each that can be read, by its row."""
+        readable, masks = self.take_images(list(mask_of), unsplit), list(mask_of.values())
+        self.label_files = np.concatenate([self.label_files, pack_paths(masks)])
+        return {row: masks[row] for row in np.flatnonzero(readable).tolist()}
+
+    def _read_cityscapes(self, tree: Tree, image_root: Path) -> list[tuple[str, str]]:
+        if (mask_root := cityscapes.find_folder(tree, "gtFine")) is None:
             raise FileError(self.root, "has leftImg8bit but no gtFine")
-        name_of = {label_id: name for name, label_id in cityscapes.LABEL_IDS.items()}
+        name_by = {label_id: name for name, label_id in cityscapes.LABEL_IDS.items()}
         self.mask_classes = list(cityscapes.LABEL_IDS)
-        by_label_id = [name_of.get(label_id, "void") for label_id in range(cityscapes.LABEL_ID_COUNT)]
+        by_label_id = [name_by.get(label_id, "void") for label_id in range(cityscapes.LABEL_ID_COUNT)]
         self.tables = self._make_tables(mask_root, self.mask_classes, by_label_id)
         return cityscapes.pairs(image_root, mask_root, self.split)
 
-    def _read_folders(self) -> tuple[Pairs, bool]:
-        images, masks, unsplit = self._find_folders()
-        source, names = class_lists.read(self.root) or (masks, self.mask_classes or self.classes)
+    def _read_masks(self, tree: Tree, pairs: Pairs) -> dict[int, str]:
+        of_file = tree.splits.of_file
+        words = {image: of_file(image) or of_file(mask) for image, mask in pairs.mask_of.items()}
+        images, unsplit, listed = members(tree, words, self.split, self.problems, lists_in="segmentation")
+        if not images:
+            raise NoSuchSplit(self.root, f"has masks, but none for a {self.split} split")
+        own, folders = {words[image] for image in images}, {image.rpartition("/")[0] for image in images}
+        for mask in () if listed else pairs.orphans:
+            if of_file(mask) in own:
+                self.problems.refuse(mask, "has no image")
+        for image in () if listed else pairs.images:
+            if image not in pairs.mask_of and image.rpartition("/")[0] in folders:
+                self.problems.note(image, "has no mask, so it is left out")
+        self._read_class_list(tree, [pairs.mask_of[image] for image in spread(images, 20)])
+        return self._take_pairs({image: pairs.mask_of[image] for image in images}, unsplit)
+
+    def _read_class_list(self, tree: Tree, some_masks: Sequence[str]) -> None:
+        listed, configured = class_lists.read(tree), self.mask_classes or self.classes
+        table = colour_tables.find(tree)
+        if table and (
+            not (listed or configured) or table.names == self.mask_classes or any(map(is_colour_picture, some_masks))
+        ):
+            colour_tables.check_distinct(table)
+            listed, self.colours, self.white_is_a_class = (Path(table.file), table.names), table.colours, False
+        source, names = listed or (self.root, configured)
         if not names:
-            raise FileError(self.root, "needs a classes.txt, with the name of each mask value on a line, from 0")
+            held = contents_in_words(some_masks)
+            cure = "'road 128 64 128' for each colour" if "colours" in held else "'3 road' for each value"
+            raise FileError(
+                self.root,
+                f"has no list of classes. Its masks hold {held}; add a classes.txt, with a line such as {cure}",
+            )
+        self.label_files = pack_paths([str(source)])
         self.classes = [name for name in self.classes if name.lower() not in VOID_NAMES]
         self.mask_classes = _with_background(names)
         if self.classes == names[-1:] and self.mask_classes != names:
             self.classes = [self.mask_classes[0], *self.classes]
         self.tables = self._make_tables(source, self.mask_classes)
+        if self.colours:
+            self.tables[0, UNLISTED_COLOUR] = IGNORE
 
-        image_of, mask_of = by_stem(images), by_stem(masks)
-        for ending in ("_mask", "_label", "_gt"):
-            if all(stem.endswith(ending) for stem in mask_of) and not mask_of.keys() & image_of.keys():
-                mask_of = {stem.removesuffix(ending): mask for stem, mask in mask_of.items()}
-        for stem in sorted(mask_of.keys() - image_of.keys()):
-            self.problems.refuse(mask_of[stem], f"has no image in {images}")
-        return [(image, mask_of.get(stem, f"{masks}/{stem}.png")) for stem, image in image_of.items()], unsplit
+    def _read_polygons(self, found: Annotations) -> dict[int, str]:
+        painter, images = Painter(found), list(dict.fromkeys(found.images))
+        self.mask_classes, self.white_is_a_class, self.label_files = painter.names, False, pack_paths(found.files)
+        self.tables = self._make_tables(found.source, self.mask_classes)
+        rows = np.flatnonzero(self.take_images(images, found.unsplit)).tolist()
 
-    def _find_folders(self) -> tuple[Path, Path, bool]:
-        def pick(parent: Path | None) -> tuple[Path | None, bool]:
-            return split_folder(parent, self.split) if parent else (None, False)
+        def paint(row: int) -> str:
+            return painter.paint(
+                images[row], Size(*self.images["size"][row].tolist()), self.images["orientation"][row][0]
+            )
 
-        if subfolder(self.root, IMAGE_FOLDERS):
-            (images, unsplit), (masks, _) = (pick(subfolder(self.root, n)) for n in (IMAGE_FOLDERS, MASK_FOLDERS))
-        else:
-            folder, unsplit = pick(self.root)
-            images, masks = (folder and subfolder(folder, names) for names in (IMAGE_FOLDERS, MASK_FOLDERS))
-        if images is None or masks is None:
-            raise NoSuchSplit(self.root, f"has no {self.split} images and masks. {self.expected_layouts()}")
-        return images, masks, unsplit
+        return {
+            row: mask
+            for row, mask in zip(rows, examine_all(paint, rows, self.problems, "polygons"), strict=True)
+            if mask
+        }
 
     def _make_tables(self, source: Path, *numberings: Sequence[str]) -> np.ndarray:
         """For each numbering of the classes, a table from mask values to labels."""
-        names = [name for name in numberings[0] if name.lower() not in (class_lists.UNNAMED, *VOID_NAMES)]
+        names = [
+            name for name in dict.fromkeys(numberings[0]) if name.lower() not in (class_lists.UNNAMED, *VOID_NAMES)
+        ]
         if len(names) > IGNORE or len(numberings[0]) > WHITE + 1:
             raise FileError(source, f"has more than {IGNORE} classes")
         label_of = {n: label for n, label in zip(names, self.label_table(names, source), strict=True) if label >= 0}
@@ -149,11 +205,16 @@ class MaskData(LabelledImages):
         return self.tables[-1 if self._mask(row).endswith(cityscapes.LABEL_IDS_SUFFIX) else 0]
 
     def _examine(self, row: int) -> _Contents:
-        mask, size = read_mask(self._mask(row)), tuple(self.images["size"][row].tolist())
+        mask, size = read_mask(self._mask(row), self.colours), tuple(self.images["size"][row].tolist())
         turned = mask.values.shape != size[::-1]
         if turned and not (Orientation(*self.images["orientation"][row]).transpose and mask.values.shape == size):
             raise FileError(self._mask(row), "is {}x{}, but its image is {}x{}".format(*mask.values.shape[::-1], *size))
         histogram = np.bincount(mask.values.ravel())
+        if self.colours and (stray := histogram[UNLISTED_COLOUR:][:1].sum() / histogram.sum()) > MOST_STRAY_COLOURS:
+            raise FileError(
+                self._mask(row),
+                f"{stray:.0%} of it has colours that the table lacks; it has {contents_in_words([self._mask(row)])}",
+            )
         values = np.flatnonzero(histogram)
         return _Contents(
             values, histogram[values], None if mask.palette is None else mask.palette[values], mask.one_bit, turned
@@ -199,7 +260,9 @@ class MaskData(LabelledImages):
             self.tables[0, WHITE] = self.tables[0, 1]
 
     def labels_of(self, index: int) -> dict[str, object]:
-        reading = dict(mask_table=self._table_of(index).astype(np.uint8), mask_by_grey=self.by_grey)
+        reading = dict(
+            mask_table=self._table_of(index).astype(np.uint8), mask_by_grey=self.by_grey, mask_colours=self.colours
+        )
         turn = Orientation(*self.turns[index])
         return dict(seg_map_path=self._mask(index), mask_orientation=turn, seg_fields=[], **reading)
 

@@ -28,6 +28,7 @@ class Segmentation(Task):
     dataset = MaskData
     counted = "pixels"
     score = "seg/mIoU"
+    first_config = "lite_shufflenet_v2_custom"
     augmenting_steps = ("ScaleCropFlip",)
     safe_types = Task.safe_types | names(
         """
@@ -36,7 +37,7 @@ class Segmentation(Task):
         CrossEntropyLoss FocalLoss DiceLoss
         """
     )
-    settings: ClassVar = dict(balance_classes=["HardPixelLoss"], white_is_a_class=(), typical_size=())
+    settings: ClassVar = dict(balance_classes=["HardPixelLoss"], white_is_a_class=(), label_format=(), typical_size=())
     stock_sections: ClassVar = {"model.test_cfg": "mode crop_size stride"}
 
     def sections(self, model: ConfigDict) -> Mapping[str, str] | None:

@@ -31,6 +31,7 @@ class Task:
     dataset: ClassVar[type[LabelledImages]]
     counted: ClassVar[str]  # what ``LabelledImages.counts`` counts
     score: ClassVar[str]  # the metric that picks the best checkpoint
+    first_config: ClassVar[str]  # the shipped one to start with, on data of one's own
     least_classes: ClassVar[int] = 2  # with fewer, a model that ignores the image scores full marks
 
     # What a checkpoint's config may build. None may evaluate text, import by name, or open a file.
@@ -90,6 +91,10 @@ class Task:
 
     def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         """Adapt the model to the training data, given the config of any checkpoint that it goes on from."""
+
+    def remarks_on(self, config: Config, data: LabelledImages) -> list[str]:
+        """What ``inspect-data`` should say of the training data, besides its counts."""
+        return []
 
     def fit_limits(self, config: Config, data: LabelledImages) -> None:
         """Let the model give all that this data asks of it."""

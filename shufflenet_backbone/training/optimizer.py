@@ -27,7 +27,7 @@ class NoDecayOnNormsAndBiases(DefaultOptimWrapperConstructor):
         if self.paramwise_cfg:  # which then has the last word on every rate
             self.paramwise_cfg = dict(norm_decay_mult=0, bias_decay_mult=0) | dict(self.paramwise_cfg)
             return super().__call__(model)
-        bare = model.module if is_model_wrapper(model) else model
+        bare = model.get_submodule("module") if is_model_wrapper(model) else model
         slower = set(bare.get_submodule("backbone").parameters()) if share != 1 else set()
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         groups = _by_decay([parameter for parameter in trained if parameter not in slower])

@@ -20,7 +20,10 @@ from ..weights.variants import pruned_bottlenecks
 from .settings import RUNNER_SETTINGS, check_file, override
 
 FIXED_SIZE_STEPS = tuple(name for name, kind in RESIZINGS.items() if issubclass(kind, FixedSize))
-_DATA_SETTINGS = ("skip_bad", "crowds_are_objects", "white_is_a_class")
+_DATA_SETTINGS = {  # each with the data set's name for it
+    **{name: name for name in ("skip_bad", "ignore", "label_column", "crowds_are_objects", "white_is_a_class")},
+    "label_format": "format",
+}
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -95,7 +98,7 @@ def follow_settings(config: Config, task: Task, trained_as: StoredConfig | None 
         for step in steps_in(datasets, "LoadUprightImage"):
             step["levels"] = tuple(levels)
     for dataset in steps_in(datasets, task.dataset.__name__):
-        dataset.update({key: config[key] for key in _DATA_SETTINGS if config.get(key) is not None})
+        dataset.update({name: config[key] for key, name in _DATA_SETTINGS.items() if config.get(key) is not None})
     task.follow_settings(config, trained_as)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mmengine import Config
@@ -33,6 +33,7 @@ def evaluate(
     split: str | None = None,
     score_seen: bool = False,
     skip_bad: bool = False,
+    ignore: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
     engine: str = "auto",
     precision: str = "fp32",
@@ -44,7 +45,9 @@ def evaluate(
 ) -> dict[str, float]:
     """``shufflenet test``: each figure by its name. Each argument is the flag of that name."""
     check_choice("split", split, (None, "train", "val", "test"))
-    flags = {name: value for name, value in dict(skip_bad=skip_bad, image_size=image_size).items() if value}
+    flags = {
+        name: value for name, value in dict(skip_bad=skip_bad, ignore=ignore, image_size=image_size).items() if value
+    }
     trained = Trained.read(checkpoint, as_text(config), {**(cfg_options or {}), **flags})
     if label_ids:
         trained.task.write_label_ids(trained.config, trained.classes, str(label_ids))

@@ -22,6 +22,7 @@ SETTING_OF_FLAG = {
     "--amp": "amp",
     "--load-from": "load_from",
     "--skip-bad": "skip_bad",
+    "--ignore": "ignore",
 }
 
 

@@ -11,7 +11,17 @@ from ..errors import FileError
 from ..tasks.registry import task_of
 from .stored_configs import training_data
 
-_LOCATING = ("data_root", "ann_file", "image_dir", "format", "classes", "mask_classes", "white_is_a_class")
+_LOCATING = (
+    "data_root",
+    "ann_file",
+    "image_dir",
+    "format",
+    "ignore",
+    "label_column",
+    "classes",
+    "mask_classes",
+    "white_is_a_class",
+)
 
 
 def seen_by(meta: Mapping[str, Any], source: Path, present: LabelledImages, advice: str) -> Seen:

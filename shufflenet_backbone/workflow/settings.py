@@ -25,7 +25,7 @@ RUNNER_SETTINGS = frozenset(
     """.split()  # noqa: SIM905
 )
 OUR_SETTINGS = frozenset(
-    "task overridden classes image_size pixel_levels mirror skip_bad amp cuda_graphs fine_tuning".split()  # noqa: SIM905
+    "task overridden classes image_size pixel_levels mirror skip_bad ignore amp cuda_graphs fine_tuning".split()  # noqa: SIM905
 )
 
 _LOADER = "dataset sampler batch_sampler batch_size num_workers persistent_workers pin_memory drop_last collate_fn"

@@ -68,6 +68,7 @@ def train(
     batch_size: int | None = None,
     image_size: int | tuple[int, int] | None = None,
     skip_bad: bool = False,
+    ignore: Sequence[str] | None = None,
     pretrained: str | Path | None = None,
     load_from: str | Path | None = None,
     resume: str | Path | bool | None = None,
@@ -81,7 +82,7 @@ def train(
 ) -> Training:
     """``shufflenet train``. Each argument is the flag of that name."""
     switches = dict(demo=demo, skip_bad=skip_bad, auto_scale_lr=auto_scale_lr, qat=qat)
-    values = dict(epochs=epochs, lr=lr, batch_size=batch_size, image_size=image_size, amp=amp, seed=seed)
+    values = dict(epochs=epochs, lr=lr, batch_size=batch_size, image_size=image_size, amp=amp, seed=seed, ignore=ignore)
     files = dict(pretrained=as_text(pretrained), load_from=as_text(load_from), teacher=teacher)
     flags = {name: True for name, on in switches.items() if on} | values | files
     choices = {f"--{name.replace('_', '-')}": value for name, value in flags.items() if value is not None}

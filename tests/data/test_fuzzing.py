@@ -13,6 +13,7 @@ from shufflenet_backbone.classification.dataset import ClassFolders
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.segmentation.dataset import MaskData
+from tests.data.test_downloads import write_colour_masks, write_csv, write_cvat, write_labelme, write_polygons
 from tests.detection.test_formats import write_coco, write_voc, write_yolo
 from tests.segmentation.test_data import write as write_masks
 from tests.support import ONE_THREAD, ROOT, photo, python, save_image, write
@@ -58,6 +59,11 @@ READERS = [
     (write_voc, BoxData, ["Annotations/a 1.xml", "ImageSets/Main/val.txt"]),
     (write_yolo, BoxData, ["data.yaml", "valid/labels/a 1.txt"]),
     (lambda root: write_masks(root, encoding="utf-8"), MaskData, ["classes.txt", "masks/val/a.png"]),
+    (write_labelme, BoxData, ["a 1.json"]),
+    (write_cvat, BoxData, ["annotations.xml"]),
+    (write_csv, BoxData, ["boxes.csv"]),
+    (write_polygons, MaskData, ["polygons.json"]),
+    (write_colour_masks, MaskData, ["colours.txt"]),
     (write_listed_classes, ClassFolders, ["val.txt"]),
     (
         write_formats,
@@ -97,7 +103,7 @@ def fuzz(folder, rounds):
 
 
 def test_readers_survive_mutated_files(tmp_path):
-    refused = python(__file__, tmp_path / "data", 60, env=ONE_THREAD | dict(PYTHONPATH=str(ROOT)))
+    refused = python(__file__, tmp_path / "data", 45, env=ONE_THREAD | dict(PYTHONPATH=str(ROOT)))
     assert int(refused.split()[-1]) > 400
 
 
@@ -109,9 +115,14 @@ def test_readers_survive_mutated_files(tmp_path):
         (write_yolo, "data.yaml", "names: " + "[" * 9999, "nested more than 16 deep"),
         (write_yolo, "data.yaml", "names: [a]\ntrain: x\npath: [a]", "`path` should be one short line"),
         (write_yolo, "data.yaml", "names: [a]\n" + "#" * 2_000_000, "larger than 1 MB"),
-        (write_yolo, "train/labels/c.txt", "0 .5 .5 nan .1", "line 1 should be"),
+        (write_yolo, "train/labels/c.txt", "0 .5 .5 nan .1\n" * 2, "line 1 should be"),
         (write_coco, "train.json", '{"other": ' + "[" * 99_999, "not valid COCO JSON"),
-        (write_voc, "Annotations/c.xml", "<annotation><size><width>nan</width></size></annotation>", "size as nanx0"),
+        (
+            write_voc,
+            "Annotations/c.xml",
+            "<annotation><size><width>nan</width></size></annotation>",
+            "should be a number",
+        ),
         (write_voc, "Annotations/c.xml", f'<!DOCTYPE a [<!ENTITY e0 "xx">{ENTITIES}]><a>&e10;</a>', "not valid XML"),
     ],
     ids=lambda value: str(value)[-20:] if isinstance(value, str) else "",

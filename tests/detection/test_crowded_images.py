@@ -15,9 +15,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from shufflenet_backbone import Predictor
+from shufflenet_backbone.data.formats.annotations import BOX
 from shufflenet_backbone.detection import overlaps
 from shufflenet_backbone.detection.anchors import ssd_strides
-from shufflenet_backbone.detection.formats.annotations import BOX
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.workflow.configs import read_config
 from shufflenet_backbone.workflow.train import prepare_training

@@ -171,8 +171,9 @@ def test_boxes_follow_a_phone_photo(tmp_path, orientation, labelled_upright):
 def test_two_folders_that_fit_alike_are_an_error(tmp_path):
     (write_coco(tmp_path) / "images").rename(tmp_path / "first")
     images(tmp_path / "second")
-    with pytest.raises(InputError, match="could be those in"):
+    with pytest.raises(InputError, match="--ignore 'first' or --ignore 'second'"):
         found(tmp_path)
+    assert found(tmp_path, ignore=["second"]) == BOXES
 
 
 def test_yolo_with_keypoints_and_stray_json(tmp_path):
@@ -223,14 +224,14 @@ def changed(**changes):
         (write_coco, "train.json", changed(images=dict(width=40, height=80)), "made for 40x80"),
         (write_coco, "train.json", changed(images=dict(file_name="gone.jpg")), "gone.jpg: is missing"),
         (write_coco, "train.json", changed(images=dict(id=1)), "two images have the id 1"),
-        (write_coco, "train.json", changed(annotations=dict(category_id=9)), "category_id 9"),
+        (write_coco, "train.json", json.dumps(coco() | dict(categories=[dict(id=1, name="cat")])), "category_id 2"),
         (write_coco, "train.json", json.dumps(dict(images=[], categories=[])), "train split has no images"),
         (write_coco, "images/c.jpg", "", "c.jpg: is empty"),
         (write_voc, "Annotations/c.xml", "<annotation>", "c.xml: is not valid XML"),
-        (write_voc, "ImageSets/Main/train.txt", "gone", "gone.*: is missing"),
-        (write_yolo, "train/labels/c.txt", "0 0,5 0,5 0,1 0,1", "c.txt: line 1 should be"),
-        (write_yolo, "train/labels/c.txt", "\n2 .5 .5 .1 .1", "c.txt: line 2 has class 2"),
-        (write_yolo, "train/labels/c.txt", "0 40 20 10 10", "c.txt: line 1 is in pixels"),
+        (write_voc, "ImageSets/Main/train.txt", "gone", "train.txt: line 1 names 'gone'"),
+        (write_yolo, "train/labels/c.txt", "0 left .5 .1 .1\n" * 2, "c.txt: line 1 should be"),
+        (write_yolo, "train/labels/c.txt", "\n2 .5 .5 .1 .1" * 2, "c.txt: line 2 has class 2"),
+        (write_yolo, "train/labels/c.txt", "0 40 20 10 10\n" * 2, "c.txt: line 1 is in pixels"),
         (write_yolo, "train/labels/d.txt", "0 .5 .5 .1 .1", "d.txt: has labels, but its image is missing"),
     ],
 )
@@ -356,14 +357,14 @@ def test_a_path_that_exists_as_written_is_the_one_read(tmp_path, text, counts):
 
 
 def test_skip_bad_leaves_out_each_refused_image_with_its_labels(tmp_path):
-    write_yolo_photos(tmp_path, lambda number: "0 .5 .5" if number == 1 else f"0 .5 .5 .5 .{number + 1}")
+    write_yolo_photos(tmp_path, lambda number: "0 .5 .5\n" * 2 if number == 1 else f"0 .5 .5 .5 .{number + 1}")
     for name in ("train/2.png", "val/1000.png"):
         (tmp_path / "images" / name).write_bytes(b"")
     with pytest.raises(InputError, match="--skip-bad"):
         splits_of("detection", tmp_path)
     train, val = splits_of("detection", tmp_path, skip_bad=True)
     assert (np.diff(train.boxes["box"][:, 1::2]).ravel() / 64).tolist() == pytest.approx([0.1, 0.4])
-    assert (len(train), len(val), len(train.problems)) == (2, 3, 2)
+    assert (len(train), len(val), len(train.problems)) == (2, 3, 3)
 
 
 @pytest.mark.parametrize(("letters", "turn", "safe"), [("bd", 10, False), ("F", 180, False), ("AT", 10, True)])

@@ -10,10 +10,11 @@ from mmengine.dataset import Compose
 from mmengine.registry import MODELS, TASK_UTILS, init_default_scope
 from mmengine.structures import InstanceData
 
+from shufflenet_backbone.data.formats.coco import Coco
 from shufflenet_backbone.data.problems import Problems
+from shufflenet_backbone.data.tree import Tree
 from shufflenet_backbone.detection.anchors import fit_anchors
 from shufflenet_backbone.detection.augment import ZoomCropFlip
-from shufflenet_backbone.detection.formats import coco
 from shufflenet_backbone.detection.matching import match_anchors
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.workflow.configs import read_config
@@ -138,7 +139,7 @@ def test_box_sizes_vary_as_in_mmdet():
 def test_the_metric_reproduces_the_coco_apis_example(real_data):
     folder = real_data / "cocoeval"
     file = folder / "instances_val2014_100.json"
-    truth, content = coco.read_file(file, folder, Problems()), json.loads(file.read_text())
+    truth, content = Coco(Tree(folder)).parse(str(file), Problems()), json.loads(file.read_text())
     ids = sorted(category["id"] for category in content["categories"])
     detections = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
     metric, results = BoxMetric(), []

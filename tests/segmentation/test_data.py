@@ -195,7 +195,7 @@ def test_ones_in_some_masks_and_white_in_others(tmp_path):
         (tmp_path / f"{kind}/val/a.{suffix}").rename(tmp_path / f"{kind}/train/b.{suffix}")
     with pytest.raises(InputError, match="white_is_a_class=True"):
         MaskData(data_root=tmp_path)
-    assert MaskData(data_root=tmp_path, white_is_a_class=True).counts().tolist() == [512, 256]
+    assert MaskData(data_root=tmp_path, white_is_a_class=True, hold_out=False).counts().tolist() == [512, 256]
 
 
 @pytest.mark.parametrize("classes", ["Mine\nbackground\nroad\ncar", "0 sky\n1 road\ncar"])

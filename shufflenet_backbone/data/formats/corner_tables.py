@@ -1,0 +1,65 @@
+"""CSV with a row for each box: an image, two corners and a class."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ...errors import FileError
+from ..folders import class_name, read_start
+from ..problems import Problems
+from ..split_names import split_of
+from ..tables import CLASS_COLUMNS, SPLIT_COLUMNS, Table, cell
+from .annotations import Annotations, Labels, Shape, number_in, recorded_size
+from .arrangements import Collections
+
+_IMAGE_COLUMNS = (
+    "filename", "file", "filepath", "imagepath", "path", "imagename", "image", "imageid", "img", "frame", "id",
+)  # fmt: skip
+_EDGE_COLUMNS = (
+    ("xmin", "x1", "left", "xtl"),
+    ("ymin", "y1", "top", "ytl"),
+    ("xmax", "x2", "right", "xbr"),
+    ("ymax", "y2", "bottom", "ybr"),
+)
+_HEADLESS_ROW = re.compile(r"[^,\n]+\.\w+(,\s*-?[\d.]+){4},[^,\n]+$", re.MULTILINE)  # as RetinaNet's tools write it
+ONLY_CLASS = "object"  # of a table that names none
+
+
+class CornerTables(Collections):
+    """A row with no corners names an image that has no object."""
+
+    title, suffixes = "CSV", (".csv", ".tsv")
+
+    def recognises(self, file: str) -> bool:
+        start = read_start(Path(file)).replace("\r", "")
+        heading = Table([1], [re.split("[,;\t]", start.lstrip().partition("\n")[0])])
+        return all(heading.column(names) is not None for names in _EDGE_COLUMNS) or bool(_HEADLESS_ROW.search(start))
+
+    def parse(self, file: str, problems: Problems) -> Annotations:
+        table = Table.read(file)
+        edges = [table.column(names) for names in _EDGE_COLUMNS]
+        image, name = table.column(_IMAGE_COLUMNS), table.column((*CLASS_COLUMNS, "name"))
+        if headless := None in edges:
+            image, edges, name = 0, [1, 2, 3, 4], 5
+        elif image is None:
+            raise FileError(file, f"has corners, but no column that names the image, such as {_IMAGE_COLUMNS[0]!r}")
+        # Beside both corners, these are the image's. Where they are the box's, they repeat what the corners say.
+        sides = [table.column((f"image{side}", f"img{side}", side)) for side in ("width", "height")]
+        subset, by_image, splits = table.column(SPLIT_COLUMNS), dict[str, Labels](), {}
+        for number, row in list(zip(table.numbers, table.rows, strict=True))[not headless :]:
+            labels = by_image.setdefault(key := cell(row, image), Labels((0, 0), [], []))
+            splits[key] = split_of(cell(row, subset))
+            try:
+                if not any(cell(row, edge) for edge in edges):
+                    continue
+                box = [number_in(cell(row, edge), "a corner") for edge in edges]
+                size = [number_in(cell(row, side) or "0", "a size") for side in sides]
+                if not (label := ONLY_CLASS if name is None else class_name(cell(row, name))):
+                    raise ValueError("a box has no class")
+                labels.shapes.append(Shape(label, box))
+                if max(abs(size[axis] - (box[axis + 2] - box[axis])) for axis in (0, 1)) > 1:
+                    by_image[key] = labels._replace(size=recorded_size(size, file))
+            except ValueError as error:
+                labels.faults.append(f"line {number}: {error}")
+        found = Annotations.gather(file, [(key, file, labels) for key, labels in by_image.items()])
+        return replace(found, splits=splits, relative=bool(len(found.boxes) and found.boxes["box"].max() < 1.5))

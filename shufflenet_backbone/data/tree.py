@@ -1,0 +1,131 @@
+"""Every file of a data set, listed once. What they are is for the readers to say."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from ..errors import FileError
+from .folders import is_image_file, is_visible
+from .split_names import SplitNames, is_split_name
+
+MAX_FILES = 30_000_000
+_MOST_ALIASES = 4  # of one folder, through links
+_OWN_RESULTS = {"trained_config.py", "predictions.json", "samples.jpg"}  # a folder with one of these is ours
+
+
+class Tree:
+    """The files under ``root``, as paths in a fixed order. ``ignore`` has paths or patterns, relative to it."""
+
+    def __init__(self, root: Path, ignore: Sequence[str] = ()) -> None:
+        self.root, self._start = root, len(str(root)) + 1
+        self._ignored = [
+            os.path.relpath(each, root) if Path(each).is_absolute() else os.path.normpath(each) for each in ignore
+        ]
+
+    @cached_property
+    def files(self) -> list[str]:
+        """All but hidden ones, and our own results."""
+        return list(self._walk())
+
+    @cached_property
+    def images(self) -> list[str]:
+        """By their suffix or their content."""
+        return [file for file in self.files if is_image_file(file)]
+
+    @cached_property
+    def splits(self) -> SplitNames:
+        """What its paths say of their splits."""
+        return SplitNames(str(self.root), {parent_of(file) for file in self.files})
+
+    def with_suffix(self, *suffixes: str) -> list[str]:
+        """The files that end in one of these, given in lower case."""
+        return [file for file in self.files if file.lower().endswith(suffixes)]
+
+    def relative(self, path: str) -> str:
+        """The path below the root."""
+        return path[self._start :]
+
+    def folders_of(self, path: str) -> list[str]:
+        """The names, in lower case, of those between the root and a file."""
+        return self.relative(path).lower().split("/")[:-1]
+
+    def nearest(self, files: Iterable[str]) -> list[str]:
+        """Those of the files that lie least deep."""
+        depths = {file: file.count("/") for file in files}
+        least = min(depths.values(), default=0)
+        return [file for file, depth in depths.items() if depth == least]
+
+    def ignores(self, path: str) -> bool:
+        """Whether the user has ruled out this file or folder."""
+        return any(self.relative(path) == each or fnmatchcase(self.relative(path), each) for each in self._ignored)
+
+    def two_readings(self, first: str, second: str, role: str) -> FileError:
+        """The error for two files, folders or patterns, either of which could ``role``."""
+        flags = " or ".join(f"--ignore {self.relative(each) or '.'!r}" for each in (first, second))
+        return FileError(first, f"could {role}, and so could {second}; choose with {flags}")
+
+    def _walk(self) -> Iterator[str]:
+        pending, visits, count = [(str(self.root), self.root.resolve())], Counter[Path](), 0
+        while pending:
+            folder, real = pending.pop()
+            visits[real] += 1
+            with os.scandir(folder) as listing:
+                entries = sorted((entry for entry in listing if is_visible(entry.name)), key=lambda entry: entry.name)
+            if visits[real] > _MOST_ALIASES or (len(visits) > 1 and _is_own(entries)):
+                continue
+            if (count := count + len(entries)) > MAX_FILES:
+                raise FileError(self.root, f"has more than {MAX_FILES:,} files")
+            inner = []
+            for entry in entries:
+                if self._ignored and self.ignores(f"{folder}/{entry.name}"):
+                    continue
+                if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+                    yield f"{folder}/{entry.name}"
+                elif not entry.is_symlink():
+                    inner.append((f"{folder}/{entry.name}", real / entry.name))
+                elif _is_worth_following(Path(entry), real):
+                    inner.append((f"{folder}/{entry.name}", Path(entry).resolve()))
+            pending += reversed(inner)
+
+
+def _is_own(entries: Sequence[os.DirEntry[str]]) -> bool:
+    names = {entry.name for entry in entries}
+    return "trained_config.py" in names or (len(names) < 5 and not names.isdisjoint(_OWN_RESULTS))
+
+
+def _is_worth_following(link: Path, folder: Path) -> bool:
+    """Not a link to a folder above, nor another name for one beside it, unless that name is a split's."""
+    target = link.resolve()
+    beside = target.is_relative_to(folder) and all(map(is_visible, target.relative_to(folder).parts))
+    return not folder.is_relative_to(target) and (is_split_name(link.name) or not beside)
+
+
+def parent_of(path: str) -> str:
+    """Its folder. ``Path`` would take seconds over a large data set."""
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    """Its last part."""
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    """Its last part, without the suffix."""
+    return name_of(path).rpartition(".")[0] or name_of(path)
+
+
+def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
+    """The files of each folder, in the order given."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[parent_of(file)].append(file)
+    return dict(groups)
+
+
+def spread(files: Sequence[str], count: int) -> Sequence[str]:
+    """About so many, from all over the list."""
+    return files[:: len(files) // count + 1]
