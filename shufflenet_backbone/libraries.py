@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _OPTIONAL = {
-    "ftfy", "llvmlite", "lxml", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
+    "av", "ftfy", "llvmlite", "lxml", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
     "onnxruntime", "platformdirs", "pnnx", "pycocotools", "regex", "scipy", "timm", "tqdm", "ziglang",
 }  # fmt: skip
 

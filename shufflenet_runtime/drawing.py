@@ -12,6 +12,7 @@ from .fonts import font_for
 
 Colour = tuple[int, ...]
 LONGEST_CAPTION = 100  # characters
+SMALL_OBJECT = 4  # heights of text
 
 
 @cache
@@ -32,6 +33,38 @@ def caption(picture: Image.Image, corner: tuple[float, float], text: str, colour
     x, y = min(corner[0], picture.width - tag.width), min(corner[1], picture.height - tag.height)
     picture.paste(tag, (int(max(x, 0)), int(max(y, 0))))
     return tag.height
+
+
+class CaptionPlaces:
+    """Puts the captions of boxes where they cover neither each other nor an object that is small beside them."""
+
+    def __init__(self, picture: Image.Image, boxes: np.ndarray) -> None:
+        self._picture, self._size = picture, text_size(picture)
+        self._taken = boxes[(boxes[:, 2:] - boxes[:, :2]).min(1) < SMALL_OBJECT * self._size].astype(float)
+
+    def caption(self, box: Sequence[float], texts: Sequence[str], colour: Colour) -> None:
+        """Write the first of the texts that has room beside the box, if any has."""
+        left, top, right, bottom = box
+        for tag in (_tag(text, colour, self._size) for text in texts):
+            above, flush = top - tag.height, right - tag.width
+            corners = [
+                (left, above),
+                (left, top),
+                (left, bottom),
+                (flush, above),
+                (flush, bottom),
+                (right, top),
+                (left - tag.width, top),
+            ]
+            starts = np.minimum(corners, np.subtract(self._picture.size, tag.size)).clip(0).round()
+            places = np.hstack([starts, starts + tag.size])
+            shared = np.minimum(places[:, None, 2:], self._taken[:, 2:]) - np.maximum(
+                places[:, None, :2], self._taken[:, :2]
+            )
+            if len(free := places[~(shared > 1).all(2).any(1)]):
+                self._picture.paste(tag, (int(free[0, 0]), int(free[0, 1])))
+                self._taken = np.vstack([self._taken, free[0]])
+                return
 
 
 def legible(name: str, label: int) -> str:

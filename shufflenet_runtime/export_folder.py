@@ -11,7 +11,7 @@ from .geometry import Size
 from .spec import Json, ModelSpec, part_from_json
 
 DESCRIPTION = "model.json"
-FORMAT_VERSION = 3  # which added SmoothStretch
+FORMAT_VERSION = 3  # which added SmoothStretch and tiles
 DETECTIONS = "detections"  # the output of an ONNX file that decodes its boxes
 THRESHOLD = "score_threshold"  # and the constant in it that holds their least score
 _MOST_BYTES = 64 << 20

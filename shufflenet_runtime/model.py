@@ -10,6 +10,7 @@ from .errors import FileError, InputError
 from .export_folder import ExportFolder
 from .pipeline import Pipeline
 from .resizing import at_one_size
+from .tiles import Tile
 
 FORMATS = ("native", "onnx", "ncnn")
 
@@ -23,9 +24,12 @@ class Model(Pipeline):
         folder: From ``shufflenet export``.
         threads: By default, one for each core.
         score_threshold: Leave out boxes that score less. By default, the export's. Each call may give its own.
+        tile: Take large images in windows of this size, or of the usual one if True. By default, as it was trained.
     """
 
-    def __init__(self, folder: str | Path, threads: int | None = None, score_threshold: float | None = None) -> None:
+    def __init__(
+        self, folder: str | Path, threads: int | None = None, score_threshold: float | None = None, tile: Tile = None
+    ) -> None:
         if threads is not None and not (isinstance(threads, Integral) and int(threads) >= 1):
             raise InputError(f"threads must be a whole number, of at least 1; got {threads!r}")
         export = ExportFolder.read(folder)
@@ -39,4 +43,4 @@ class Model(Pipeline):
         spec = export.spec
         if not executor.takes_any_size:
             spec = replace(spec, resizing=at_one_size(spec.resizing, export.size))
-        super().__init__(spec, executor, score_threshold)
+        super().__init__(spec.with_tiles(tile), executor, score_threshold)

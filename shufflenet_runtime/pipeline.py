@@ -1,17 +1,23 @@
 """From an image to a result: read, prepare, execute, decode."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from numbers import Real
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
 from .errors import InputError
 from .geometry import Size
 from .inputs import ImageLike, Picture, as_picture, as_rgb
+from .optional import installed
 from .resizing import Resizing
 from .results import Result
+from .sources import VideoSource
 from .spec import ModelSpec
+
+if TYPE_CHECKING:
+    from .video import Frame
 
 
 class Executor:
@@ -62,11 +68,30 @@ class Pipeline:
             raise InputError(f"a frame must be one array; got {type(frame).__name__}")
         return self(as_rgb(frame, self.spec.levels, from_bgr=True), score_threshold)
 
+    def stream(
+        self, source: VideoSource, score_threshold: float | None = None
+    ) -> Generator[tuple["Frame", Result], None, None]:
+        """Each frame of a video file, a camera's number or a URL, with its result. A live source drops stale frames."""
+        if not installed("av"):
+            raise InputError("video needs PyAV: pip install av")
+        from .video import frames
+
+        with closing(frames(source)) as decoded:
+            for frame in decoded:
+                yield frame, self(Picture(frame.rgb, Size.of_shape(frame.rgb.shape)), score_threshold)
+
     def read(self, image: ImageLike, page: int | None = None) -> Picture:
         """The image in as much detail as the model needs. A call takes this too."""
-        return as_picture(image, self.spec.levels, self.spec.resizing.halves_to, page)
+        return as_picture(image, self.spec.levels, None if self.spec.tiling else self.spec.resizing.halves_to, page)
 
     def _result(self, picture: Picture, threshold: float | None) -> Result:
+        if self.spec.tiling:
+            return self.spec.tiling(
+                picture.rgb, lambda rgb: self._one_pass(Picture(rgb, Size.of_shape(rgb.shape)), threshold)
+            )
+        return self._one_pass(picture, threshold)
+
+    def _one_pass(self, picture: Picture, threshold: float | None) -> Result:
         pixels = self.executor.prepare(picture.rgb, self.spec.resizing)
         decoder = self.spec.decoder if threshold is None else self.spec.decoder.with_threshold(threshold)
         return decoder(self.executor.run(pixels, threshold), Size.of_shape(pixels.shape), picture.size)

@@ -1,14 +1,17 @@
 """What a model found in one image."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .drawing import caption, class_colour, fitted, legible, text_size
+from .drawing import CaptionPlaces, caption, class_colour, fitted, legible, text_size
 from .imagenet import readable_name
 from .inputs import ImageLike, as_rgb
+
+if TYPE_CHECKING:
+    import supervision
 
 IGNORE = 255  # a mask's value for pixels of no class
 PALETTE = bytes(part for colour in (*map(class_colour, range(IGNORE)), (0, 0, 0)) for part in colour)
@@ -48,14 +51,23 @@ class Boxes(NamedTuple):
             ]
         }
 
+    def to_supervision(self, classes: Sequence[str]) -> "supervision.Detections":
+        """For that library's trackers, counters and annotators."""
+        import supervision
+
+        names = dict(class_name=np.array([classes[label] for label in self.labels], str))
+        return supervision.Detections(self.boxes, confidence=self.scores, class_id=self.labels, data=dict(names))
+
     def draw(self, image: ImageLike, classes: Sequence[str]) -> np.ndarray:
-        """The image with named boxes."""
+        """The image with named boxes. A name is left out where it would cover another, or a small object."""
         picture = Image.fromarray(as_rgb(image))
         pen, size = ImageDraw.Draw(picture), text_size(picture)
-        for box, score, label in reversed(self._rows()):
+        for box, _, label in reversed(self._rows()):
             pen.rectangle(box, outline=class_colour(label), width=size // 5)
-            text = legible(classes[label], label) + ("" if np.isnan(score) else f" {score:.2f}")
-            caption(picture, (box[0], box[1] - size - 2), text, class_colour(label))
+        places = CaptionPlaces(picture, self.boxes)
+        for box, score, label in self._rows():  # the surest have first pick
+            name = legible(classes[label], label)
+            places.caption(box, [name] if np.isnan(score) else [f"{name} {score:.2f}", name], class_colour(label))
         return np.array(picture)
 
 

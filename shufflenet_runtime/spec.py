@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
 from .boxes import BoxDeltas, BoxDistributions, ListedBoxes
 from .decoders import Argmax, Decoder, TopK
+from .errors import InputError
 from .geometry import Size
 from .resizing import RESIZINGS, Resizing
+from .tiles import Tile, Tiling, chosen_tiling
 from .tones import Levels
 
 DECODERS = {kind.__name__: kind for kind in (BoxDeltas, BoxDistributions, ListedBoxes, Argmax, TopK)}
-
 Json = dict[str, Any]
 Part = TypeVar("Part")
 
@@ -27,6 +28,13 @@ class ModelSpec:
     levels: Levels | None  # the values of black and white in images of over 8 bits; otherwise each has its own
     outputs: tuple[str, ...]  # the names of the network's, in the order that the decoder takes them
     decoder: Decoder
+    tiling: Tiling | None = None  # of a model that was trained on crops of large images
+
+    def with_tiles(self, tile: Tile) -> "ModelSpec":
+        """With a caller's choice in place of its own tiling."""
+        if tile and isinstance(self.decoder, TopK):
+            raise InputError("only boxes and masks can be predicted in tiles")
+        return replace(self, tiling=chosen_tiling(tile, self.tiling, self.resizing))
 
     def to_json(self, size: Size) -> Json:
         """Its part of ``model.json``, for an input of this size."""
@@ -35,7 +43,13 @@ class ModelSpec:
         return dict(
             task=self.task,
             classes=self.classes,
-            input=dict(width=size.width, height=size.height, resizing=resizing, levels=self.levels),
+            input=dict(
+                width=size.width,
+                height=size.height,
+                resizing=resizing,
+                levels=self.levels,
+                tile=self.tiling and self.tiling.window,
+            ),
             outputs={name: dict(index=index) for index, name in enumerate(self.outputs)},
             decoder=_typed(self.decoder),
         )
@@ -49,6 +63,7 @@ class ModelSpec:
             size = Size(int(described["width"]), int(described["height"]))
             resizing = part_from_json(RESIZINGS[step["type"]], {**step, "size": size})
         levels, outputs = described.get("levels"), content["outputs"]
+        tiling = chosen_tiling(described.get("tile"), None, resizing)
         return cls(
             content["task"],
             tuple(content["classes"]),
@@ -56,6 +71,7 @@ class ModelSpec:
             levels and (levels[0], levels[1]),
             tuple(sorted(outputs, key=lambda name: outputs[name].get("index", 0))),  # a formatter may sort the keys
             part_from_json(DECODERS[content["decoder"]["type"]], content["decoder"]),
+            tiling and replace(tiling, with_whole=False),
         )
 
 

@@ -28,6 +28,7 @@ class Classification(Task):
     dataset = ClassFolders
     counted = "images"
     score = "accuracy/top1"
+    reporter = "RankingReporter"
     first_config = "shufflenet_v2_x0.5_custom"
     augmenting_steps = ("RandomCropFlip", "RandomSquashFlip")
     safe_types = Task.safe_types | names("ShuffleClassifier ClassFolders TopAccuracy PackLabel") | {*augmenting_steps}

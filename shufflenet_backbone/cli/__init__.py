@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from shufflenet_runtime.cores import usable_cores
+from shufflenet_runtime.sources import without_secrets
 
 from ..errors import InputError, Interrupted
 from ..libraries import MissingLibrary, optional_libraries
-from . import export, inspect_data, predict, prune, test, train
+from . import export, info, inspect_data, predict, prune, test, train
 
 COMMANDS = {
     "train": train,
@@ -20,6 +21,7 @@ COMMANDS = {
     "predict": predict,
     "inspect-data": inspect_data,
     "export": export,
+    "info": info,
     "prune": prune,
 }
 
@@ -31,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
-    options = parser.parse_args(arguments)
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(map(without_secrets, unknown))}")
     if usable_cores() < (os.cpu_count() or 1):  # PyTorch does not look at a container's quota
         os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
     # OpenMMLab warns about its own use of its own functions, which no user can act on.

@@ -96,7 +96,15 @@ def add_leaving_out(parser: argparse.ArgumentParser) -> None:
 
 def add_score_threshold(parser: argparse.ArgumentParser) -> None:
     """Add ``--score-threshold``, the least score of a box that is kept."""
-    parser.add_argument("--score-threshold", type=fraction, metavar="0..1", help="for boxes (default: 0.3)")
+    parser.add_argument("--score-threshold", type=fraction, metavar="0..1", help="for boxes (default: the model's)")
+
+
+def add_tile(parser: argparse.ArgumentParser) -> None:
+    """Add ``--tile`` and ``--no-tile``."""
+    parser.add_argument("--tile", nargs="?", const=True, type=size, metavar="WxH", help="take large images in windows")
+    parser.add_argument(
+        "--no-tile", dest="tile", action="store_const", const=False, help="even if it was trained on them"
+    )
 
 
 def add_data_root(parser: argparse._ActionsContainer) -> None:

@@ -1,6 +1,8 @@
-"""Score a checkpoint on labelled data."""
+"""Score a checkpoint on labelled data, and report its mistakes."""
 
 import argparse
+import sys
+from pathlib import Path
 
 from . import arguments
 
@@ -15,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--score-seen", action="store_true", help="also score images that the model was trained on")
     arguments.add_leaving_out(parser)
-    parser.add_argument("--work-dir", metavar="DIR", help="also write metrics.json there")
+    parser.add_argument("--work-dir", metavar="DIR", help="for the report (default: reports/N)")
+    parser.add_argument("--results-json", metavar="FILE", help="also write the boxes as COCO's results")
+    arguments.add_tile(parser)
     parser.add_argument("--label-ids", metavar="DIR", help="write Cityscapes labelIds masks for its server")
     arguments.add_engine(parser)
     arguments.add_config_options(parser)
@@ -27,9 +31,14 @@ def run(options: argparse.Namespace) -> int:
     from mmengine.dist import is_main_process
 
     from ..workflow.evaluate import evaluate
+    from ..workflow.outputs import next_free
+    from ..workflow.report_page import PAGE
 
+    folder = options.work_dir = Path(options.work_dir or next_free(Path("reports")))
     metrics = evaluate(**arguments.given(options))
     if is_main_process():
         width = max(map(len, metrics), default=0)
         print("\n".join(f"{name:<{width}}  {value:8.4f}" for name, value in metrics.items()) or "No labels to score.")
+        if (folder / PAGE).exists():
+            print(f"The mistakes are in {folder / PAGE}", file=sys.stderr)
     return 0

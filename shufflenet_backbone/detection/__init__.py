@@ -12,6 +12,7 @@ from . import (
     metric,
     model,
     neck,
+    reporter,
 )
 from .task import Detection
 
@@ -28,4 +29,5 @@ __all__ = [
     "metric",
     "model",
     "neck",
+    "reporter",
 ]

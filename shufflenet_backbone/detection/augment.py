@@ -11,6 +11,7 @@ from ..tasks.transforms import Sample, warp
 
 TRIES = 50
 SMALLEST_CROP = 0.3
+WINDOWS_ON_OBJECTS = 0.7  # the rest fall anywhere, and mostly teach background
 _LABELS = ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags")
 
 
@@ -26,6 +27,7 @@ class ZoomCropFlip:
         flip: The chance of mirroring left to right.
         flip_vertical: The chance of mirroring top to bottom, for images that have no up.
         mosaic: The chance of joining parts of four images. It needs ``BoxData``.
+        window: Take a part of this size in place of the whole image, mostly with an object. A mosaic joins four such.
     """
 
     def __init__(
@@ -37,8 +39,10 @@ class ZoomCropFlip:
         flip: float = 0.5,
         flip_vertical: float = 0,
         mosaic: float = 0,
+        window: Sequence[int] | None = None,
     ) -> None:
         self.size, self.max_zoom_out, self.min_crop = tuple(size), max_zoom_out, min_crop
+        self.window = window
         self.overlaps, self.flips, self.mosaic = (None, 0, *min_ious), (flip, flip_vertical), mosaic
 
     def __call__(self, sample: Sample) -> Sample:
@@ -51,7 +55,7 @@ class ZoomCropFlip:
         (width, height), (x, y) = self.size, (np.random.uniform(0.25, 0.75, 2) * self.size).astype(int).tolist()
         corners = [(0, 0), (x, 0), (0, y), (x, y)]
         sizes = [(x, y), (width - x, y), (x, height - y), (width - x, height - y)]
-        sources = [sample, *(self._another(sample["dataset"]) for _ in range(3))]
+        sources = [sample, *(sample if self.window else self._another(sample["dataset"]) for _ in range(3))]
         views = [self._view(source, size) for source, size in zip(sources, sizes, strict=True)]
         for view, corner in zip(views, corners, strict=True):
             view["gt_bboxes"] += np.tile(corner, 2)
@@ -69,7 +73,8 @@ class ZoomCropFlip:
     def _view(self, sample: Sample, size: Sequence[int]) -> Sample:
         """A random crop at ``self.size``, or as much of one as fits ``size``."""
         boxes, crowd = sample["gt_bboxes"] / np.tile(sample.get("reduction", (1, 1)), 2), sample["gt_ignore_flags"]
-        window = self._crop(self._canvas(np.array(sample["img"].shape[1::-1], float)), boxes[~crowd])
+        canvas = self._canvas(*self._part(np.array(sample["img"].shape[1::-1], float), boxes[~crowd]))
+        window = self._crop(canvas, boxes[~crowd & _centres_inside(boxes, canvas[None])[0]])
         if size != self.size:
             spare = (window[2:] - window[:2]) * (1 - np.divide(size, self.size))
             before = np.random.rand(2) * spare
@@ -88,9 +93,20 @@ class ZoomCropFlip:
             gt_ignore_flags=crowd[kept],
         )
 
-    def _canvas(self, size: np.ndarray) -> np.ndarray:
+    def _part(self, image_size: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The corner and the size of what stands for the image."""
+        if self.window is None:
+            return np.zeros(2), image_size
+        size = np.minimum(self.window, image_size)
+        on_object = len(boxes) and np.random.rand() < WINDOWS_ON_OBJECTS
+        point = (
+            boxes[np.random.randint(len(boxes))].reshape(2, 2).mean(0) if on_object else np.random.rand(2) * image_size
+        )
+        return (point - np.random.rand(2) * size).clip(0, image_size - size), size
+
+    def _canvas(self, start: np.ndarray, size: np.ndarray) -> np.ndarray:
         canvas = size * (np.random.uniform(1, self.max_zoom_out) if np.random.rand() < 0.5 else 1)
-        corner = np.random.rand(2) * (size - canvas)
+        corner = start + np.random.rand(2) * (size - canvas)
         return np.concatenate([corner, corner + canvas])
 
     def _crop(self, canvas: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -48,6 +48,7 @@ class BoxData(LabelledImages):
         self.format, self.json_file, self.image_dir = format, ann_file, image_dir
         self.crowds_are_objects = crowds_are_objects
         self.boxes = np.empty(0, BOX)
+        self.image_ids, self.class_ids = dict[str, int | str](), dict[str, int | str]()  # of a split that is scored
         super().__init__(**common)
 
     @classmethod
@@ -56,7 +57,8 @@ class BoxData(LabelledImages):
 
     def read(self, tree: Tree) -> None:
         found = self._annotations(tree)
-        self.label_files = pack_paths(found.files)
+        self.label_files, self.class_ids = pack_paths(found.files), found.class_ids
+        self.image_ids = found.image_ids if self.split != "train" else {}
         # An image that is listed twice is one image, with the boxes of both.
         row_of: dict[str, int] = {}
         rows = np.array([row_of.setdefault(path, len(row_of)) for path in found.images], int)

@@ -10,6 +10,7 @@ from mmengine.registry import METRICS
 
 from shufflenet_runtime.results import Boxes
 
+from .mistakes import best_threshold, judge
 from .scoring import evaluate
 
 COCO_LIMIT = 100  # detections of one class in an image
@@ -20,13 +21,14 @@ class BoxMetric(BaseMetric):
     """Needs ``"truth"`` among the pipeline's ``meta_keys``. A figure with nothing to measure is -1.
 
     Where an image has more objects than COCO's limit, every detection counts, and ``AR_all`` is given too.
+    ``choose_threshold`` adds ``score_threshold``, that at which the detections are most right.
     """
 
     default_prefix = "coco"
 
-    def __init__(self, per_class: bool = False) -> None:
+    def __init__(self, per_class: bool = False, choose_threshold: bool = False) -> None:
         super().__init__()
-        self.per_class = per_class
+        self.per_class, self.choose_threshold = per_class, choose_threshold
 
     def process(self, data_batch: object, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
@@ -47,4 +49,8 @@ class BoxMetric(BaseMetric):
         for name, own in zip(classes, precision[:, 0], strict=True):
             if self.per_class and not np.isnan(own).all():
                 figures[f"class/{name}"] = own
+        if self.choose_threshold and (
+            chosen := best_threshold([judge(truth, Boxes(*found)) for truth, *found in results])
+        ):
+            figures["score_threshold"] = np.array(chosen)
         return {name: -1.0 if np.isnan(each).all() else float(np.nanmean(each)) for name, each in figures.items()}

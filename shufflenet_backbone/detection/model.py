@@ -52,7 +52,7 @@ class PixelDetector(PixelModel, SingleStageDetector):
 
     def predict(self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True) -> list[DetDataSample]:
         sizes = [Size.of_shape(sample.ori_shape if rescale else pixels.shape[2:]) for sample in samples]
-        for sample, found in zip(samples, self.results(pixels, sizes), strict=True):
+        for sample, found in zip(samples, self.results(pixels, sizes, samples[0].get("tiled")), strict=True):
             boxes, scores, labels = map(torch.tensor, found)
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
         return samples

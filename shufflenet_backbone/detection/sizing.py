@@ -10,6 +10,8 @@ from .dataset import BoxData
 
 SMALL_OBJECT = 32  # pixels across at the input, or four of the finest cells
 SMALLEST_FOUND = 8
+FAINT_OBJECT = 20  # if no input keeps objects larger than this, the model is given tiles
+TILE_INPUT = Size(640, 640)
 MULTIPLE = 32  # the backbone's stride
 FEWEST_EPOCHS, MOST_EPOCHS = 20, 50
 
@@ -31,6 +33,23 @@ def size_for(data: BoxData, least_pixels: int, most_pixels: int) -> tuple[Size, 
     return size, f"it has the typical image's shape, and three quarters of the objects are {across:.0f} pixels or more"
 
 
-def epochs_for(images: int, size: Size, pixels: float) -> int:
-    """Enough to show the model about so many pixels, which sets the time that it takes."""
-    return min(max(round(pixels / (images * size.width * size.height)), FEWEST_EPOCHS), MOST_EPOCHS)
+def window_for(data: BoxData, size: Size) -> Size | None:
+    """If an input of ``size`` shrinks the objects until they are faint, the window for ``TILE_INPUT`` to take."""
+    shares, pixels = (
+        shares_of_image(data),
+        data.images["size"][data.boxes["image"][~data.boxes["crowd"]]].prod(1, float),
+    )
+    own, at_input = (math.sqrt(np.quantile(shares * each, 0.25)) for each in (pixels, size.width * size.height))
+    if at_input >= FAINT_OBJECT or own < 1.5 * at_input:
+        return None
+    return Size(*(round(side * max(own / SMALL_OBJECT, 1)) for side in TILE_INPUT))
+
+
+def windows_per_image(data: BoxData, window: Size) -> float:
+    """How many it takes to cover the typical image."""
+    return float(np.median(np.maximum(data.images["size"] / window, 1).prod(1)))
+
+
+def epochs_for(views: float, size: Size, pixels: float) -> int:
+    """Enough passes over so many images or windows to show the model about ``pixels``, which sets the time it takes."""
+    return min(max(round(pixels / (views * size.width * size.height)), FEWEST_EPOCHS), MOST_EPOCHS)

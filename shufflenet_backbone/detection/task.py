@@ -28,9 +28,10 @@ from .augment import SMALLEST_CROP
 from .dataset import BoxData
 from .handedness import is_ambidextrous
 from .metric import COCO_LIMIT
-from .sizing import SMALLEST_FOUND, epochs_for, shares_of_image, size_for
+from .sizing import SMALLEST_FOUND, TILE_INPUT, epochs_for, shares_of_image, size_for, window_for, windows_per_image
 
 META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
+_KEPT_BYTES = 400_000_000  # in each worker: decoding a large image costs more than training on a window of it
 BOXES_PER_OBJECT = 2  # of the most crowded image: room for a fuller one, and for some false boxes
 CANDIDATES_PER_BOX = 10
 _DECODING = "score_thr nms_pre nms max_per_img"
@@ -44,6 +45,8 @@ class Detection(Task):
     counted = "boxes"
     score = "coco/mAP"
     least_classes = 1
+    reporter = "BoxReporter"
+    has_results_format = True
     first_config = "nanodet_shufflenet_v2_custom"
     augmenting_steps = ("ZoomCropFlip",)
     safe_types = Task.safe_types | names(
@@ -64,6 +67,7 @@ class Detection(Task):
         training_pixels=(),
         crowds_are_objects=(),
         label_format=(),
+        tile=["ZoomCropFlip"],
     )
     stock_sections: ClassVar = {"model.train_cfg": "assigner sampler allowed_border pos_weight"} | {
         f"model.test_cfg{stage}": f"{_DECODING} min_bbox_size mask_thr_binary" for stage in ("", ".rpn", ".rcnn")
@@ -140,6 +144,8 @@ class Detection(Task):
     def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         assert isinstance(data, BoxData)
         _fit_size_and_epochs(config, data)
+        for metric in steps_in(config.get("val_evaluator"), "BoxMetric"):
+            metric.setdefault("choose_threshold", True)
         if config.model.type != "SSDLite" or not config.get("fitted_anchors"):
             return
         if (
@@ -178,8 +184,9 @@ class Detection(Task):
         if self.sections(config.model) and (kind := config.model.test_cfg.nms.get("type", "nms")) != "nms":
             raise InputError(f"{config.model.type} has only plain NMS; got model.test_cfg.nms.type={kind!r}")
         _read_no_more_than_needed(config)
-        for step in steps_in(datasets_in(config), "ZoomCropFlip") if "mosaic" in config else ():
-            step["mosaic"] = config.mosaic
+        for step in steps_in(datasets_in(config), "ZoomCropFlip"):
+            step.update(dict(mosaic=config.mosaic) if "mosaic" in config else {})
+            step.update(dict(window=tuple(Size.of_setting(config.tile))) if config.get("tile") else {})
         size, trained_size = _input_size(config), _input_size(trained_as or {})
         if config.model.type != "SSDLite" or size is None or size == trained_size:
             return
@@ -204,24 +211,38 @@ class Detection(Task):
 def _read_no_more_than_needed(config: Config) -> None:
     """A model that is scored on halved images also trains on them. Large JPEGs then decode several times as fast."""
     pipelines = [dataset.get("pipeline", ()) for dataset in datasets_in(config).values()]
-    for pipeline in pipelines if steps_in(pipelines, "SmoothStretch") else ():
+    tiled, smooth = (bool(steps_in(pipelines, step)) for step in ("Tiles", "SmoothStretch"))
+    for load in steps_in(pipelines, "LoadUprightImage") if tiled else ():
+        load.pop("halves_to", None)
+    for pipeline in pipelines:
         match [step for step in pipeline if step["type"] != "LoadAnnotations"]:
-            case [{"type": "LoadUprightImage"} as load, {"type": "SmoothStretch", "size": size}, *_]:
-                load["halves_to"] = tuple(size)
-            case [{"type": "LoadUprightImage"} as load, {"type": "ZoomCropFlip", "size": size} as crop, *_]:
+            case [{"type": "LoadUprightImage"} as load, {"type": "ZoomCropFlip"}, *_] if tiled:
+                load["kept_bytes"] = _KEPT_BYTES
+            case [{"type": "LoadUprightImage"} as load, {"type": "ZoomCropFlip", "size": size} as crop, *_] if smooth:
                 load["halves_to"] = tuple(round(side / crop.get("min_crop", SMALLEST_CROP)) for side in size)
+            case [{"type": "LoadUprightImage"} as load, {"type": "SmoothStretch", "size": size}, *_] if not tiled:
+                load["halves_to"] = tuple(size)
 
 
 def _fit_size_and_epochs(config: Config, data: BoxData) -> None:
     choices = []
     if (budget := config.get("input_pixels")) and not config.get("image_size"):
         size, reason = size_for(data, *budget)
+        if config.get("tile") is None and (window := window_for(data, size)):
+            choices.append(
+                f"At {size} the objects would be too small, so it takes windows of {window}. tile=False overrides that."
+            )
+            config.tile = tuple(window)
+        if config.get("tile"):
+            size, reason = TILE_INPUT, "that is for one window"
         config.image_size = tuple(size)
         choices.append(f"The input is {size}: {reason}. --image-size overrides that.")
     if (budget := config.get("training_pixels")) and "train_cfg.max_epochs" not in config.get("overridden", ()):
-        sides = config.get("image_size") or _input_size(config) or COCO_SIZE
-        epochs = epochs_for(len(data), Size(sides, sides) if isinstance(sides, int) else Size(*sides), budget)
-        set_epochs(config, epochs)
+        size = Size.of_setting(config.get("image_size") or _input_size(config) or COCO_SIZE)
+        # An epoch takes one window of each image.
+        windows = windows_per_image(data, Size.of_setting(config.tile)) if config.get("tile") else 1
+        set_epochs(config, epochs := round(epochs_for(len(data) * windows, size, budget) * windows))
+        config.default_hooks.checkpoint.interval *= round(windows)
         choices.append(f"{len(data):,} images of that size get {epochs} epochs. --epochs overrides that.")
     if choices and is_main_process():
         print("\n".join(choices), file=sys.stderr)

@@ -1,6 +1,7 @@
 """The files that every export has: its description, and a sample with the outputs for it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -15,8 +16,10 @@ from .emitters import emitter_for
 from .job import Job, Written
 
 
-def describe(job: Job, format: str, written: Written, verdict: Verdict, sample: np.ndarray) -> None:
-    """``sample`` is RGB, at the input's size."""
+def describe(
+    job: Job, format: str, written: Written, verdict: Verdict, sample: np.ndarray, scores: Mapping[str, float]
+) -> None:
+    """``sample`` is RGB, at the input's size. ``scores`` are the checkpoint's, on its validation data."""
     named = zip(written.spec.outputs, written.run(sample), strict=True)
     outputs = {name: output if name == DETECTIONS else output[None] for name, output in named}
     Image.fromarray(sample).save(job.folder / "sample.ppm")
@@ -31,5 +34,7 @@ def describe(job: Job, format: str, written: Written, verdict: Verdict, sample: 
         content["outputs"][name].update(shape=output.shape, dtype=output.dtype.name)
     if written.library:
         content["library"] = asdict(written.library)
+    parameters = sum(parameter.numel() for parameter in job.module.parameters())
+    content.update(parameters=parameters, multiply_adds=job.graph.multiply_adds, validation_scores=scores)
     content.update(difference_from_pytorch=verdict.difference, agreement_with_pytorch=verdict.agreement)
     (job.folder / DESCRIPTION).write_text(json.dumps(content, indent=2))

@@ -1,11 +1,13 @@
 """Segmentation, as the commands see it."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 from mmengine import Config, ConfigDict
+from mmengine.dist import is_main_process
 from mmengine.structures import BaseDataElement
 
 from shufflenet_runtime.decoders import Argmax
@@ -17,8 +19,10 @@ from ..data.dataset import LabelledImages
 from ..tasks.configs import datasets_in, dicts_in, replace_dataset, steps_in
 from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names
+from ..training.schedule import set_epochs
 from .cityscapes import LABEL_IDS
 from .dataset import MaskData
+from .detail import class_lost_by
 
 
 class Segmentation(Task):
@@ -28,6 +32,7 @@ class Segmentation(Task):
     dataset = MaskData
     counted = "pixels"
     score = "seg/mIoU"
+    reporter = "MaskReporter"
     first_config = "lite_shufflenet_v2_custom"
     augmenting_steps = ("ScaleCropFlip",)
     safe_types = Task.safe_types | names(
@@ -37,7 +42,9 @@ class Segmentation(Task):
         CrossEntropyLoss FocalLoss DiceLoss
         """
     )
-    settings: ClassVar = dict(balance_classes=["HardPixelLoss"], white_is_a_class=(), label_format=(), typical_size=())
+    settings: ClassVar = dict(
+        balance_classes=["HardPixelLoss"], white_is_a_class=(), label_format=(), tile=["ScaleCropFlip"], typical_size=()
+    )
     stock_sections: ClassVar = {"model.test_cfg": "mode crop_size stride"}
 
     def sections(self, model: ConfigDict) -> Mapping[str, str] | None:
@@ -89,8 +96,12 @@ class Segmentation(Task):
     def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         sizes, counts = np.unique(data.images["size"], axis=0, return_counts=True)
         size = Size(*sizes[counts.argmax()].tolist())
+        assert isinstance(data, MaskData)
         for step in steps_in(datasets_in(config).get("test_dataloader"), "LimitSize"):
-            size = LimitSize(step["max_side"]).size_for(size)
+            limit = LimitSize(step["max_side"])
+            if config.get("tile") is None and (lost := class_lost_by(limit, data)):
+                _keep_own_scale(config, limit, size, lost)
+            size = limit.size_for(Size(*map(min, size, Size.of_setting(config.get("tile") or size))))
         if "typical_size" not in config.get("overridden", ()):
             config.typical_size = tuple(size)  # exports take it, since the model itself takes any
         if config.get("balance_classes"):  # Paszke et al., ENet, arXiv 1606.02147
@@ -98,6 +109,12 @@ class Segmentation(Task):
             for loss in dicts_in(config.model):
                 if loss.get("type") == "HardPixelLoss":
                     loss["class_weight"] = weights.round(3).tolist()
+
+    def follow_settings(self, config: Config, trained_as: StoredConfig | None) -> None:
+        if config.get("tile") and (train := datasets_in(config).get("train_dataloader")):
+            train["pipeline"] = [step for step in train["pipeline"] if step["type"] != "LimitSize"]
+            for step in steps_in(datasets_in(config), "LimitSize"):  # a window keeps its scale too
+                step["max_side"] = max(Size.of_setting(config.tile))
 
     def truth(self, sample: BaseDataElement) -> Mask:
         return Mask(sample.gt_sem_seg.data[0].byte().numpy())
@@ -107,3 +124,14 @@ class Segmentation(Task):
 
     def stock_decoder(self) -> Argmax:
         return Argmax()
+
+
+def _keep_own_scale(config: Config, limit: LimitSize, typical: Size, lost: str) -> None:
+    config.tile = (limit.max_side,) * 2
+    if "max_epochs" in config.train_cfg and "train_cfg.max_epochs" not in config.get("overridden", ()):
+        set_epochs(
+            config, round(config.train_cfg.max_epochs * max(*typical, limit.max_side) / limit.max_side)
+        )  # a crop shows less
+    if is_main_process():
+        cause = f"Shrinking the images to {limit.max_side} would lose much of {lost!r}"
+        print(f"{cause}, so they keep their scale and are taken in tiles. tile=False overrides that.", file=sys.stderr)

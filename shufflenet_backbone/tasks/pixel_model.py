@@ -19,7 +19,9 @@ from torch.utils.data import default_collate
 from shufflenet_runtime.decoders import Decoder
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.results import Result
 from shufflenet_runtime.spec import ModelSpec
+from shufflenet_runtime.tiles import Tiling
 from shufflenet_runtime.tones import Levels
 
 from ..weights.imagenet import MEAN, STD
@@ -105,8 +107,18 @@ class PixelModel:
         tensors = tree_leaves((self.stand_in or self.network)(pixels))
         return [(tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True) for tensor in tensors]
 
-    def results(self, pixels: Tensor, sizes: Sequence[Size]) -> list[Any]:
-        """The decoder's result for each image of a batch, given the sizes that they had before resizing."""
+    def results(self, pixels: Tensor, sizes: Sequence[Size], tiled: tuple[Tiling, Resizing] | None = None) -> list[Any]:
+        """The decoder's result for each image of a batch, given the sizes that they had before resizing.
+
+        ``tiled`` is what the ``Tiles`` step left in a sample.
+        """
+        if tiled:
+            tiling, resizing = tiled
+
+            def on_window(rgb: np.ndarray) -> Result:
+                return self.results(as_batch(resizing(rgb)).to(pixels.device), [Size.of_shape(rgb.shape)])[0]
+
+            return [tiling(image.permute(1, 2, 0).numpy(force=True), on_window) for image in pixels]
         decoder, outputs, input_size = self.decoder(), self.outputs(pixels), Size.of_shape(pixels.shape[2:])
         return [decoder([output[row] for output in outputs], input_size, size) for row, size in enumerate(sizes)]
 

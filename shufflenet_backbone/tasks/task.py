@@ -31,6 +31,8 @@ class Task:
     dataset: ClassVar[type[LabelledImages]]
     counted: ClassVar[str]  # what ``LabelledImages.counts`` counts
     score: ClassVar[str]  # the metric that picks the best checkpoint
+    reporter: ClassVar[str]  # the registered name of its ``Reporter``
+    has_results_format: ClassVar[bool] = False  # which its reporter writes for ``--results-json``
     first_config: ClassVar[str]  # the shipped one to start with, on data of one's own
     least_classes: ClassVar[int] = 2  # with fewer, a model that ignores the image scores full marks
 
@@ -38,7 +40,7 @@ class Task:
     safe_types: ClassVar[frozenset[str]] = names(
         """
         ShuffleNet StackPixels DefaultSampler LoadUprightImage Stretch SmoothStretch Squash CentreCrop LimitSize
-        JitterColours LoadImageFromFile LoadAnnotations Resize Pad Constant Normal TruncNormal Xavier Kaiming
+        Tiles JitterColours LoadImageFromFile LoadAnnotations Resize Pad Constant Normal TruncNormal Xavier Kaiming
         BN BN2d SyncBN GN ReLU ReLU6 LeakyReLU PReLU ELU GELU HSwish SiLU Swish
         """
     )

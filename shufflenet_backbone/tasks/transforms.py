@@ -11,6 +11,7 @@ from shufflenet_runtime import resizing
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import decode
 from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.tiles import Tiling
 
 from ..weights.imagenet import MEAN
 
@@ -31,18 +32,40 @@ class LoadUprightImage:
     Args:
         levels: The values of black and white, in images of more than 8 bits. By default, each image's own.
         halves_to: Halve a large image while it stays this size. The next step must heed the sample's ``reduction``.
+        kept_bytes: Keep so much of decoded images for later epochs. The next step must not write on them.
     """
 
     def __init__(
-        self, to_float32: bool = False, levels: Sequence[float] | None = None, halves_to: Sequence[int] | None = None
+        self,
+        to_float32: bool = False,
+        levels: Sequence[float] | None = None,
+        halves_to: Sequence[int] | None = None,
+        kept_bytes: int = 0,
     ) -> None:
         self.to_float32, self.levels, self.halves_to = to_float32, levels, Size(*halves_to) if halves_to else None
+        self._room, self._kept = kept_bytes, dict[str, Sample]()
 
     def __call__(self, sample: Sample) -> Sample:
-        stored = decode(sample["img_path"], bgr=True, halves_to=self.halves_to)
+        if (path := sample["img_path"]) in self._kept:
+            return sample | self._kept[path]
+        stored = decode(path, bgr=True, halves_to=self.halves_to)
         image = resizing.halved(stored.pixels(self.levels), self.halves_to or stored.size)
-        whole = dict(ori_shape=stored.size[::-1], reduction=np.divide(stored.size, Size.of_shape(image.shape)))
-        return sample | sample_of(image.astype(np.float32) if self.to_float32 else image) | whole
+        loaded = sample_of(image.astype(np.float32) if self.to_float32 else image)
+        loaded.update(ori_shape=stored.size[::-1], reduction=np.divide(stored.size, Size.of_shape(image.shape)))
+        if loaded["img"].nbytes <= self._room:
+            self._room, self._kept[path] = self._room - loaded["img"].nbytes, loaded
+        return sample | loaded
+
+
+@TRANSFORMS.register_module()
+class Tiles:
+    """Leaves the image whole, for our model to take a window at a time. A resizing after it is for each window."""
+
+    def __init__(self, window: Sequence[int], with_whole: bool = False) -> None:
+        self.tiling = Tiling(Size(*window), with_whole)
+
+    def __call__(self, sample: Sample) -> Sample:
+        return sample | dict(tiled=(self.tiling, Resizing()))
 
 
 class ResizingStep:
@@ -52,6 +75,8 @@ class ResizingStep:
         self.resizing = resizing
 
     def __call__(self, sample: Sample) -> Sample:
+        if "tiled" in sample:
+            return sample | dict(tiled=(sample["tiled"][0], self.resizing))
         image = self.resizing(sample["img"])
         factors = np.divide(Size.of_shape(image.shape), Size.of_shape(sample["img"].shape)) / sample.get("reduction", 1)
         return sample | dict(img=image, img_shape=image.shape[:2], scale_factor=tuple(factors.tolist()))

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -138,7 +139,8 @@ class Trainer(Runner):
     def build_logger(self, log_level: int | str = "INFO", **options: object) -> MMLogger:
         logger = super().build_logger(log_level, **options)
         # Pages of set-up go to the log file alone, so that the terminal shows progress.
-        logger.handlers[0].addFilter(lambda record: not str(record.msg).lstrip("-\n").startswith(_LOG_FILE_ONLY))
+        hidden = _LOG_FILE_ONLY + _EACH_STEP * ("ipykernel" in sys.modules)  # a notebook keeps all that it is shown
+        logger.handlers[0].addFilter(lambda record: not str(record.msg).lstrip("-\n").startswith(hidden))
         return logger
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
@@ -254,6 +256,7 @@ class Trainer(Runner):
             history.scores = []
         history.score_name = names[0]
         history.scores.append((self.iter, metrics[names[0]]))
+        self.logger.info(f"Step {self.iter:,} of {self.max_iters:,}: {names[0]} {metrics[names[0]]:.3f}")
         files = [checkpoints.BEST] if (best := self.best()) and best.step == self.iter else []
         for name, (_, sign) in zip(names[1:], self.criteria[1:], strict=True):
             if sign * metrics[name] >= sign * history.bests.get(name, metrics[name]):
@@ -325,6 +328,7 @@ def _leave_group() -> None:
         torch.distributed.destroy_process_group()
 
 
+_EACH_STEP = ("Epoch(train)", "Iter(train)", "Iter(val)", "Epoch(val)")
 _LOG_FILE_ONLY = (
     "System environment", "Config:", "Hooks will be executed", "Distributed training is not used", "Exp name",
     '"FileClient" will be deprecated', '"HardDiskBackend" is the alias',

@@ -5,6 +5,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from mmengine.model import BaseModel
 from tqdm import tqdm
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images import read_bgr, read_image
+from shufflenet_runtime.images import read_bgr
 from shufflenet_runtime.resizing import Squash
 
 from ..data.folders import files_under
@@ -83,13 +84,14 @@ def _calibrate(
     files: Sequence[str],
     size: Size | None,
 ) -> Statistics:
-    def batch_of(file: str) -> torch.Tensor:
-        if size:
-            return as_batch(Squash(size)(read_image(file, trained.levels, page=0)))
+    def batch_of(number: int, file: str) -> torch.Tensor:
         image = read_bgr(file, trained.levels, page=0)
+        image = trained.tiling.one_of(image, number) if trained.tiling else image
+        if size:
+            return as_batch(Squash(size)(image)[..., ::-1])
         return model.data_preprocessor(trained.batch_of(image))["inputs"]
 
-    batches = map(batch_of, tqdm(files, "Calibrating", leave=False, disable=None))
+    batches = map(batch_of, count(), tqdm(files, "Calibrating", leave=False, disable=None))
     return calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), batches)
 
 

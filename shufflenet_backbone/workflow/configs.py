@@ -7,7 +7,9 @@ from pathlib import Path
 from mmengine import Config, ConfigDict
 from mmengine.config.utils import ConfigParsingError
 
+from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.resizing import RESIZINGS, FixedSize
+from shufflenet_runtime.tiles import Tiling
 
 from ..compat.config_paths import SHIPPED_CONFIGS
 from ..compat.config_variables import overriding
@@ -90,16 +92,32 @@ def follow_settings(config: Config, task: Task, trained_as: StoredConfig | None 
     datasets = datasets_in(config)
     if size := config.get("image_size"):
         for step in steps_in(datasets, *FIXED_SIZE_STEPS, *task.augmenting_steps):
-            step["size"] = (size, size) if isinstance(size, int) else tuple(size)
+            step["size"] = tuple(Size.of_setting(size))
     if (mirror := config.get("mirror")) is not None:
         for step in steps_in(datasets, *task.augmenting_steps):
             step["flip"] = 0.5 * mirror
     if levels := config.get("pixel_levels"):
         for step in steps_in(datasets, "LoadUprightImage"):
             step["levels"] = tuple(levels)
+    if tile := config.get("tile"):
+        score_in_tiles(config, Tiling(Size.of_setting(tile), with_whole=False))
     for dataset in steps_in(datasets, task.dataset.__name__):
         dataset.update({name: config[key] for key, name in _DATA_SETTINGS.items() if config.get(key) is not None})
     task.follow_settings(config, trained_as)
+
+
+def score_in_tiles(config: Config, tiling: Tiling | None) -> None:
+    """Make validation and testing use this tiling, or none."""
+    for loader, dataset in datasets_in(config).items():
+        if loader == "train_dataloader":
+            continue
+        *steps, pack = (step for step in dataset["pipeline"] if step["type"] != "Tiles")
+        if tiling:
+            loading = sum(step["type"].startswith("Load") for step in steps)
+            steps.insert(loading, dict(type="Tiles", window=tuple(tiling.window), with_whole=tiling.with_whole))
+            pack["meta_keys"] = tuple(dict.fromkeys([*pack.get("meta_keys", ("img_path", "ori_shape")), "tiled"]))
+            config[loader].batch_size = 1
+        dataset["pipeline"] = [*steps, pack]
 
 
 def drop_pretrained(model: Mapping[str, object]) -> None:

@@ -7,17 +7,24 @@ from pathlib import Path
 
 from mmengine import Config
 from mmengine.dist import is_main_process
+from mmengine.registry import METRICS
+
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.tiles import Tile, chosen_tiling
 
 from ..atomic import write_atomically
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
-from ..errors import InputError, check_choice
+from ..errors import FileError, InputError, check_choice
 from ..tasks.configs import dicts_in
+from ..tasks.report import Report
 from ..training import Trainer
-from .configs import follow_settings
+from .configs import follow_settings, score_in_tiles
 from .data import point_at_data, read_split
 from .engines import EngineChoice
 from .outputs import as_text
+from .report_page import Page
 from .seen import seen_by
 from .splits import leave_out_seen
 from .trained import Trained
@@ -39,11 +46,16 @@ def evaluate(
     precision: str = "fp32",
     calibration_root: str | Path | None = None,
     label_ids: str | Path | None = None,
+    results_json: str | Path | None = None,
+    tile: Tile = None,
     work_dir: str | Path | None = None,
     cfg_options: Mapping[str, object] | None = None,
     launcher: str = "none",
 ) -> dict[str, float]:
-    """``shufflenet test``: each figure by its name. Each argument is the flag of that name."""
+    """``shufflenet test``: each figure by its name. Each argument is the flag of that name.
+
+    The report is written only with ``work_dir``.
+    """
     check_choice("split", split, (None, "train", "val", "test"))
     flags = {
         name: value for name, value in dict(skip_bad=skip_bad, ignore=ignore, image_size=image_size).items() if value
@@ -52,22 +64,48 @@ def evaluate(
     if label_ids:
         trained.task.write_label_ids(trained.config, trained.classes, str(label_ids))
     choice = EngineChoice(engine, precision, None, as_text(calibration_root))
-    metrics = _score(trained, choice, as_text(data_root), split, launcher, score_seen)
+    data = _data_to_score(trained, as_text(data_root), split, score_seen, tile, unlabelled=bool(results_json))
+    if results_json and (data is None or not trained.task.has_results_format):
+        raise InputError("--results-json writes a detector's boxes, on data that our reader takes")
+    if results_json and Path(results_json).exists():
+        raise FileError(results_json, "exists; --results-json must be a new file")
+    metrics, report = _score(
+        trained, choice, data, launcher, bool(work_dir), Path(results_json) if results_json else None
+    )
     if work_dir and is_main_process():
         Path(work_dir).mkdir(parents=True, exist_ok=True)
         write_atomically(Path(work_dir, "metrics.json"), json.dumps(metrics, indent=2).encode())
+        if report and data and report.confusion:
+            title = f"{checkpoint} on {len(data):,} images of {data.root.name}"
+            Page(report, metrics, trained.classes, trained.levels).write(Path(work_dir), title)
     return metrics
 
 
-def _score(
-    trained: Trained, engine: EngineChoice, data_root: str | None, split: str | None, launcher: str, score_seen: bool
-) -> dict[str, float]:
+def _data_to_score(
+    trained: Trained, data_root: str | None, split: str | None, score_seen: bool, tile: Tile, unlabelled: bool
+) -> LabelledImages | None:
     config = trained.config
     point_at_data(config, trained.task, data_root)
+    if tile is not None:
+        if "tile" not in trained.task.settings or trained.task.sections(config.model) is None:
+            raise InputError("--tile scores only this package's own detectors and segmenters")
+        score_in_tiles(config, chosen_tiling(tile, trained.tiling, trained.resizing or Resizing()))
+        config.tile = None
     follow_settings(config, trained.task, trained_as=config.to_dict())
-    if (data := _images_to_score(trained, split, score_seen or split == "train")) is not None:
+    if (data := _images_to_score(trained, split, score_seen or split == "train", unlabelled)) is not None:
         trained.task.fit_limits(config, data)
+    return data
 
+
+def _score(
+    trained: Trained,
+    engine: EngineChoice,
+    data: LabelledImages | None,
+    launcher: str,
+    reporting: bool,
+    results_file: Path | None,
+) -> tuple[dict[str, float], Report | None]:
+    config = trained.config
     with tempfile.TemporaryDirectory() as scratch:
         parts = {key: config[key] for key in ("model", "test_dataloader", "test_evaluator", "env_cfg") if key in config}
         running = dict(work_dir=scratch, launcher=launcher, default_scope=config.get("default_scope"))
@@ -78,11 +116,16 @@ def _score(
         if data and data.problems:
             runner.logger.warning(summarise(data.problems))
         trained.load_into(runner.bare_model)
-        engine.attach(runner.bare_model.eval(), trained, images=len(runner.test_dataloader.dataset))
-        return runner.test()
+        windows = len(trained.tiling.windows(Size(*data.images["size"][0].tolist()))) if data and trained.tiling else 1
+        engine.attach(runner.bare_model.eval(), trained, images=windows * len(runner.test_dataloader.dataset))
+        if not (data and (reporting or results_file)):
+            return runner.test(), None
+        reporter = METRICS.get(trained.task.reporter)(data, trained.score_threshold, results_file)
+        runner.test_evaluator.metrics.append(reporter)
+        return runner.test(), reporter.report
 
 
-def _images_to_score(trained: Trained, split: str | None, score_seen: bool) -> LabelledImages | None:
+def _images_to_score(trained: Trained, split: str | None, score_seen: bool, unlabelled: bool) -> LabelledImages | None:
     def read(**options: object) -> LabelledImages | None:
         return read_split(trained.config, trained.task, "test_dataloader", trained.classes, **options)
 
@@ -106,6 +149,6 @@ def _images_to_score(trained: Trained, split: str | None, score_seen: bool) -> L
             cause = f"has nothing to score, since every image is or repeats one that {trained.path} was trained on"
             raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
     writes_masks = any(part.get("label_ids_dir") for part in dicts_in(trained.config.test_evaluator))
-    if not (data.counts().any() or writes_masks):
+    if not (data.counts().any() or writes_masks or unlabelled):
         raise InputError(f"{data.root}: the {data.split} split has no labels, so there is nothing to score")
     return data

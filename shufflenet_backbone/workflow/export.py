@@ -106,7 +106,7 @@ def export(
             return [output[0].numpy() for output in tree_leaves(network(as_batch(pixels)))]
 
         verdict = check_export(job, written, reference, trials)
-        describe(job, format, written, verdict, fit(included))
+        describe(job, format, written, verdict, fit(included), trained.scores)
     return Exported(folder, input_size, written.check, len(trials), bool(typical), verdict.agreement)
 
 
@@ -115,7 +115,7 @@ def _input_size(predictor: Predictor, asked: int | tuple[int, int] | None, inclu
     if isinstance(resizing := predictor.spec.resizing, FixedSize):
         return resizing.size
     if size := asked or predictor.trained.config.get("typical_size"):
-        return Size(size, size) if isinstance(size, int) else Size(*size)
+        return Size.of_setting(size)
     return Size.of_shape(resizing(included).shape)
 
 
@@ -125,6 +125,7 @@ def _generated(count: int) -> list[np.ndarray]:
 
 def _typical_images(predictor: Predictor, calibration_root: str | None) -> Iterator[np.ndarray]:
     """To check on. They may be private, so they never go into the export."""
-    for file in trial_images(predictor.trained, calibration_root)[:TRIALS]:
+    for number, file in enumerate(trial_images(predictor.trained, calibration_root)[:TRIALS]):
         with contextlib.suppress(FileError):
-            yield read_image(file, predictor.spec.levels, page=0)
+            image = read_image(file, predictor.spec.levels, page=0)
+            yield predictor.spec.tiling.one_of(image, number) if predictor.spec.tiling else image

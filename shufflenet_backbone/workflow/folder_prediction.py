@@ -7,7 +7,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,14 +19,19 @@ from shufflenet_runtime.export_folder import DESCRIPTION
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import page_count, read_image
 from shufflenet_runtime.pipeline import Pipeline
+from shufflenet_runtime.resizing import FixedSize, LimitSize
+from shufflenet_runtime.results import Ranking
+from shufflenet_runtime.tiles import Tile
 
 from ..atomic import exclusively
 from ..data.folders import files_under, match_key
 from ..errors import FileError, InputError
-from .outputs import check_output_folder
+from .outputs import check_output_folder, next_free
 from .results_file import Record, ResultsFile, has_work_left
 
 MOST_THREADS = 16
+TYPICAL_TILES, TYPICAL_FRAMES = 20, 1000  # for judging whether the kernels will pay
+MOST_SHRINKING = 5  # times, along one side, before the user is told of tiles
 LONGEST_JPEG_SIDE = 65_500
 LONGEST_NAME = 200  # bytes, which leaves room for a number and a suffix
 
@@ -37,6 +41,7 @@ class Outcome(NamedTuple):
 
     done: int
     failures: list[FileError]
+    too_large: int  # for the model to see small things in
 
 
 def list_images(sources: Sequence[Path], out: Path | None = None) -> dict[Path, str]:
@@ -49,6 +54,8 @@ def list_images(sources: Sequence[Path], out: Path | None = None) -> dict[Path, 
         images = [Path(file) for file in files_under(source)] if source.is_dir() else [source]
         if not images:
             raise FileError(source, "holds no images")
+        if source.is_dir() and (others := sum(1 for _ in files_under(source, [""])) - len(images)):
+            print(f"{source}: {others:,} files are not images, and are passed over.", file=sys.stderr)
         if out and out.resolve() != source.resolve() and out.resolve().is_relative_to(source.resolve()):
             results = source / out.resolve().relative_to(source.resolve())
             images = [image for image in images if not image.is_relative_to(results)]
@@ -63,22 +70,27 @@ def list_images(sources: Sequence[Path], out: Path | None = None) -> dict[Path, 
     return names
 
 
-def open_model(source: str, images: int, score_threshold: float | None, **options: Any) -> tuple[Pipeline, str]:
+def open_model(
+    source: str, images: int, video: bool, score_threshold: float | None, tile: Tile, **options: Any
+) -> tuple[Pipeline, str]:
     """An export or a checkpoint, for so many images; and a digest of it with its ``Predictor`` options."""
     threads = 1 if images > 1 else None  # several images at once use the cores better
+    images = images * (TYPICAL_TILES if tile else 1) + TYPICAL_FRAMES * video
     model: Pipeline
     if (path := Path(source)).suffix in (".onnx", ".so", ".json", ".param") and path.with_name(DESCRIPTION).exists():
         raise FileError(source, f"is one file of an export; give its folder, {path.parent}")
     if path.is_dir():
         if options:
             raise InputError(f"--{next(iter(options)).replace('_', '-')} is for a checkpoint; {source} is an export")
-        model = Model(source, threads, score_threshold)
+        model = Model(source, threads, score_threshold, tile)
         content = b"".join(file.read_bytes() for file in sorted(path.glob("*.*")) if file.is_file())
     else:
         from ..weights.files import stored_bytes
         from .predictor import Predictor
 
-        model = Predictor(source, score_threshold=score_threshold, threads=threads, expected_images=images, **options)
+        model = Predictor(
+            source, score_threshold=score_threshold, threads=threads, expected_images=images, tile=tile, **options
+        )
         content = stored_bytes(model.trained.path)
     settings = os.fsencode(repr((model.spec, score_threshold, options)))
     return model, hashlib.sha256(content + settings).hexdigest()
@@ -94,12 +106,12 @@ def output_folder(given: Path | None, job: str) -> Path:
     """A new or empty folder, or the one in which this job was left unfinished."""
     if given:
         return given if has_work_left(given, job) else check_output_folder(given)
-    numbered = (Path("predictions", str(number)) for number in count(1))
-    return next(folder for folder in numbered if not folder.exists() or has_work_left(folder, job))
+    return next_free(Path("predictions"), lambda folder: has_work_left(folder, job))
 
 
 def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: str, pictures: bool) -> Outcome:
     """Write the results of every readable image as they come."""
+    too_large: list[bool] = []
 
     def save(picture: Image.Image, name: str) -> str:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
@@ -112,6 +124,7 @@ def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: s
         name = files[file] if page is None else f"{files[file]}.pages/{page}"
         try:
             result = predictor(picture)
+            too_large.append(not isinstance(result, Ranking) and _shrinking(predictor, picture.size) > MOST_SHRINKING)
             if pictures:
                 reduced = Size.of_shape(picture.rgb.shape) != picture.size
                 image = read_image(file, predictor.spec.levels, page or 0) if reduced else picture.rgb
@@ -150,7 +163,19 @@ def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: s
             finished = True
         finally:
             results.close(failures, finished)
-    return Outcome(results.count, failures)
+    return Outcome(results.count, failures, sum(too_large))
+
+
+def _shrinking(predictor: Pipeline, size: Size) -> float:
+    resizing = predictor.spec.resizing
+    fitted = (
+        resizing.size
+        if isinstance(resizing, FixedSize)
+        else resizing.size_for(size)
+        if isinstance(resizing, LimitSize)
+        else size
+    )
+    return 1 if predictor.spec.tiling else max(size.width / fitted.width, size.height / fitted.height)
 
 
 def _in_order(

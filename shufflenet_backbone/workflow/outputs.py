@@ -1,5 +1,7 @@
 """Results never replace what a user has."""
 
+from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 from ..atomic import LOCK
@@ -11,6 +13,11 @@ def check_output_folder(out: Path) -> Path:
     if out.exists() and (not out.is_dir() or any(file.name != LOCK for file in out.iterdir())):
         raise FileError(out, "is in use; --out must be a new or empty folder")
     return out
+
+
+def next_free(parent: Path, usable: Callable[[Path], bool] = lambda folder: False) -> Path:
+    """The first of its numbered folders that does not exist, or is ``usable`` all the same."""
+    return next(folder for number in count(1) if not (folder := parent / str(number)).exists() or usable(folder))
 
 
 def as_text(path: str | Path | None) -> str | None:

@@ -14,14 +14,13 @@ from mmengine.registry import MODELS, init_default_scope
 from shufflenet_runtime.pipeline import Executor, Pipeline, checked_threshold
 from shufflenet_runtime.resizing import Resizing
 from shufflenet_runtime.spec import ModelSpec
+from shufflenet_runtime.tiles import Tile
 
 from ..tasks.configs import dicts_in
 from ..tasks.pixel_model import PixelModel, as_batch
 from .engines import EngineChoice
 from .outputs import as_text
 from .trained import Trained
-
-SCORE_THRESHOLD = 0.3
 
 
 class Predictor(Pipeline):
@@ -32,10 +31,11 @@ class Predictor(Pipeline):
         config: A config file or a shipped config's name, in place of the checkpoint's own.
         engine: ``"kernels"``, ``"torch"``, or ``"auto"`` for whichever finishes ``expected_images`` first.
         precision: ``"fp32"``, or ``"int8"`` on the kernels.
-        score_threshold: Leave out boxes that score less. By default, 0.3. Each call may give its own.
+        score_threshold: Leave out boxes that score less. By default, the checkpoint's. Each call may give its own.
         threads: For the kernels. By default, as many as PyTorch uses.
         calibration_root: Images to calibrate INT8 on, in place of the training data or of ranges from ``--qat``.
         image_size: The input's side, or its width and height, in place of the trained one.
+        tile: Take large images in windows of this size, or of the usual one if True. By default, as it was trained.
     """
 
     def __init__(
@@ -50,13 +50,14 @@ class Predictor(Pipeline):
         expected_images: int = 10_000,
         calibration_root: str | Path | None = None,
         image_size: int | tuple[int, int] | None = None,
+        tile: Tile = None,
         cfg_options: Mapping[str, object] | None = None,
     ) -> None:
         choice = EngineChoice(engine, precision, threads, as_text(calibration_root))
         options: dict[str, Any] = {**(cfg_options or {})} | (dict(image_size=image_size) if image_size else {})
         self.trained = trained = Trained.read(checkpoint, as_text(config), options)
         asked = checked_threshold(score_threshold), *(options[key] for key in options if key.endswith(".score_thr"))
-        threshold: float = next((each for each in asked if each is not None), SCORE_THRESHOLD)
+        threshold: float = next((each for each in asked if each is not None), trained.score_threshold)
 
         init_default_scope(trained.config.get("default_scope") or "mmengine")
         device = get_device() if choice.allows_gpu else "cpu"
@@ -70,7 +71,8 @@ class Predictor(Pipeline):
         else:
             task, executor = trained.task, _TestStep(self.model, trained, threshold)
             spec = ModelSpec(task.name, tuple(trained.classes), Resizing(), trained.levels, (), task.stock_decoder())
-        super().__init__(replace(spec, decoder=spec.decoder.with_threshold(threshold)), executor)
+        spec = replace(spec, decoder=spec.decoder.with_threshold(threshold), tiling=trained.tiling)
+        super().__init__(spec.with_tiles(tile), executor)
 
 
 class _Network(Executor):

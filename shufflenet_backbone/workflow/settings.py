@@ -10,6 +10,8 @@ import torch
 from mmengine import Config
 from mmengine.registry import DATASETS, METRICS, MODELS, TASK_UTILS, TRANSFORMS
 
+from shufflenet_runtime.tiles import SMALLEST_WINDOW
+
 from ..compat.config_variables import Variables
 from ..errors import InputError
 from ..tasks.configs import LOADERS, leaves
@@ -67,7 +69,7 @@ def _pair(test: Callable[[object], bool]) -> Callable[[object], bool]:
     return lambda value: isinstance(value, list | tuple) and len(value) == 2 and all(map(test, value))
 
 
-_SIDE = _number(8, LARGEST_SIDE, int)
+_SIDE, _WINDOW = _number(8, LARGEST_SIDE, int), _number(SMALLEST_WINDOW, kind=int)
 _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
     (
         "score_thr iou_threshold pos_iou_thr neg_iou_thr flip flip_vertical mosaic min_area dropout label_smoothing",
@@ -88,6 +90,7 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
         f"a side, or a width and a height, from 8 to {LARGEST_SIDE:,}",
         lambda v: _SIDE(v) or _pair(_SIDE)(v),
     ),
+    ("tile", "False, or a side or two from 32 up", lambda v: v is False or _WINDOW(v) or _pair(_WINDOW)(v)),
     ("input_pixels", "the least and the most", lambda v: _pair(_number(64, LARGEST_SIDE**2))(v) and v[0] <= v[1]),
     ("training_pixels", "a number from 1 up", _number(1)),
     ("pixel_levels", "the values of black and of white", lambda v: _pair(_number(-1e300))(v) and v[0] < v[1]),
@@ -100,6 +103,7 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
 _RANGE_OF = {name: (wanted, test) for names, wanted, test in _RANGES for name in names.split()}
 _MAY_BE_NONE = {
     "seed",
+    "tile",
     "image_size",
     "pixel_levels",
     "fitted_anchors",

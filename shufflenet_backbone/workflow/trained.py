@@ -12,6 +12,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from torch import nn
 
 from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.tiles import Tiling
 from shufflenet_runtime.tones import Levels
 
 from ..backbone import ShuffleNet
@@ -20,7 +21,7 @@ from ..graph.quantising import Statistics
 from ..tasks.configs import datasets_in, leaves, set_class_count, steps_in
 from ..tasks.registry import task_of
 from ..tasks.task import StoredConfig, Task
-from ..tasks.transforms import ResizingStep, sample_of
+from ..tasks.transforms import ResizingStep, Tiles, sample_of
 from ..weights.catalogue import locate
 from ..weights.files import Checkpoint, classes_of, read_checkpoint
 from ..weights.pretrained import fitting_backbone, load_what_fits
@@ -28,7 +29,8 @@ from .configs import FIXED_SIZE_STEPS, fit_to_checkpoint, follow_settings, is_sh
 from .settings import override
 from .stored_configs import config_in, stored_config
 
-_FITTED = ("pixel_levels", "whole_image", "typical_size", "crowds_are_objects")
+USUAL_THRESHOLD = 0.3
+_FITTED = ("tile", "pixel_levels", "whole_image", "typical_size", "crowds_are_objects")
 
 
 @dataclass
@@ -93,6 +95,25 @@ class Trained:
         return next((step.get("levels") for step in steps_in(self.pipeline, "LoadUprightImage")), None)
 
     @property
+    def tiling(self) -> Tiling | None:
+        """That of the test pipeline."""
+        return next(
+            (Tiles(step["window"], step["with_whole"]).tiling for step in steps_in(self.pipeline, "Tiles")), None
+        )
+
+    @property
+    def score_threshold(self) -> float:
+        """That which training chose on its validation data, or else the usual one."""
+        chosen = (value for name, value in self.scores.items() if name.endswith("/score_threshold") and value <= 1)
+        return next(chosen, USUAL_THRESHOLD)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The figures of the validation at which it was saved."""
+        stored = self.meta["metrics"] if isinstance(self.meta.get("metrics"), dict) else {}
+        return {str(name): value for name, value in stored.items() if isinstance(value, float) and value >= 0}
+
+    @property
     def statistics(self) -> Statistics | None:
         """Those of quantisation-aware training, which hold only at the size that it used."""
         present, trained = (
@@ -103,7 +124,9 @@ class Trained:
     @cached_property
     def preparation(self) -> Compose:
         """The test pipeline without its loading, for an image that is already in memory and has no labels."""
-        *steps, pack = [step for step in self.pipeline if not step["type"].rpartition(".")[2].startswith("Load")]
+        *steps, pack = [
+            step for step in self.pipeline if not step["type"].rpartition(".")[2].startswith(("Load", "Tiles"))
+        ]
         if pack["type"].endswith(("PackDetInputs", "PackSegInputs")):
             pack = dict(pack, meta_keys=("ori_shape", "img_shape", "scale_factor"))
         return Compose([*steps, pack])

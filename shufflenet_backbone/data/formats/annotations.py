@@ -54,6 +54,8 @@ class Annotations:
     layered: bool = False  # a later object covers an earlier one. Otherwise, a smaller covers a larger
     headings: Collection[str] = ()  # classes that have no box, and only group the others
     splits: dict[str, str | None] = field(default_factory=dict)  # of the images whose file says
+    image_ids: dict[str, int | str] = field(default_factory=dict)  # in formats that have them
+    class_ids: dict[str, int | str] = field(default_factory=dict)
 
     @classmethod
     def gather(
@@ -102,7 +104,13 @@ class Annotations:
             for name in ("images", "sizes", "outlines", "faults", "files")
         }
         return replace(
-            self, **lists, classes=classes, boxes=np.concatenate([self.boxes, boxes]), splits=self.splits | other.splits
+            self,
+            **lists,
+            classes=classes,
+            boxes=np.concatenate([self.boxes, boxes]),
+            splits=self.splits | other.splits,
+            image_ids=self.image_ids | other.image_ids,
+            class_ids=other.class_ids | self.class_ids,
         )
 
     def settled(self, problems: Problems) -> "Annotations":

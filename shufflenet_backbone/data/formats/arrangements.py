@@ -78,6 +78,7 @@ class Collections(_Files):
             found,
             images=[path_of[name] for name in found.images],
             faults=[fault._replace(image=path_of.get(fault.image, "")) for fault in found.faults],
+            image_ids={path_of[name]: found.image_ids[name] for name in found.images if found.image_ids},
             splits={path_of[name]: word for name, word in found.splits.items()},
         )
 

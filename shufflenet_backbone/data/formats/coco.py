@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ...errors import FileError
-from ..folders import MAX_PATH, read_bytes, read_start, read_text
+from ..folders import MAX_PATH, class_name, read_bytes, read_start, read_text
 from ..problems import Fault, Problems, quoted
 from ..split_names import split_of
 from ..tree import name_of
@@ -22,7 +22,7 @@ from .box_checks import CORNER_AND_SIZE
 Id = int | str
 Entry = TypeVar("Entry")
 MAX_BYTES = 8 << 30
-_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 _UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
@@ -139,6 +139,8 @@ class Coco(Collections):
             faults=[Fault(name_by_id.get(_id_text(key), ""), file, cause) for key, cause in bad],
             files=[file],
             written_as=CORNER_AND_SIZE,
+            image_ids={name: image.id for name, image in zip(names, content.images, strict=True)},
+            class_ids={class_name(str(category.name)): category.id for category in categories},
             headings=parents - {classes[label] for label in np.unique(boxes["label"][known])},
         ).of(sound)
 

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from shufflenet_backbone import Predictor, evaluate, export, train
+from shufflenet_backbone.workflow.trained import Trained
+from shufflenet_runtime import InputError, Model
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import Boxes, Mask
+from shufflenet_runtime.tiles import Tiling
+from tests.support import TASKS, photo, save_image, write, write_yolo_photos
+
+
+def blobs(image):
+    """A perfect detector of what it is shown, cut or not."""
+    spans = ndimage.find_objects(ndimage.label(image[..., 0])[0])
+    boxes = np.array([(x.start, y.start, x.stop, y.stop) for y, x in spans], np.float32).reshape(-1, 4)
+    return Boxes(boxes, np.full(len(boxes), 0.9, np.float32), np.zeros(len(boxes), int))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_objects_across_seams_come_out_once_and_whole(seed):
+    random = np.random.default_rng(seed)
+    image = np.zeros((*random.integers(60, 700, 2), 3), np.uint8)
+    for _ in range(60):
+        (top, left), (height, width) = random.integers(0, image.shape[:2]), random.integers(4, [20, 150][seed % 2], 2)
+        if not image[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2].any():
+            image[top : top + height, left : left + width] = 1
+    found = Tiling(Size(*random.integers(90, 200, 2).tolist()), with_whole=seed % 4 == 1)(image, blobs)
+    np.testing.assert_allclose(sorted(found.boxes.round().tolist()), sorted(blobs(image).boxes.tolist()), atol=1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_masks_have_no_seams_if_a_window_sees_an_eighth_of_itself_past_them(seed):
+    random = np.random.default_rng(seed)
+    image = random.integers(0, 256, (*random.integers(20, 400, 2), 3), np.uint8)
+
+    def segment(rgb):
+        return Mask(ndimage.uniform_filter(rgb[..., 0], 15, mode="constant"))
+
+    np.testing.assert_array_equal(Tiling(Size(64, 96), False)(image, segment).labels, segment(image).labels)
+
+
+def test_a_model_sees_in_a_tile_what_it_sees_in_that_part_alone(checkpoints, tmp_path):
+    part, large = photo(1), photo(2, 400)
+    large[:64, :64] = part
+    for model, alone in [
+        (Predictor(checkpoints["segmentation"], engine="torch", tile=64), Predictor(checkpoints["segmentation"])),
+        (
+            Model(folder := export(checkpoints["segmentation"], "onnx", tmp_path / "a", size=64).folder, tile=64),
+            Model(folder),
+        ),
+    ]:
+        assert (model(large).labels[:48, :48] == alone(part).labels[:48, :48]).mean() > 0.999
+    with pytest.raises(InputError, match="tile"):
+        Predictor(checkpoints["classification"], tile=True)
+    with pytest.raises(InputError, match="at least 32"):
+        Predictor(checkpoints["detection"], tile=3)
+
+
+def test_specks_are_trained_on_in_windows_and_every_interface_then_tiles(tmp_path):
+    data = write_yolo_photos(tmp_path / "data", "0 0.5 0.5 0.01 0.01", image=lambda n: photo(n, 1600), suffix="jpg")
+    options = {"model.backbone.widen_factor": 0.5, "model.neck.channels": 16, "load_from": None, "custom_hooks": []}
+    train("nanodet_shufflenet_v2_custom", data, work_dir=tmp_path / "run", epochs=1, amp=False, cfg_options=options)
+    best, image = tmp_path / "run/best.pth", data / "images/val/1000.jpg"
+    assert Trained.read(best, None, {}).tiling == Tiling(Size(640, 640), with_whole=False)
+    tiled, whole = (Predictor(best, engine="torch", tile=tile)(image, 0) for tile in (None, False))
+    assert len(tiled.boxes) > 2 * len(whole.boxes)
+    assert Model(export(best, "onnx", tmp_path / "onnx").folder).spec.tiling.window == (640, 640)
+    assert "coco/mAP" in evaluate(best, data, engine="torch")
+
+
+@pytest.mark.parametrize("line", [1, 200])
+def test_a_segmenter_tiles_only_if_shrinking_would_lose_its_labels(tmp_path, line):
+    write(tmp_path / "data/classes.txt", "wall\ncrack")
+    mask = np.zeros((200, 3000), np.uint8)
+    for start in range(0, 3000, 401):
+        mask[:, start : start + line] = 1
+    for number in range(6):
+        split = "train" if number < 4 else "val"
+        save_image(tmp_path / f"data/images/{split}/{number}.jpg", np.resize(photo(number, 800), (200, 3000, 3)))
+        save_image(tmp_path / f"data/masks/{split}/{number}.png", mask)
+    options = {"model.backbone.widen_factor": 0.25, "train_dataloader.batch_size": 2}
+    train(TASKS["segmentation"], tmp_path / "data", work_dir=tmp_path / "run", epochs=1, amp=False, cfg_options=options)
+    assert bool(Trained.read(tmp_path / "run/best.pth", None, {}).tiling) == (line == 1)
