@@ -9,8 +9,9 @@ model = dict(
     )
 )
 amp = True
-train_cfg = dict(by_epoch=True, max_epochs=40, val_interval=10)
+fine_tuning = dict(backbone_lr_mult=0.15, frozen_stages=1)
+train_cfg = dict(by_epoch=True, max_epochs=80, val_interval=20)
 param_scheduler = [
-    dict(type="LinearLR", start_factor=0.01, begin=0, end=2, convert_to_iter_based=True),
-    dict(type="CosineAnnealingLR", begin=2, end=40, eta_min=0, convert_to_iter_based=True),
+    dict(type="LinearLR", start_factor=0.01, begin=0, end=4, convert_to_iter_based=True),
+    dict(type="CosineAnnealingLR", begin=4, end=80, eta_min=0, convert_to_iter_based=True),
 ]

@@ -12,10 +12,8 @@ from .targets import Target
 
 _HOME = Path(ziglang.__file__).parent
 # All that a library may call. 32-bit Arm has no instruction for those in the second table.
-_IMPORTS = dict(c="memcpy memmove memset sched_yield getauxval", m="expf logf")
-_ARMV7_IMPORTS = dict(
-    m="fmin fmax rint rintf", gcc_s="__aeabi_idiv __aeabi_uidiv __aeabi_uldivmod __aeabi_ldivmod __aeabi_ul2d"
-)
+_IMPORTS = dict(c="memcpy memmove memset sched_yield getauxval", m="expf logf fmin fmax rint rintf")
+_ARMV7_IMPORTS = dict(gcc_s="__aeabi_idiv __aeabi_uidiv __aeabi_uldivmod __aeabi_ldivmod __aeabi_ul2d")
 
 
 def compile_c(source: str, target: Target) -> bytes:
@@ -35,12 +33,10 @@ def static_library(objects: Sequence[bytes]) -> bytes:
 def shared_library(objects: Sequence[bytes], name: str, target: Target) -> bytes:
     """Linked against stand-ins for the system's libraries, so that calling anything but ``_IMPORTS`` fails here."""
     files = _numbered(objects)
-    extra = _ARMV7_IMPORTS if target.architecture == "armv7" else {}
-    for library in _IMPORTS | extra:
-        functions = f"{_IMPORTS.get(library, '')} {extra.get(library, '')}".split()
+    for library, functions in (_IMPORTS | (_ARMV7_IMPORTS if target.architecture == "armv7" else {})).items():
         file_name = "libgcc_s.so.1" if library == "gcc_s" else target.system_library.format(library)
         stub = object_from_ir(
-            "\n".join(f"define void @{each}() nounwind {{ ret void }}" for each in functions), target.triple
+            "\n".join(f"define void @{each}() nounwind {{ ret void }}" for each in functions.split()), target.triple
         )
         files[f"{library}.so"] = _link({"stub.o": stub}, file_name)
     return _link(files, name)

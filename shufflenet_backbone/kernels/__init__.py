@@ -1,4 +1,4 @@
-"""The traced graph, run by a handful of Halide kernels. docs/kernels.md explains the design."""
+"""The traced graph, run by a handful of fused kernels. docs/kernels.md explains the design."""
 
 from .accelerated import Accelerated, accelerate
 

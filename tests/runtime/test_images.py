@@ -12,7 +12,10 @@ from shufflenet_backbone.data.folders import files_under
 from shufflenet_backbone.errors import FileError
 from shufflenet_runtime import images, tones
 from shufflenet_runtime.drawing import legible
+from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import decode, read_image
+from shufflenet_runtime.inputs import as_picture
+from shufflenet_runtime.resizing import SmoothStretch
 from tests.support import photo, save_image, splits_of, succeed, train_arguments, write_yolo_photos
 
 GREY = np.kron(np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4), np.ones((8, 8), np.uint8))
@@ -163,3 +166,15 @@ def test_images_are_found_by_content_and_folders_are_read_once(tmp_path):
 
 def test_a_name_that_no_font_can_write_becomes_a_number():
     assert [legible(name, 3) for name in ("Würfel", "кот", "\U0010fffd")] == ["Würfel", "кот", "class 3"]
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (1001, 2403), (400, 300)])
+def test_a_large_jpeg_is_decoded_small_and_does_not_alias(size, tmp_path):
+    stripes = np.resize(np.array([-40, 40]), size[0])[:, None]
+    smooth = np.asarray(Image.fromarray(photo(0) // 2 + 64).resize(size))
+    file = save_image(tmp_path / "a.jpg", (smooth + stripes).astype(np.uint8), quality=95, orientation=6)
+    resizing = SmoothStretch(Size(128, 96))
+    picture = as_picture(file, None, resizing.halves_to, None)
+    assert picture.size == size[::-1] and min(picture.rgb.shape[:2]) < min(size)
+    wanted = np.asarray(Image.fromarray(np.rot90(smooth, -1)).resize((128, 96), Image.Resampling.BOX), int)
+    assert np.abs(resizing(picture.rgb) - wanted).mean() < 2

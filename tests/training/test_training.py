@@ -213,3 +213,14 @@ def test_the_named_figure_picks_the_best(saving, best, files, tiny_data, tmp_pat
         assert read_checkpoint(tmp_path / "best.pth")["meta"]["iter"] == best[1]
     else:
         assert "no one of them is mDice" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_pretrained_backbone_moves_less_than_at_the_full_rate(task, checkpoints, tiny_data, tmp_path):
+    start, moved = weights_in(checkpoints["classification"]), []
+    name = next(key for key in start if key.startswith("backbone.stages.1") and start[key].ndim == 4)
+    for folder, options in [("gentle", []), ("full", ["fine_tuning=None"])]:
+        flags = "--pretrained", checkpoints["classification"]
+        succeed(*train_arguments(task, tiny_data[task], tmp_path / folder, *flags, options=options))
+        moved.append((weights_in(tmp_path / folder / "best.pth")[name] - start[name]).norm())
+    assert 0 < moved[0] < moved[1] / 4
