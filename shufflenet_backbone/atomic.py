@@ -4,6 +4,7 @@ import glob
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,7 @@ LOCK = ".lock"
 
 def write_atomically(path: Path, content: bytes) -> None:
     """A crash or a full disk leaves what was at ``path`` before."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)

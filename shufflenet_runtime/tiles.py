@@ -15,6 +15,7 @@ OVERLAP = 0.25  # the least that neighbours share, of a window's side
 SMALLEST_WINDOW = 32
 USUAL_WINDOW = Size(640, 640)  # for a model that takes any size; otherwise it is the input's
 SAME_OBJECT = 0.5  # the IoU of two boxes, within the part of the image that both their windows show
+_MOSTLY = 0.5
 _AT_THE_EDGE = 0.01  # of a window's side
 _OUTWARDS = np.array([-1, -1, 1, 1])  # for x1, y1, x2, y2
 
@@ -24,7 +25,7 @@ class Tiling:
     """Overlapping windows, each of which is fitted to the model's input as a whole image would be."""
 
     window: Size  # in the image's own pixels
-    with_whole: bool  # also look at the whole image, for objects too large for the overlaps
+    with_whole: bool  # also look with windows that span the image, for objects too large for the overlaps
 
     def windows(self, size: Size) -> list[tuple[int, int, int, int]]:
         """The x1, y1, x2, y2 of each, row by row."""
@@ -49,8 +50,10 @@ class Tiling:
                 raise InputError("only boxes and masks can be predicted in tiles")
             joined = joined or (_JoinedBoxes if isinstance(result, Boxes) else _JoinedMask)(size, self.window)
             joined.add(result, np.array([left, top, right, bottom]))
-        if self.with_whole and isinstance(joined, _JoinedBoxes):
-            joined.add_large(predict(image))
+        # The largest windows that keep their shape. Squashing a whole strip would give false boxes.
+        zoom = min(side / window for side, window in zip(size, self.window, strict=True))
+        if self.with_whole and isinstance(joined, _JoinedBoxes) and zoom > 1 + OVERLAP:
+            joined.add_large(Tiling(Size(*(round(side * zoom) for side in self.window)), False)(image, predict))
         assert joined is not None
         return joined.result()
 
@@ -109,7 +112,7 @@ class _JoinedBoxes:
         self._rows = np.concatenate([self._rows, new[unmatched]])
 
     def add_large(self, found: Result) -> None:
-        """What the whole image shows. It is too coarse to be trusted on anything that a window holds whole."""
+        """What larger windows show. They are too coarse to be trusted on anything that a small one holds whole."""
         assert isinstance(found, Boxes)
         self.add(found.take((found.boxes[:, 2:] - found.boxes[:, :2] > OVERLAP * self._window).any(1)), self._image)
 
@@ -117,6 +120,11 @@ class _JoinedBoxes:
         # A neighbour showed all of anything so small, and found nothing.
         boxes, cut = self._rows["box"], self._rows["cut"]
         slivers = ((cut[:, :2] | cut[:, 2:]) & (boxes[:, 2:] - boxes[:, :2] < OVERLAP * self._window / 2)).any(1)
+        # No neighbour went on with these either, and they lie in something larger: they are parts of that.
+        whole = boxes[~cut.any(1)]
+        for row in np.flatnonzero(cut.any(1) & ~slivers):
+            inside = _areas(_within(whole, boxes[row])) > _MOSTLY * _areas(boxes[row])
+            slivers[row] = (inside & (_areas(whole) > _areas(boxes[row]))).any()
         rows = self._rows[~slivers][np.argsort(-self._rows["score"][~slivers], kind="stable")]
         return Boxes(rows["box"].astype(np.float32), rows["score"].copy(), rows["label"].copy())
 

@@ -22,6 +22,7 @@ FRAMES_AHEAD = 4  # of a file. A live source keeps only its newest
 STALL = 5.0  # seconds with no data, after which a connection counts as broken
 PATIENCE = 60.0  # seconds for which a broken live source is tried again
 _RETRY = 0.5
+_SLACK = 0.25  # seconds by which a whole file may fall short of its header
 
 
 class Frame(NamedTuple):
@@ -119,12 +120,19 @@ class _Reader:
             if stream.width * stream.height > MAX_PIXELS:
                 raise FileError(self.name, f"has more than {MAX_PIXELS:,} pixels in a frame")
             self.live = self.live or is_camera(self.source) or (is_url(self.source) and not container.duration)
-            for packet in container.demux(stream):
+            reached, start = 0.0, (container.start_time or 0) / av.time_base
+            for packet in container.demux():  # the sound may go on after the pictures
+                if (moment := packet.dts if packet.pts is None else packet.pts) is not None and packet.time_base:
+                    reached = max(reached, float((moment + (packet.duration or 0)) * packet.time_base))
                 try:
-                    yield from stream.decode(packet)
+                    yield from stream.decode(packet) if packet.stream.index == stream.index else ()
                 except av.InvalidDataError:
                     if not self.live:  # where a lost packet is no reason to stop
                         raise
+            if not self.live and reached < (promised := _stated_seconds(container, stream)) - _SLACK:
+                raise FileError(
+                    self.name, f"is cut short: it ends after {reached - start:.1f} of {promised:.1f} seconds"
+                )
 
     def _open(self) -> av.container.InputContainer:
         if is_url(self.source):
@@ -143,6 +151,15 @@ class _Reader:
                 self.name, "Windows has no camera numbers here; read the camera with OpenCV, and call on_bgr"
             )
         return av.open(f"/dev/video{number}", "r", "v4l2", timeout=STALL)
+
+
+def _stated_seconds(container: av.container.InputContainer, stream: av.VideoStream) -> float:
+    """When its last frame starts, by its header. It is at most 0 in formats whose length FFmpeg only estimates."""
+    frame = 1 / float(stream.average_rate or 25)
+    if container.format.name == "avi":
+        return (stream.frames - 1) * frame
+    exact = container.format.name.startswith(("mov", "matroska"))
+    return (container.duration or 0) / av.time_base * exact - frame
 
 
 def _upright(picture: av.VideoFrame) -> np.ndarray:

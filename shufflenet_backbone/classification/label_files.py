@@ -13,6 +13,7 @@ from ..data.tables import CLASS_COLUMNS, SPLIT_COLUMNS, Table, cell
 from ..data.tree import name_of, stem_of
 
 _IMAGENET_COLUMN = "predictionstring"  # a class, and then boxes
+_PLACE_COLUMNS = "xmin", "x1", "xcenter", "cx", "bbox", "bboxx", "w", "encodedpixels", "rle"  # of boxes or masks
 _SAMPLED = 20
 
 
@@ -94,7 +95,7 @@ def read_table(file: str, finder: ImageFinder, label_column: str | None) -> Rows
     )
     if label_column and label_column not in heading:
         rows.doubt = f"has no column {quoted(label_column)}, only {few(heading)}"
-    elif not others or table.column(("xmin", "x1", "bbox")) is not None:
+    elif not others or table.column(_PLACE_COLUMNS) is not None:
         return None
     elif label is None and len(others) > 1 and not one_hot:
         columns = few([heading[at] for at in others])

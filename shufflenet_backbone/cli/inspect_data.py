@@ -85,7 +85,7 @@ def _report(found: "Inspection", readings: list["Reading"]) -> None:
             for pattern, count in unused.most_common(_SHOWN_PATTERNS)
         ]
         more = ", ..." * (len(unused) > len(shown))
-        print(f"{unused.total():,} other files are in neither split: {', '.join(shown)}{more}")
+        print(f"{unused.total():,} other files are not the splits' images or their labels: {', '.join(shown)}{more}")
     print(*found.remarks, sep="\n", end="\n" * bool(found.remarks))
 
 

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Write the results of every image and video, and return 1 if any failed."""
     from shufflenet_runtime.boxes import BoxDecoder
-    from shufflenet_runtime.sources import is_video
+    from shufflenet_runtime.sources import is_video, without_secrets
 
     from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, predict_files
     from ..workflow.results_file import NAME
@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         from ..workflow.video_prediction import predict_video
 
         try:
-            print(f"Video done: {predict_video(model, video, out, pictures)}")
+            print(f"{without_secrets(video)} done: {predict_video(model, video, out, pictures)}")
         except FileError as error:
             failures.append(error)
         except KeyboardInterrupt:

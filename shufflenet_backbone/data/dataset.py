@@ -200,7 +200,10 @@ class LabelledImages(BaseDataset):
             nearest = by_spelling.get(_spelling_key(name)) or "".join(difflib.get_close_matches(name, found, 1, 0))
             self.problems.error(source, f"has no class {name!r}; the nearest is {nearest!r}")
         if found and not index_of.keys() & set(found):
-            self.problems.error(source, f"has none of the model's classes: {few(found)}, not {few(self.classes)}")
+            self.problems.error(
+                source,
+                f"has none of the model's classes ({few(self.classes)}); its {self.split} split has {few(found)}",
+            )
         elif unknown:
             self.problems.note(source, f"classes that the model lacks are left out: {few(unknown)}")
         return np.array([index_of.get(name, -1) for name in found], np.int32)

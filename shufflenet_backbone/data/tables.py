@@ -14,6 +14,7 @@ CLASS_COLUMNS = (
     "species", "breed", "diagnosis", "classid", "labelid", "categoryid",
 )  # fmt: skip
 SPLIT_COLUMNS = ("split", "subset", "set", "dataset", "partition")
+_SAMPLED = 20
 
 
 class Table(NamedTuple):
@@ -24,13 +25,19 @@ class Table(NamedTuple):
 
     @classmethod
     def read(cls, file: str) -> "Table":
-        """With commas, semicolons or tabs, whichever the first line has most of. Blank rows are passed over."""
-        text = read_text(Path(file))
-        delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-        reader, table = csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), cls([], [])
+        """As ``of_text``."""
+        return cls.of_text(read_text(Path(file)), file)
+
+    @classmethod
+    def of_text(cls, text: str, file: str) -> "Table":
+        """With commas, semicolons or tabs, whichever most of the first lines have. Blanks and a title are skipped."""
+        lines = text.splitlines(keepends=True)
+        delimiter = max(",;\t", key=lambda each: sum(each in line for line in lines[:_SAMPLED]))
+        reader, table = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), cls([], [])
         try:
             for row in reader:
-                if any(cells := [cell.strip() for cell in row]):
+                cells = [cell.strip() for cell in row]
+                if sum(map(bool, cells)) >= (1 if table.rows else 2):
                     table.numbers.append(reader.line_num)
                     table.rows.append(cells)
         except csv.Error as error:

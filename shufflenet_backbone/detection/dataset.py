@@ -35,7 +35,7 @@ class BoxData(LabelledImages):
             not, and data that is full of them is refused.
     """
 
-    LAYOUTS = "boxes as COCO JSON, YOLO, Pascal VOC, labelme JSON, CVAT XML or CSV"
+    LAYOUTS = "boxes as COCO JSON, YOLO, Pascal VOC, labelme JSON, CVAT XML or CSV with two corners"
 
     def __init__(
         self,

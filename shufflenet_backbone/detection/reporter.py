@@ -42,7 +42,9 @@ class BoxReporter(Reporter[tuple[str, Judged]]):
         return Report(
             unit="objects",
             method=f"Boxes count if they score over {self.score_threshold:g}, and are right at an IoU of "
-            f"{mistakes.MATCHING:g}. The curves use every score.",
+            f"{mistakes.MATCHING:g}. A loose box has the right class but overlaps less. A duplicate fits an object "
+            "that a surer box found. An object is missed if no box, even a wrong one, is an attempt at it. The matrix "
+            "below pairs each object with one box at most, and counts the rest against nothing.",
             confusion=Counter(pair for _, judged in kept for pair in _confusions(judged)),
             worst=[_example(*kept[row], errors[row]) for row in worst[:WORST_SHOWN]],
             errors={kind: sum(each[kind] for each in errors) for kind in ("missed", *_ERRORS)},

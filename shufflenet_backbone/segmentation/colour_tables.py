@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.folders import class_name, read_lines, read_start
+from ..data.tables import CLASS_COLUMNS, Table, cell
 from ..data.tree import Tree, by_folder
 from ..errors import FileError
 
@@ -19,6 +20,8 @@ UNLISTED_COLOUR = 254  # the value that such a pixel is given
 VOC_VOID = (224, 224, 192)
 _MOST_FILES = 16  # in a folder; one with more has a file for each image
 _TRIPLE = re.compile(r"(?<![\w.#])(\d{1,3})[\s,;]+(\d{1,3})[\s,;]+(\d{1,3})(?![\w.])(?![\s,;]+\d+(?![\w.]))")
+_COLUMNS = ("name", *CLASS_COLUMNS), ("r", "red"), ("g", "green"), ("b", "blue")
+_IMAGE_NAME = r"(?i)\.(jpe?g|png|bmp)$"
 _HEX = re.compile(r"#([0-9a-fA-F]{6})\b")
 _NAME = re.compile(r"[^\s,;:=\t()\[\]\"]+(?: [^\s,;:=\t()\[\]\"]+)*")
 
@@ -43,8 +46,10 @@ def find(tree: Tree) -> ColourTable | None:
 
 
 def _read(file: str) -> ColourTable | None:
+    start = read_start(Path(file))
+    if file.lower().endswith(".csv") and None not in map(Table.of_text(start, file).column, _COLUMNS):
+        return _read_columns(file)
     with suppress(ValueError, RecursionError):
-        start = read_start(Path(file))
         if not (_TRIPLE.search(start) or _HEX.search(start)):
             return None
         lines = [line for _, line in read_lines(Path(file), MAX_BYTES, MAX_BYTES) if not re.match(r"#\s|//", line)]
@@ -56,9 +61,25 @@ def _read(file: str) -> ColourTable | None:
     return None
 
 
+def _read_columns(file: str) -> ColourTable | None:
+    """A CSV whose heading names the class and the channels, in any order."""
+    table = Table.read(file)
+    columns, names, colours = list(map(table.column, _COLUMNS)), [], []
+    for number, row in list(zip(table.numbers, table.rows, strict=True))[1:UNLISTED_COLOUR]:
+        name, *channels = (cell(row, column).removesuffix(".0") for column in columns)
+        if re.search(_IMAGE_NAME, name):
+            return None
+        if not (name and all(each.isdecimal() and int(each) < 256 for each in channels)):
+            raise FileError(file, f"line {number} should give a class and its colour, as three numbers from 0 to 255")
+        red, green, blue = map(int, channels)
+        names.append(class_name(name))
+        colours.append((red, green, blue))
+    return ColourTable(file, names, tuple(colours)) if names else None
+
+
 def _checked(table: ColourTable) -> ColourTable | None:
     """A table of boxes may look like one of colours, but it names images."""
-    return None if any(re.search(r"\.(jpe?g|png|bmp)$", name, re.IGNORECASE) for name in table.names) else table
+    return None if any(re.search(_IMAGE_NAME, name) for name in table.names) else table
 
 
 def _lines_of_json(content: object) -> list[str]:

@@ -72,6 +72,12 @@ def _masks(tree: Tree) -> set[str]:
 
     of_masks = {folder for folder, names in folders.items() if holds_masks(names)}
     if 0 < len(of_masks) < len(folders):
+        # Beside the images and the masks, a third folder may hold the real labels, under any name.
+        of_images = {folder for folder in folders.keys() - of_masks if IMAGE_WORD.search(name_of(folder).lower())}
+        parents = {*map(parent_of, of_masks)} & {*map(parent_of, of_images)}
+        for folder, files in by_folder(tree.images).items():
+            if parent_of(folder) in parents and folder not in of_images and all(map(_is_flat, spread(files, 3))):
+                of_masks.add(folder)
         return {image for image in tree.images if parent_of(image) in of_masks}
     series = defaultdict(list)
     for image in tree.images:

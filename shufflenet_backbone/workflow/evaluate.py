@@ -72,6 +72,8 @@ def evaluate(
     metrics, report = _score(
         trained, choice, data, launcher, bool(work_dir), Path(results_json) if results_json else None
     )
+    if results_json and data and not data.counts().any():
+        return {}
     if work_dir and is_main_process():
         Path(work_dir).mkdir(parents=True, exist_ok=True)
         write_atomically(Path(work_dir, "metrics.json"), json.dumps(metrics, indent=2).encode())

@@ -21,6 +21,7 @@ from shufflenet_runtime.images import page_count, read_image
 from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.resizing import FixedSize, LimitSize
 from shufflenet_runtime.results import Ranking
+from shufflenet_runtime.sources import is_video
 from shufflenet_runtime.tiles import Tile
 
 from ..atomic import exclusively
@@ -52,10 +53,12 @@ def list_images(sources: Sequence[Path], out: Path | None = None) -> dict[Path, 
         if not source.exists():
             raise FileError(source, "no such file or folder")
         images = [Path(file) for file in files_under(source)] if source.is_dir() else [source]
+        files = list(files_under(source, [""])) if source.is_dir() else []
+        advice = f" To run its videos, name them, as in {source / '*.mp4'}." * any(map(is_video, files))
         if not images:
-            raise FileError(source, "holds no images")
-        if source.is_dir() and (others := sum(1 for _ in files_under(source, [""])) - len(images)):
-            print(f"{source}: {others:,} files are not images, and are passed over.", file=sys.stderr)
+            raise FileError(source, f"holds no images.{advice}".rstrip("."))
+        if (others := len(files) - len(images)) > 0:
+            print(f"{source}: {others:,} files are not images, and are passed over.{advice}", file=sys.stderr)
         if out and out.resolve() != source.resolve() and out.resolve().is_relative_to(source.resolve()):
             results = source / out.resolve().relative_to(source.resolve())
             images = [image for image in images if not image.is_relative_to(results)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..data.dataset import LabelledImages
+from ..data.problems import few
 from ..data.tree import Tree, parent_of
 from ..errors import FileError, InputError
 from ..tasks.configs import datasets_in
@@ -45,8 +46,12 @@ def readings_of(data_root: str, ignore: Sequence[str] = ()) -> list[Reading]:
     readings = [Reading(task, found) for task in [*tasks[1:], tasks[0]] if (found := task.dataset.format_in(tree))]
     if not readings:
         layouts = "; ".join(task.dataset.LAYOUTS for task in tasks)
-        raise FileError(root, f"has {len(tree.images):,} images, and no labels that are known. Looked for {layouts}")
-    return readings
+        unread = [tree.relative(file) for file in tree.with_suffix(".csv", ".json", ".xml", ".txt")]
+        among = f" among {few(unread)}" * bool(unread)
+        raise FileError(root, f"has {len(tree.images):,} images, and no known labels{among}. Looked for {layouts}")
+    # A classifier would take the masks in those folders for photos.
+    has_masks = any(each.format == "masks" for each in readings)
+    return [each for each in readings if not (has_masks and each.format == "class folders")]
 
 
 def inspect_data(name: str, data_root: str | None, work_dir: str | None, options: Mapping[str, object]) -> Inspection:

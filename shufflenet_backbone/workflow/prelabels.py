@@ -1,6 +1,7 @@
 """A detector's results as a data set, for a person to correct in a labelling tool."""
 
 import json
+import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,11 +10,14 @@ from typing import NamedTuple
 import yaml
 from lxml import etree
 from lxml.builder import E
+from PIL import Image
 
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images import read_image
 
 from ..atomic import new_folder
-from ..errors import FileError
+from ..data.folders import match_key
+from .folder_prediction import LONGEST_NAME
 
 FOLDER = "labelled"
 _ORIGIN = "model-labelled"
@@ -31,22 +35,25 @@ def write_prelabels(results: Path, names: dict[Path, str], format: str) -> Path:
     """Write a folder beside ``predictions.json``, with a copy of each image that it has results for."""
     content, folder, images = json.loads(results.read_text()), results.with_name(FOLDER), []
     label_of = {name: label for label, name in enumerate(content["classes"])}
+    taken = set[str]()
     with new_folder(folder) as scratch:
         for record in content["images"]:
-            if "page" in record:
-                raise FileError(
-                    record["image"], "has several pages, and a label file is for one picture; save each by itself"
-                )
             if (source := Path(record["image"])) not in names:
                 continue
+            # One folder, since tools expect that, and a folder called "test" would be read as a split.
+            stem = "_".join([*Path(names[source]).parts, *([f"page{record['page']}"] if "page" in record else [])])
+            stem = os.fsdecode(os.fsencode(stem)[-LONGEST_NAME:])
+            while match_key(stem) in taken:
+                stem += "_"
+            taken.add(match_key(stem))
+            copy = _made(scratch / "images" / (stem + (".png" if "page" in record else source.suffix or ".jpg")))
+            if "page" in record:
+                Image.fromarray(read_image(source, None, record["page"])).save(copy)
+            else:
+                shutil.copyfile(source, copy)
             boxes = [(label_of[each["class"]], each["box"]) for each in record["detections"]]
             boxes = [(label, box) for label, box in boxes if box[0] < box[2] and box[1] < box[3]]
-            images.append(
-                Labelled(
-                    Path(names[source] + (source.suffix or ".jpg")), Size(record["width"], record["height"]), boxes
-                )
-            )
-            shutil.copyfile(source, _made(scratch / "images" / images[-1].name))
+            images.append(Labelled(Path(copy.name), Size(record["width"], record["height"]), boxes))
         WRITERS[format](scratch, images, content["classes"])
     return folder
 

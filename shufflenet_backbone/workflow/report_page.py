@@ -16,6 +16,7 @@ from PIL import Image
 
 from shufflenet_runtime.drawing import class_colour, fitted
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.imagenet import readable_name
 from shufflenet_runtime.images import read_image
 from shufflenet_runtime.results import Boxes, Mask, Result
 from shufflenet_runtime.tones import Levels
@@ -116,7 +117,7 @@ class Page:
                 *("" if each is None else f"{each:.1%}" for each in (row.precision, row.recall)),
                 _curve(row, label),
             ]
-            lines.append(f"<th>{escape(row.name)}</th>" + "".join(f"<td>{each}</td>" for each in cells))
+            lines.append(f"<th>{_shown(row.name)}</th>" + "".join(f"<td>{each}</td>" for each in cells))
         return _table(lines)
 
     def _matrix(self) -> str:
@@ -127,7 +128,7 @@ class Page:
         shown = sorted(sorted(self.labels, key=lambda label: -confused[label])[:LARGEST_MATRIX]) + [NOTHING] * (
             NOTHING in confused
         )
-        names = [escape(name) if (name := self._name(label)) else "<i>nothing</i>" for label in shown]
+        names = [_shown(name) if (name := self._name(label)) else "<i>nothing</i>" for label in shown]
         lines = ["<th></th>" + "".join(f'<th class="turned"><span>{name}</span></th>' for name in names)]
         for truth, name in zip(shown, names, strict=True):
             cells = (
@@ -155,6 +156,10 @@ class Page:
             small = small.resize(Size.of_shape(result.labels.shape))
         Image.fromarray(result.draw(small, self.classes)).save(content := io.BytesIO(), "JPEG", quality=80)
         return f'<img alt="{side}" src="data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}">'
+
+
+def _shown(name: str) -> str:
+    return escape(readable_name(name))
 
 
 def _tiles(figures: Iterable[tuple[str, str]]) -> str:

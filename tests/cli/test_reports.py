@@ -7,6 +7,7 @@ import lxml.html
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torch.utils.flop_counter import FlopCounterMode
@@ -107,8 +108,9 @@ def test_pycocotools_gives_the_same_score_from_the_results_file(checkpoints, tin
 
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
 def test_pre_labels_read_back_exactly(checkpoints, tmp_path, format):
-    for number, name in enumerate(["a.jpg", "a.png", "deep/a.jpg", "é & b.png"]):
+    for number, name in enumerate(["a.jpg", "a.png", "test/a.jpg", "test_a.jpg", "é & b.png"]):
         save_image(tmp_path / "photos" / name, photo(number, 90)[:70], orientation=6 if number == 2 else None)
+    save_image(tmp_path / "photos/stack.tif", photo(8), save_all=True, append_images=[Image.fromarray(photo(9))])
     flags = "--labels", format, "--out", tmp_path / "out", "--score-threshold", 0.05, "--engine", "torch"
     succeed("predict", checkpoints["detection"], tmp_path / "photos", *flags)
     predicted = json.loads((tmp_path / "out/predictions.json").read_text())["images"]

@@ -261,6 +261,16 @@ def test_images_and_masks_with_any_names(image, mask, tmp_path):
     assert (named_mask(tmp_path) == "sky").all()
 
 
+def test_labels_beside_a_folder_called_mask_need_a_choice(tmp_path):
+    write(tmp_path / "classes.txt", "background\nvessel\nother")
+    for number in range(21, 25):
+        save_image(tmp_path / f"training/images/{number}_training.tif", np.resize(photo(number), (*MASK.shape, 3)))
+        for name in (f"1st_manual/{number}_manual1.png", f"mask/{number}_training_mask.png"):
+            save_image(tmp_path / "training" / name, np.ones_like(MASK))
+    with pytest.raises(InputError, match=r"(?s)1st_manual.*--ignore"):
+        MaskData(data_root=tmp_path)
+
+
 def test_voc_segmentation_goes_by_its_own_lists(tmp_path):
     root = tmp_path / "VOCdevkit/VOC2012"
     for number in range(8):
@@ -295,6 +305,7 @@ def write_colour_masks(root, name="colours.txt", table="128 128 128\tsky\n128 64
     [
         ("label_colors.txt", "128 128 128\tsky\n128 64 128\troad\n0 0 142\tcar\n0 0 0\tVoid"),
         ("class_dict.csv", "name, r, g, b\ncar, 0, 0, 142\nsky, 128, 128, 128\nroad, 128, 64, 128\nunlabeled, 0, 0, 0"),
+        ("colours.csv", 'sep=;\rB;G;R;Class\r"142";0;0;car\r128;128;128;sky\r;;;\r128;64;128;road\r0;0;0;void'),
         (
             "labelmap.txt",
             "# label:color_rgb:parts:actions\nvoid:0,0,0::\nsky:128,128,128::\nroad:128,64,128::\ncar:0,0,142::",
@@ -394,6 +405,12 @@ def test_a_table_with_several_columns_needs_a_choice(tmp_path):
     assert labelled(tmp_path, "val", label_column="dx") == {"b.png": "wart"}
 
 
+def test_a_table_of_boxes_without_corners_is_named_and_not_taken_for_classes(tmp_path, capsys):
+    write_csv(tmp_path, "filename,class,x,y,w,h", "{0}.jpg,{1},{2},{3},{4},{5}")
+    assert run("inspect-data", tmp_path) != 0
+    assert "no known labels among" in capsys.readouterr().err
+
+
 def test_kaggles_imagenet(tmp_path):
     tree(
         tmp_path / "ILSVRC/Data/CLS-LOC",
@@ -425,7 +442,7 @@ def test_inspecting_a_folder_gives_a_command_that_trains(task, tmp_path, capsys,
     succeed("inspect-data", "my data")
     report = capsys.readouterr().out
     assert report.startswith(f"This is {task} data")
-    assert "other files are in neither split" in report and "logo.png" in report
+    assert "other files are not" in report and "logo.png" in report
     assert ("Objects' sizes in pixels" in report) == (task == "detection")
     _, *command = shlex.split(report.splitlines()[-1])
     fresh = dict(
@@ -436,4 +453,4 @@ def test_inspecting_a_folder_gives_a_command_that_trains(task, tmp_path, capsys,
 
 def test_a_folder_with_no_labels_says_what_was_looked_for(tmp_path, capsys):
     assert run("inspect-data", tree(tmp_path, "a.png")) == 1
-    assert "has 1 images, and no labels that are known" in capsys.readouterr().err
+    assert "has 1 images, and no known labels" in capsys.readouterr().err

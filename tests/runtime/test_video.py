@@ -94,6 +94,15 @@ def test_a_bad_video_is_named_and_leaves_no_files(exported, tmp_path, capsys, co
     assert "bad.mp4" in capsys.readouterr().err and not (tmp_path / "out/videos").exists()
 
 
+@pytest.mark.parametrize("suffix", ["mkv", "avi"])
+def test_a_file_that_is_cut_short_is_an_error(tmp_path, suffix):
+    file = write_video(tmp_path / f"a.{suffix}", [photo(number) for number in range(40)])
+    assert len(list(video.frames(file))) == 40
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(FileError, match=r"cut short|past frame"):
+        list(video.frames(file))
+
+
 def test_a_live_source_drops_stale_frames_and_survives_a_break(monkeypatch):
     monkeypatch.setattr(video, "PATIENCE", 1.5)
     shades = []

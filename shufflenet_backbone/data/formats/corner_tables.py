@@ -31,8 +31,8 @@ class CornerTables(Collections):
     title, suffixes = "CSV", (".csv", ".tsv")
 
     def recognises(self, file: str) -> bool:
-        start = read_start(Path(file)).replace("\r", "")
-        heading = Table([1], [re.split("[,;\t]", start.lstrip().partition("\n")[0])])
+        start = "\n".join(read_start(Path(file)).splitlines())
+        heading = Table.of_text(start, file)
         return all(heading.column(names) is not None for names in _EDGE_COLUMNS) or bool(_HEADLESS_ROW.search(start))
 
     def parse(self, file: str, problems: Problems) -> Annotations:
