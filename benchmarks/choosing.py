@@ -108,7 +108,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if options.rival:
             rival, images = torch.load(options.rival[1]), torch.randn(1, 3, 320, 320)
-            peers = Peers(RivalNetwork(rival["classes"]).eval(), images, Path(folder)).runners(1)
+            peers = Peers.of_module(RivalNetwork(rival["classes"]).eval(), images, Path(folder)).runners(1)
         ms = interleaved(runs | {name: partial(run, images.numpy()) for name, run in peers.items()}, rounds=25)
     rows = [(*row, ms[row[0], "fp32"], ms[row[0], "int8"]) for row in scored]
     if peers:

@@ -15,8 +15,8 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from shufflenet_backbone.data.formats.annotations import BOX
 from shufflenet_backbone.detection.dataset import BoxData
-from shufflenet_backbone.detection.formats.annotations import BOX
 from shufflenet_backbone.detection.metric import BoxMetric
 
 from .timing import in_new_process, megabytes, print_header, print_row

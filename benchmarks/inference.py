@@ -16,7 +16,7 @@ from mmpretrain.models import ShuffleNetV1, ShuffleNetV2
 from shufflenet_backbone import ShuffleNet, accelerate
 from shufflenet_backbone.weights.published import convert
 
-from .peers import FP32_PEERS, Peers
+from .peers import FP32_PEERS, Peers, fastest
 from .timing import interleaved, print_header, print_row, processor_name
 
 # Groups (0 for V2), width, batch, height, width.
@@ -44,6 +44,11 @@ def build_pair(groups: int, width: float) -> tuple[torch.nn.Module, torch.nn.Mod
     return stock, ours["backbone"].eval()
 
 
+def name_of(case: tuple[int, float, int, int, int]) -> str:
+    groups, width, batch, *size = case
+    return f"{f'V1 g={groups}' if groups else 'V2'} {width:g}x, {batch}x{size[0]}x{size[1]}"
+
+
 def peak_rate() -> float:
     """G multiply-adds a second on one core, from a wide 3x3 convolution in oneDNN."""
     torch.set_num_threads(1)
@@ -57,7 +62,7 @@ def measure(case: tuple[int, float, int, int, int], thread_counts: list[int]) ->
     (stock, ours), images = build_pair(groups, width), torch.randn(batch, 3, *size)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        peers, expected = Peers(stock, images, Path(folder)), stock(images)[-1][-1].numpy()
+        peers, expected = Peers.of_module(stock, images, Path(folder)), stock(images)[-1][-1].numpy()
         for threads in thread_counts:
             torch.set_num_threads(threads)
             fp32, int8 = (accelerate(ours, images, precision, threads, [images]) for precision in ("fp32", "int8"))
@@ -65,18 +70,19 @@ def measure(case: tuple[int, float, int, int, int], thread_counts: list[int]) ->
             runs |= {"PyTorch": partial(stock, images), "FP32": partial(fp32, images), "INT8": partial(int8, images)}
             for name in (*FP32_PEERS, "FP32"):
                 np.testing.assert_allclose(runs[name]()[-1][-1], expected, atol=1e-3 * expected.max(), err_msg=name)
-            name = f"{f'V1 g={groups}' if groups else 'V2'} {width:g}x, {batch}x{size[0]}x{size[1]}"
             rows.append(
                 dict(
-                    name=name, threads=threads, work=batch * fp32.graph_for(images).multiply_adds, ms=interleaved(runs)
+                    name=name_of(case),
+                    threads=threads,
+                    work=batch * fp32.graph_for(images).multiply_adds,
+                    ms=interleaved(runs),
                 )
             )
     return rows
 
 
 def best_peers(times: dict[str, float]) -> tuple[str, str]:
-    others = [name for name in times if name not in ("FP32", "INT8", "PyTorch")]
-    return min(FP32_PEERS, key=times.__getitem__), min(others, key=times.__getitem__)
+    return fastest(times, "FP32"), fastest(times)
 
 
 def report(rows: list[dict[str, Any]], peak: float) -> None:

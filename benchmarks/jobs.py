@@ -61,7 +61,7 @@ def peer_runners(
     model: Any, example: torch.Tensor, folder: Path, threads: int, low_precision: bool
 ) -> dict[str, Runner]:
     """ncnn cannot take argmax from pnnx, so a segmenter's ends in NumPy there."""
-    runners = Peers(
+    runners = Peers.of_module(
         FromFloats(model).eval(), example, folder, low_precision, FromFloats(model, argmax=False).eval()
     ).runners(threads)
     if hasattr(model, "decode_head"):
@@ -71,8 +71,10 @@ def peer_runners(
     return runners
 
 
-def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], decoding: Any, file: str) -> Any:
-    image = cv2.imread(file)
+def peer_job(
+    run: Runner, model: Any, task: str, size: tuple[int, int], decoding: Any, file: str, flag: int = cv2.IMREAD_COLOR
+) -> Any:
+    image = cv2.imread(file, flag)
     crop = image
     if task == "classification" and image.shape[:2] != size:
         side = int(min(image.shape[:2]) * 0.875)
@@ -83,18 +85,24 @@ def peer_job(run: Runner, model: Any, task: str, size: tuple[int, int], decoding
     if task != "detection":
         return outputs[0].astype(np.uint8) if task == "segmentation" else np.argsort(-outputs[0].ravel())[:5]
     levels, head, (decoder, anchors) = len(outputs) // 2, model.bbox_head, decoding
-    logits, deltas = (
-        np.concatenate([level[0].transpose(1, 2, 0).reshape(-1, values) for level in part])
-        for part, values in ((outputs[:levels], head.cls_out_channels), (outputs[levels:], 4))
+    logits, codes = (
+        np.concatenate(
+            [level[0].reshape(-1, values, level[0, 0].size).transpose(1, 2, 0).reshape(values, -1) for level in part], 1
+        )
+        for part, values in (
+            (outputs[:levels], head.cls_out_channels),
+            (outputs[levels:], getattr(head, "code_size", 4)),
+        )
     )
-    scores = np.exp(logits.T)
-    scores = (scores / scores.sum(0))[:-1] if decoder.softmax else scores / (1 + scores)
-    labels, places = np.nonzero(scores > 0.3)
-    corners = (
-        decoder.shifted(anchors[places], deltas[places]).reshape(-1, 2, 2) * np.divide(image.shape[:2], size)[::-1]
-    )
+    leads = logits[:-1].max(0) - logits[-1] if decoder.softmax else logits.max(0)
+    (places,) = np.nonzero(leads > np.log(0.3 / 0.7))  # as we do, it decodes only those that can pass
+    odds = np.exp(logits[:, places])
+    scores = (odds / odds.sum(0))[:-1] if decoder.softmax else odds / (1 + odds)
+    labels, rows = np.nonzero(scores > 0.3)
+    corners = decoder.shifted(anchors[places[rows]], codes.T[places[rows]]).reshape(-1, 2, 2)
+    corners = corners * np.divide(image.shape[:2], size)[::-1]
     boxes = np.concatenate([corners[:, 0], corners[:, 1] - corners[:, 0]], 1)
-    kept = cv2.dnn.NMSBoxesBatched(boxes, scores[labels, places], labels, 0.3, head.test_cfg.nms.iou_threshold)
+    kept = cv2.dnn.NMSBoxesBatched(boxes, scores[labels, rows], labels, 0.3, head.test_cfg.nms.iou_threshold)
     return boxes[list(kept)]
 
 

@@ -1,14 +1,16 @@
-"""A PyTorch module in ONNX Runtime, OpenVINO and ncnn, at each precision that their Python packages offer."""
+"""A network in ONNX Runtime, OpenVINO and ncnn, at each precision that their Python packages offer."""
 
 import logging
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import ncnn
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from onnxruntime import quantization
@@ -17,7 +19,8 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO
 import openvino  # noqa: E402
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
-FP32_PEERS = ("ONNX Runtime FP32", "OpenVINO FP32", "ncnn FP32")
+RUNTIMES = ("ONNX Runtime", "OpenVINO", "ncnn")
+FP32_PEERS = tuple(f"{runtime} FP32" for runtime in RUNTIMES)
 
 onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(3)
@@ -31,49 +34,66 @@ class _Samples(quantization.CalibrationDataReader):
         return next(self.remaining, None)
 
 
-class Peers:
-    """Exports once, for a fixed shape, which is what suits each runtime best."""
+def fastest(ms: Mapping[str, float], precision: str = "") -> str:
+    """The name of the quickest peer among the timings, of any precision or of one."""
+    return min((name for name in ms if name.startswith(RUNTIMES) and name.endswith(precision)), key=ms.__getitem__)
 
-    def __init__(
-        self,
+
+class Peers:
+    """The files in ``folder``, each for one fixed shape, which is what suits each runtime best."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of_module(
+        cls,
         module: torch.nn.Module,
         example: torch.Tensor,
         folder: Path,
         low_precision: bool = True,
         module_for_ncnn: torch.nn.Module | None = None,
-    ) -> None:
-        self.folder, self.low_precision = folder, low_precision
+    ) -> "Peers":
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             torch.onnx.export(
                 module, (example,), folder / "fp32.onnx", input_names=["input"], dynamo=False, opset_version=17
             )
             torch.jit.trace(module_for_ncnn or module, example[:1]).save(folder / "model.pt")
-        shape = ",".join(map(str, example[:1].shape))
-        converter = Path(sys.executable).with_name("pnnx")
-        subprocess.run(
-            [converter, "model.pt", f"inputshape=[{shape}]", "fp16=0"], cwd=folder, capture_output=True, check=True
-        )
-        if low_precision:
-            logging.disable(logging.WARNING)
-            quantization.quantize_static(
-                folder / "fp32.onnx", folder / "int8.onnx", _Samples(example.numpy()), per_channel=True,
-                activation_type=quantization.QuantType.QUInt8,
-            )  # fmt: skip
+        shape = f"inputshape=[{','.join(map(str, example[:1].shape))}]"
+        command = [Path(sys.executable).with_name("pnnx"), "model.pt", "fp16=0", shape]
+        subprocess.run(command, cwd=folder, capture_output=True, check=True)
+        return cls(folder)._quantised(example.numpy()) if low_precision else cls(folder)
 
-    def runners(self, threads: int) -> dict[str, Runner]:
-        runners = {
-            "ONNX Runtime FP32": self._onnxruntime("fp32", threads),
-            "OpenVINO FP32": self._openvino("fp32", "f32", threads),
-            "ncnn FP32": self._ncnn(False, threads),
+    @classmethod
+    def of_onnx(cls, model: onnx.ModelProto, example: np.ndarray, folder: Path) -> "Peers":
+        """The model's one input is called ``input``. ncnn is left out, since pnnx fails on the rivals' files."""
+        onnx.save(model, folder / "fp32.onnx")
+        return cls(folder)._quantised(example)
+
+    def _quantised(self, example: np.ndarray) -> "Peers":
+        logging.disable(logging.WARNING)
+        quantization.quantize_static(
+            self.folder / "fp32.onnx", self.folder / "int8.onnx", _Samples(example), per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )  # fmt: skip
+        return self
+
+    def runners(self, threads: int, wanted: Callable[[str], bool] = bool) -> dict[str, Runner]:
+        """Each runtime and precision that there are files for, and whose name is ``wanted``."""
+        makers = {
+            "ONNX Runtime FP32": partial(self._onnxruntime, "fp32"),
+            "OpenVINO FP32": partial(self._openvino, "fp32", "f32"),
+            "ncnn FP32": partial(self._ncnn, False),
         }
-        if self.low_precision:
-            runners["ONNX Runtime INT8"] = self._onnxruntime("int8", threads)
-            runners["OpenVINO BF16"] = self._openvino("fp32", "bf16", threads)
-            runners["OpenVINO INT8"] = self._openvino("int8", "f32", threads)
-            runners["OpenVINO INT8+BF16"] = self._openvino("int8", "bf16", threads)
-            runners["ncnn BF16"] = self._ncnn(True, threads)
-        return runners
+        if (self.folder / "int8.onnx").exists():
+            makers["ONNX Runtime INT8"] = partial(self._onnxruntime, "int8")
+            makers["OpenVINO BF16"] = partial(self._openvino, "fp32", "bf16")
+            makers["OpenVINO INT8"] = partial(self._openvino, "int8", "f32")
+            makers["OpenVINO INT8+BF16"] = partial(self._openvino, "int8", "bf16")
+            makers["ncnn BF16"] = partial(self._ncnn, True)
+        usable = [name for name in makers if "ncnn" not in name or (self.folder / "model.ncnn.param").exists()]
+        return {name: makers[name](threads) for name in usable if wanted(name)}
 
     def _onnxruntime(self, file: str, threads: int) -> Runner:
         options = onnxruntime.SessionOptions()
@@ -96,8 +116,8 @@ class Peers:
         net = ncnn.Net()
         net.opt.num_threads, net.opt.use_bf16_storage = threads, bf16
         net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
-        net.load_param(str(self.folder / "model.ncnn.param"))
-        net.load_model(str(self.folder / "model.ncnn.bin"))
+        assert net.load_param(str(self.folder / "model.ncnn.param")) == 0
+        assert net.load_model(str(self.folder / "model.ncnn.bin")) == 0
         names = sorted(net.output_names(), key=lambda name: int(name.removeprefix("out")))
 
         def run(images: np.ndarray) -> list[np.ndarray]:

@@ -297,4 +297,6 @@ def _reporting(name: str | Path) -> Iterator[None]:
     except Image.DecompressionBombError:
         raise FileError(name, f"has more than {MAX_PIXELS:,} pixels") from None
     except (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, RuntimeError, struct.error) as error:
-        raise FileError(name, f"is truncated or damaged ({str(error).strip()})") from None
+        raise FileError(
+            name, f"is truncated or damaged ({getattr(error, 'strerror', '') or str(error).strip()})"
+        ) from None

@@ -119,6 +119,8 @@ class _Reader:
             assert isinstance(stream, av.VideoStream)
             if stream.width * stream.height > MAX_PIXELS:
                 raise FileError(self.name, f"has more than {MAX_PIXELS:,} pixels in a frame")
+            if stream.height <= 720:  # more threads would only take cores from the network
+                stream.thread_count = 1
             self.live = self.live or is_camera(self.source) or (is_url(self.source) and not container.duration)
             reached, start = 0.0, (container.start_time or 0) / av.time_base
             for packet in container.demux():  # the sound may go on after the pictures

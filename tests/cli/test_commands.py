@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -153,5 +154,5 @@ def test_inspect_data(task, total, tiny_data, tmp_path, capsys):
     for name in ("train0.png", "val3.png"):
         next(data.rglob(name)).write_bytes(b"")
     assert run(*command) == 1
-    assert capsys.readouterr().out.count("png: is empty") == 2
+    assert re.search(r"2 like this: .*train0.png: is empty.*val3.png", capsys.readouterr().out)
     assert run("train", *command[1:]) == 1

@@ -26,7 +26,7 @@ def test_a_rerun_finishes_the_job(mishap, trained, tmp_path, monkeypatch):
     command, predicted, call = ("predict", trained["classification"] / "best.pth", "."), [], Predictor.__call__
 
     def failing_once(self, image):
-        if np.array_equal(image, photo(20)) and not (tmp_path / "failed").exists():
+        if np.array_equal(image.rgb, photo(20)) and not (tmp_path / "failed").exists():
             (tmp_path / "failed").touch()
             raise mishap
         predicted.append(image)

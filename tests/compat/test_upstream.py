@@ -74,7 +74,7 @@ def test_a_stock_detector_through_our_commands(tiny_data, tmp_path):
 def test_our_ssdlite_in_det_inferencer(trained, tiny_data):
     folder, image = trained["detection"], tiny_data["detection"] / "images/val/val0.png"
     config = read_config(str(folder / "trained_config.py"))
-    config.test_dataloader.dataset.pipeline[0].type = "LoadImageFromFile"  # it looks for this name
+    config.test_dataloader.dataset.pipeline[0] = dict(type="LoadImageFromFile")  # it looks for this name
     config.visualizer = dict(type="DetLocalVisualizer")
     inferencer = DetInferencer(config, str(folder / "best.pth"), show_progress=False)
     ours = Predictor(folder / "best.pth", score_threshold=0.02)(image)

@@ -44,7 +44,10 @@ def output_of(*command, **options):
 
 @pytest.fixture(scope="module")
 def jpegs(tiny_data, tmp_path_factory):
-    """Wide and tall ones, by model. A file that has one size matches a segmenter only on images of that size."""
+    """Wide and tall ones, by model. A file that has one size matches a segmenter only on images of that size.
+
+    None is halved, which C rounds once and NumPy twice. The sanitisers' test compares those pixels.
+    """
     folder, scenes = tmp_path_factory.mktemp("jpegs"), sorted(tiny_data["detection"].glob("images/val/*"))
 
     def at(sizes):
@@ -53,7 +56,7 @@ def jpegs(tiny_data, tmp_path_factory):
             save_image(folder / f"{sizes[0]}/{file.stem}.jpg", Image.open(file).resize(size)) for file, size in pairs
         ]
 
-    return lambda name: at([MASK_SIZE] * 3 if name == "segmentation" else [(150, 97), (45, 58), (301, 420)])
+    return lambda name: at([MASK_SIZE] * 3 if name == "segmentation" else [(120, 97), (45, 58), (101, 127)])
 
 
 def exported(checkpoint, name, format, out, **options):
@@ -134,11 +137,11 @@ def test_native_libraries(name, target, precision, checkpoints, jpegs, tmp_path)
     output_of(f"{tools}gcc", "-Wall", "-Werror", "-I.", CALLER, *library, "-o", "caller", cwd=out)
     predictor = Predictor(checkpoints[name], engine="kernels", **arithmetic, score_threshold=THRESHOLD)
     for file in jpegs(name):
-        wanted, slack = predictor(file), dict(fp32=5e-4, int8=0.03)[precision]
+        wanted, slack = predictor(as_rgb(file)), dict(fp32=5e-4, int8=0.03)[precision]
         for emulator in emulators:
             assert_same(c_result([*emulator, out / "caller"], type(wanted), as_rgb(file)), wanted, slack)
         if target.startswith("x86"):
-            assert_same(Model(out)(file, THRESHOLD), wanted, slack)
+            assert_same(Model(out)(file, THRESHOLD), predictor(file), slack)
     if target in ("arm64", "android"):
         code = output_of(f"{tools}objdump", "-d", out / "libmodel.a", out / "libmodel.so").decode()
         assert ("sdot" in code) == (precision == "int8")

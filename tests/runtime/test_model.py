@@ -68,7 +68,7 @@ def test_every_kind_of_input_gives_one_result(model, tmp_path):
 def test_each_call_may_set_the_threshold(model, tiny_data):
     image = tiny_data["detection"] / "images/val/val0.png"
     low, usual = model(image, 0.02), model(image)
-    assert usual.scores.tolist() == low.scores[low.scores > 0.3].tolist()
+    assert usual.scores.tolist() == low.scores[low.scores > model.spec.decoder.score_threshold].tolist()
     assert len(low.scores) > len(usual.scores) >= len(model(image, 1).scores) == 0
 
 
@@ -83,7 +83,7 @@ def test_what_is_no_image_is_refused(image, exports):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda content: content.update(format_version=3), "upgrade shufflenet-runtime"),
+        (lambda content: content.update(format_version=99), "upgrade shufflenet-runtime"),
         (lambda content: content.pop("decoder"), "is damaged"),
         (lambda content: content["decoder"].update(score_threshold="0.5"), "score_threshold must be a number"),
         (lambda content: content["library"].update(target="arm64"), "is for arm64"),

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import BytesIO
 
 import av
@@ -116,7 +117,9 @@ def test_a_live_source_drops_stale_frames_and_survives_a_break(monkeypatch):
 def test_ctrl_c_leaves_playable_files_and_no_password(exported, tmp_path):
     with camera([250]) as url:
         command = [sys.executable, "-m", "shufflenet_backbone", "predict", exported, url, "--out", tmp_path]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        # A shell makes its background jobs ignore Ctrl-C, and these tests may be one.
+        heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=heeding)
         while process.poll() is None and not any(len(f.read_text().split("\n")) > 5 for f in tmp_path.rglob("*.jsonl")):
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)

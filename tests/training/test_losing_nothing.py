@@ -99,8 +99,8 @@ train_dataloader = dict(sampler=dict(type="InfiniteSampler"))"""
     del arguments[arguments.index("--epochs") : arguments.index("--epochs") + 2]
     succeed(*arguments)
     (tmp_path / "run/iter_12.pth").rename(tmp_path / "whole.pth")
-    read, real = [], transforms.read_bgr
-    monkeypatch.setattr(transforms, "read_bgr", lambda path, levels: read.append(path) or real(path))
+    read, real = [], transforms.decode
+    monkeypatch.setattr(transforms, "decode", lambda path, **options: read.append(path) or real(path, **options))
     succeed(*arguments)
     assert sum("/train/" in path for path in read) == 2 * 4
     assert_same_run(tmp_path / "whole.pth", tmp_path / "run/iter_12.pth")

@@ -1,0 +1,1 @@
+"""Two proxies for speed on Arm, which we cannot time."""
