@@ -57,27 +57,20 @@ def peak_rate() -> float:
 
 
 @torch.no_grad()
-def measure(case: tuple[int, float, int, int, int], thread_counts: list[int]) -> list[dict[str, Any]]:
-    groups, width, batch, *size = case
-    (stock, ours), images = build_pair(groups, width), torch.randn(batch, 3, *size)
+def measure(cases: list[int], threads: int) -> list[dict[str, Any]]:
+    torch.set_num_threads(threads)
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        peers, expected = Peers.of_module(stock, images, Path(folder)), stock(images)[-1][-1].numpy()
-        for threads in thread_counts:
-            torch.set_num_threads(threads)
-            fp32, int8 = (accelerate(ours, images, precision, threads, [images]) for precision in ("fp32", "int8"))
-            runs = {name: partial(run, images.numpy()) for name, run in peers.runners(threads).items()}
-            runs |= {"PyTorch": partial(stock, images), "FP32": partial(fp32, images), "INT8": partial(int8, images)}
-            for name in (*FP32_PEERS, "FP32"):
-                np.testing.assert_allclose(runs[name]()[-1][-1], expected, atol=1e-3 * expected.max(), err_msg=name)
-            rows.append(
-                dict(
-                    name=name_of(case),
-                    threads=threads,
-                    work=batch * fp32.graph_for(images).multiply_adds,
-                    ms=interleaved(runs),
-                )
-            )
+    for case in map(CASES.__getitem__, cases):
+        (stock, ours), images = build_pair(*case[:2]), torch.randn(case[2], 3, *case[3:])
+        fp32, int8 = (accelerate(ours, images, precision, threads, [images]) for precision in ("fp32", "int8"))
+        with tempfile.TemporaryDirectory() as folder:
+            peers = Peers.of_module(stock, images, Path(folder)).runners(threads)
+        runs = {name: partial(run, images.numpy()) for name, run in peers.items()}
+        runs |= {"PyTorch": partial(stock, images), "FP32": partial(fp32, images), "INT8": partial(int8, images)}
+        expected, work = stock(images)[-1][-1].numpy(), len(images) * fp32.graph_for(images).multiply_adds
+        for name in (*FP32_PEERS, "FP32"):
+            np.testing.assert_allclose(runs[name]()[-1][-1], expected, atol=1e-3 * expected.max(), err_msg=name)
+        rows.append(dict(name=name_of(case), threads=threads, work=work, ms=interleaved(runs)))
     return rows
 
 
@@ -138,7 +131,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write every contender's time")
     options = parser.parse_args()
     peak = peak_rate()
-    rows = [row for case in options.cases for row in measure(CASES[case], options.threads)]
+    rows = [row for threads in options.threads for row in measure(options.cases, threads)]
     print(f"{processor_name()}; measured peak {peak:.0f} G multiply-adds/s a core")
     report(rows, peak)
     if options.plot:

@@ -84,14 +84,13 @@ class Peers:
         makers = {
             "ONNX Runtime FP32": partial(self._onnxruntime, "fp32"),
             "OpenVINO FP32": partial(self._openvino, "fp32", "f32"),
-            "ncnn FP32": partial(self._ncnn, False),
+            "ncnn FP32": self._ncnn,
         }
         if (self.folder / "int8.onnx").exists():
             makers["ONNX Runtime INT8"] = partial(self._onnxruntime, "int8")
             makers["OpenVINO BF16"] = partial(self._openvino, "fp32", "bf16")
             makers["OpenVINO INT8"] = partial(self._openvino, "int8", "f32")
             makers["OpenVINO INT8+BF16"] = partial(self._openvino, "int8", "bf16")
-            makers["ncnn BF16"] = partial(self._ncnn, True)
         usable = [name for name in makers if "ncnn" not in name or (self.folder / "model.ncnn.param").exists()]
         return {name: makers[name](threads) for name in usable if wanted(name)}
 
@@ -112,9 +111,10 @@ class Peers:
         request = openvino.Core().compile_model(self.folder / f"{file}.onnx", "CPU", settings).create_infer_request()
         return lambda images: list(request.infer(images, share_inputs=True, share_outputs=True).values())
 
-    def _ncnn(self, bf16: bool, threads: int) -> Runner:
+    def _ncnn(self, threads: int) -> Runner:
+        """Its BF16 reads past its buffers in grouped layers, and can crash."""
         net = ncnn.Net()
-        net.opt.num_threads, net.opt.use_bf16_storage = threads, bf16
+        net.opt.num_threads, net.opt.use_bf16_storage = threads, False
         net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
         assert net.load_param(str(self.folder / "model.ncnn.param")) == 0
         assert net.load_model(str(self.folder / "model.ncnn.bin")) == 0
