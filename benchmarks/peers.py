@@ -54,6 +54,7 @@ class Peers:
         low_precision: bool = True,
         module_for_ncnn: torch.nn.Module | None = None,
     ) -> "Peers":
+        (folder / "int8.onnx").unlink(missing_ok=True)  # an earlier network's
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             torch.onnx.export(

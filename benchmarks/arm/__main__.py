@@ -54,7 +54,8 @@ def with_int8_scales(published: Path, folder: Path) -> Path:
 
 def count_instructions(options: argparse.Namespace, folder: Path) -> None:
     output_of("cc", "-shared", "-fPIC", HERE / "count.c", "-o", folder / "count.so")
-    steady = "PYTHONHASHSEED=0,PYTHONDONTWRITEBYTECODE=1,OMP_NUM_THREADS=1,OPENBLAS_NUM_THREADS=1"
+    # A second thread would race on the counter.
+    steady = "PYTHONHASHSEED=0,PYTHONDONTWRITEBYTECODE=1,OMP_THREAD_LIMIT=1,OPENBLAS_NUM_THREADS=1"
     qemu = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", steady, "-plugin", folder / "count.so"
 
     def millions(core: str, *program: object) -> float:

@@ -86,7 +86,9 @@ def open_model(
         if options:
             raise InputError(f"--{next(iter(options)).replace('_', '-')} is for a checkpoint; {source} is an export")
         model = Model(source, threads, score_threshold, tile)
-        content = b"".join(file.read_bytes() for file in sorted(path.glob("*.*")) if file.is_file())
+        content = b"".join(
+            hashlib.sha256(file.read_bytes()).digest() for file in sorted(path.glob("*.*")) if file.is_file()
+        )
     else:
         from ..weights.files import stored_bytes
         from .predictor import Predictor
