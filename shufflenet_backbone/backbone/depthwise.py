@@ -54,6 +54,9 @@ def _input_gradient(grad: Tensor, x: Tensor, filters: Tensor, stride: int) -> Te
 
 def _filter_gradient(grad: Tensor, x: Tensor, filters: Tensor, stride: int) -> Tensor:
     """A strip of the filters' columns at a time, each from the input shifted to lie under it."""
+    if x.dtype == torch.bfloat16 and min(x.shape[2:]) < filters.shape[3]:
+        # On a map smaller than the filter, PyTorch's bf16 result can depend on what its memory last held.
+        return _filter_gradient(grad.float(), x.float(), filters.float(), stride).bfloat16()
     half = filters.shape[3] // 2
     if not WIDEST_QUICK < filters.shape[3] <= x.shape[3]:
         return _gradients(grad, x, filters, stride, (half, half), of_input=False)
