@@ -28,16 +28,21 @@ CASES = [
 ]  # fmt: skip
 
 
+@torch.no_grad()
+def fit_statistics(module: torch.nn.Module, images: torch.Tensor) -> None:
+    """Real BatchNorm statistics keep a random network's values in a realistic range."""
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    module(images)
+
+
 def build_pair(groups: int, width: float) -> tuple[torch.nn.Module, torch.nn.Module]:
     """mmpretrain's backbone and ours, with the same weights and the outputs at strides 8, 16 and 32."""
     options: dict[str, Any] = dict(widen_factor=width, out_indices=(0, 1, 2))
     stock = ShuffleNetV1(groups=groups, **options) if groups else ShuffleNetV2(**options)
     del stock.layers[3:]  # V2's wide classifier layer
-    for layer in stock.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-    with torch.no_grad():
-        stock(torch.randn(4, 3, 128, 128))  # real statistics keep values in a realistic range
+    fit_statistics(stock, torch.randn(4, 3, 128, 128))
     ours = torch.nn.ModuleDict(dict(backbone=ShuffleNet("v1" if groups else "v2", groups or 2, width)))
     ours.load_state_dict(convert(stock.state_dict()))
     stock.eval()

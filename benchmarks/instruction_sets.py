@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from shufflenet_backbone import Predictor, accelerate
 from shufflenet_backbone.kernels.processor import CHOICE_VARIABLE
 
-from .inference import CASES, build_pair, name_of
+from .inference import CASES, build_pair, fit_statistics, name_of
 from .jobs import FromFloats
 from .peers import Peers, fastest
 from .timing import in_new_process, interleaved, print_header, print_row
@@ -41,11 +41,7 @@ def networks(detector: Path) -> Iterator[tuple[str, torch.nn.Module, torch.nn.Mo
     for case in CASES:
         yield name_of(case), *build_pair(*case[:2]), torch.randn(case[2], 3, *case[3:])
     for name, build in MOBILENETS.items():
-        module = build()
-        for layer in module.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 1.0
-        module(torch.randn(8, 3, 224, 224))  # real statistics keep values in a realistic range
+        fit_statistics(module := build(), torch.randn(8, 3, 224, 224))
         yield name, module.eval(), module, torch.randn(1, 3, 224, 224)
 
 

@@ -146,15 +146,19 @@ class _JoinedBoxes:
     @staticmethod
     def _merge(kept: np.void, other: np.void) -> None:
         weights = np.array([row["score"] * ~row["cut"] for row in (kept, other)])
-        outer = np.maximum(kept["box"] * _OUTWARDS, other["box"] * _OUTWARDS) * _OUTWARDS
+        outer = _around(kept["box"], other["box"])
         mean = (weights * [kept["box"], other["box"]]).sum(0) / weights.sum(0).clip(1e-12)
         kept["box"], kept["cut"] = np.where(weights.any(0), mean, outer), kept["cut"] & other["cut"]
-        kept["seen"] = np.maximum(kept["seen"] * _OUTWARDS, other["seen"] * _OUTWARDS) * _OUTWARDS
+        kept["seen"] = _around(kept["seen"], other["seen"])
         kept["score"] = max(kept["score"], other["score"])
 
 
 def _within(boxes: np.ndarray, windows: np.ndarray) -> np.ndarray:
     return np.minimum(boxes * _OUTWARDS, windows * _OUTWARDS) * _OUTWARDS
+
+
+def _around(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.maximum(first * _OUTWARDS, second * _OUTWARDS) * _OUTWARDS
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

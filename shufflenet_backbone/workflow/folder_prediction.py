@@ -173,14 +173,10 @@ def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: s
 
 def _shrinking(predictor: Pipeline, size: Size) -> float:
     resizing = predictor.spec.resizing
-    fitted = (
-        resizing.size
-        if isinstance(resizing, FixedSize)
-        else resizing.size_for(size)
-        if isinstance(resizing, LimitSize)
-        else size
-    )
-    return 1 if predictor.spec.tiling else max(size.width / fitted.width, size.height / fitted.height)
+    if predictor.spec.tiling or not isinstance(resizing, FixedSize | LimitSize):
+        return 1
+    fitted = resizing.size if isinstance(resizing, FixedSize) else resizing.size_for(size)
+    return max(size.width / fitted.width, size.height / fitted.height)
 
 
 def _in_order(
