@@ -14,7 +14,7 @@ from shufflenet_backbone.kernels.compiler import assembly_from_ir, kernel_ir
 from shufflenet_backbone.kernels.convolve import Convolve
 from shufflenet_backbone.kernels.epilogue import Epilogue
 from shufflenet_backbone.kernels.processor import PROCESSORS
-from shufflenet_backbone.kernels.tiling import Machine, choose_tiles
+from shufflenet_backbone.kernels.tiling import Machine, choose_tiles, unrolling
 from shufflenet_backbone.weights import ncnn_files
 
 from ..timing import print_header, print_row
@@ -80,8 +80,10 @@ def count_instructions(options: argparse.Namespace, folder: Path) -> None:
 def inner_loop(name: str, integer: bool) -> list[str]:
     """That of the tile which a layer of 96 channels gets."""
     processor = PROCESSORS[name]
-    _, (tile, *_) = choose_tiles(96 // processor.lanes, 52 * 8, Machine.of(processor, integer))
-    kernel = Convolve(*tile, processor.lanes, integer, Epilogue(integer, integer, None, None, (False, False)))
+    machine, epilogue = Machine.of(processor, integer), Epilogue(integer, integer, None, None, (False, False))
+    _, (tile, *_) = choose_tiles(96 // processor.lanes, 52 * 8, machine)
+    unrolled = unrolling(96 // processor.word_width(integer), machine)
+    kernel = Convolve(*tile, processor.lanes, integer, epilogue, unrolled=unrolled)
     assembly = assembly_from_ir(kernel_ir(kernel, processor, "kernel"), TARGETS["arm64"].triple, processor.features)
     loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?\tb\.\w+\t)\1$", assembly, re.MULTILINE)
     body = max((body for _, body in loops), key=lambda body: len(_MULTIPLYING.findall(body)))

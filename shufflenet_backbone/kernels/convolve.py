@@ -26,6 +26,7 @@ class Convolve(Kernel):
     integer: bool
     epilogue: Epilogue
     quarters: int = 0  # if set, the tile is one plane that is only this full
+    unrolled: int = 1  # words in a pass of the loop that multiplies by lane. It must divide their count
 
     SCALARS = ("words", "word_count", "weights", "start", "source_row_step", *Epilogue.SCALARS)
 
@@ -96,7 +97,8 @@ class Convolve(Kernel):
         offset = Variable(words.index())
         upcoming = Variable(load(first + offset.get(), groups[0]))
         weights = [Variable(weights_at(0, vector)) for vector in range(len(sums))]
-        with io.code.loop(io.word_count) as word:
+
+        def multiply(word: Value) -> None:
             source = first + offset.get()
             offset.set((words + word + 1).index())
             for group, following in zip(groups, [*groups[1:], None], strict=True):
@@ -109,6 +111,10 @@ class Convolve(Kernel):
                         _accumulate(io, row[pixel], loaded.take([lane] * io.lanes).seen_as(first.element), weight.get())
                     if not following:
                         weight.set(weights_at(word + 1, vector))
+
+        with io.code.loop(io.word_count, self.unrolled) as word:
+            for later in range(self.unrolled):
+                multiply(word + later)
 
 
 def _accumulate(io: Operands, total: Variable, source: Value, weights: Value) -> None:

@@ -16,7 +16,7 @@ from .operands import Kernel
 from .processor import Processor
 from .program import Constants, Step
 from .stencils import Depthwise, FilterRow, Maximum
-from .tiling import Machine, SparseMatrix, depthwise_tile
+from .tiling import Machine, SparseMatrix, depthwise_tile, unrolling
 
 
 class Band(NamedTuple):
@@ -139,7 +139,8 @@ class StepMaker:
         tiles = []
         may_spread = pixel == self.lanes and self.lanes >= SPREAD * matrix.word_width
         for tile in matrix.tiles(width * usual_rows if flat else width, may_spread):
-            kernel = Convolve(len(tile.planes), tile.pixels, pixel * column_stride, integer, epilogue, tile.quarters)
+            shape = len(tile.planes), tile.pixels, pixel * column_stride
+            kernel = Convolve(*shape, integer, epilogue, tile.quarters, unrolling(len(tile.words), matrix.machine))
             arguments = dict(
                 words=self.constants.add(np.append(tile.words, tile.words[0]), "i4"),  # the kernel reads one ahead
                 word_count=len(tile.words),

@@ -28,12 +28,14 @@ class Machine(NamedTuple):
     registers: int
     temporaries: int
     pixels_per_load: int
+    by_lane: bool
 
     @classmethod
     def of(cls, processor: Processor, integer: bool) -> "Machine":
         """By the ways of ``instructions``."""
-        pixels_per_load = processor.word_width(integer) if processor.multiplies_by_lane(integer) else 1
-        return cls(processor.registers, processor.temporaries[integer], pixels_per_load)
+        by_lane = processor.multiplies_by_lane(integer)
+        pixels_per_load = processor.word_width(integer) if by_lane else 1
+        return cls(processor.registers, processor.temporaries[integer], pixels_per_load, by_lane)
 
 
 class Tile(NamedTuple):
@@ -124,6 +126,11 @@ def choose_tiles(planes: int, pixels: int, machine: Machine) -> tuple[float, tup
         cost, rest = choose_tiles(planes - tile[0], pixels, machine)
         options.append((round(cost + _cycles(*tile, pixels, machine), 3), (tile, *rest)))
     return min(options, key=lambda option: option[0])
+
+
+def unrolling(words: int, machine: Machine) -> int:
+    """How many source words a pass should take. On Arm's small cores, a loop's own instructions cost whole cycles."""
+    return max(count for count in (1, 2, 3, 4) if words % count == 0) if machine.by_lane else 1
 
 
 def _best_height(planes: int, pixels: int, machine: Machine) -> int:
