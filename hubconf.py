@@ -2,17 +2,11 @@
 
 from typing import Any
 
-from shufflenet_backbone import ShuffleNet
-from shufflenet_backbone.weights.catalogue import CATALOGUE
+from shufflenet_backbone import ShuffleNet, load_backbone
 
 dependencies = ["torch", "torchvision", "mmengine"]
 
 
 def shufflenet(weights: str | None = None, **options: Any) -> ShuffleNet:
-    """``weights`` is a file, a URL, or a catalogue name, which also chooses the variant."""
-    variant = CATALOGUE[weights].backbone if weights in CATALOGUE else {}
-    backbone = ShuffleNet(
-        **variant | options, init_cfg=dict(type="Pretrained", checkpoint=weights) if weights else None
-    )
-    backbone.init_weights()
-    return backbone
+    """``weights`` is a file, a URL, or a catalogue name. It also chooses the variant."""
+    return load_backbone(weights, **options).train() if weights else ShuffleNet(**options)

@@ -1,4 +1,4 @@
-"""Adds what pyproject.toml cannot declare: the configs, and the start-up hook for ``mmcv._ext``."""
+"""Adds what pyproject.toml cannot declare: the configs, mim's scripts, and the start-up hook for ``mmcv._ext``."""
 
 import shutil
 from pathlib import Path
@@ -17,6 +17,7 @@ class BuildWithConfigsAndHook(build_py):
         else:
             site = Path(self.build_lib)
             shutil.copytree("configs", site / "shufflenet_backbone" / "configs", dirs_exist_ok=True)
+            shutil.copytree("tools", site / "shufflenet_backbone" / ".mim" / "tools", dirs_exist_ok=True)
         # A top-level copy, so that starting Python imports neither this package nor torch.
         shutil.copy("shufflenet_backbone/compat/mmcv_finder.py", site / f"{FINDER}.py")
         (site / "shufflenet_backbone.pth").write_text(f"import {FINDER}; {FINDER}.install()\n")

@@ -41,7 +41,7 @@ def main() -> None:
     pixels, gains = np.random.randint(0, 256, (1, 320, 320, 3), np.uint8), []
     print_header("Backbone at 320x320, ms", "Plain", "Ours, unpadded", "Ours", "Gain")
     for variant in VARIANTS:
-        layers, plain = (Normalize(), ShuffleNet(**variant).eval()), io.BytesIO()
+        layers, plain = (Normalize({}), ShuffleNet(**variant).eval()), io.BytesIO()
         torch.onnx.export(
             FromPixels(*layers).eval(), torch.from_numpy(pixels), plain, input_names=["pixels"], dynamo=False
         )

@@ -10,17 +10,19 @@ if TYPE_CHECKING:
     from .backbone import ShuffleNet
     from .kernels import accelerate
     from .pruning import prune
+    from .weights.pretrained import load_backbone
     from .workflow.evaluate import evaluate
     from .workflow.export import export
     from .workflow.predictor import Predictor
     from .workflow.train import train
 
-__all__ = ["Predictor", "ShuffleNet", "accelerate", "evaluate", "export", "prune", "train"]
+__all__ = ["Predictor", "ShuffleNet", "accelerate", "evaluate", "export", "load_backbone", "prune", "train"]
 
 # Each loads on first use, so that running an export imports no PyTorch.
 _HOMES = dict(
     ShuffleNet=".backbone",
     accelerate=".kernels",
+    load_backbone=".weights.pretrained",
     prune=".pruning",
     Predictor=".workflow.predictor",
     train=".workflow.train",

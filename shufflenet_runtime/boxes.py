@@ -16,6 +16,8 @@ from .results import Boxes
 class BoxDecoder(Decoder):
     """What all that give boxes have."""
 
+    joins_tiles = True
+
     score_threshold: float
     most_boxes: int  # of an image
 
@@ -36,10 +38,13 @@ class ListedBoxes(BoxDecoder):
     """For a network that does its own decoding, and gives rows of image, class, score and corners as fractions."""
 
     def as_fractions(self, outputs: Sequence[np.ndarray], input_size: Size) -> Boxes:
-        (rows,) = outputs
-        rows = rows[(rows[:, 2] > self.score_threshold) & _have_area(rows[:, 3:])]
-        rows = rows[np.argsort(-rows[:, 2], kind="stable")[: self.most_boxes]]
+        rows = outputs[0][self.kept(outputs[0])]
         return Boxes(rows[:, 3:], rows[:, 2], rows[:, 1].astype(int))
+
+    def kept(self, rows: np.ndarray) -> np.ndarray:
+        """The numbers of those that pass, the best first."""
+        passing = np.flatnonzero((rows[:, 2] > self.score_threshold) & _have_area(rows[:, 3:]))
+        return passing[np.argsort(-rows[passing, 2], kind="stable")[: self.most_boxes]]
 
 
 @dataclass(frozen=True)

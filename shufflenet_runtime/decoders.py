@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from .results import Mask, Ranking, Result
 @dataclass(frozen=True)
 class Decoder:
     """A subclass's fields are its settings: plain data, which ``model.json`` keeps."""
+
+    joins_tiles: ClassVar[bool] = False  # whether its results for the windows of an image can be made one
 
     def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Result:
         """The result for one image, which had ``image_size`` before it was fitted to the input."""
@@ -26,6 +29,8 @@ class Decoder:
 @dataclass(frozen=True)
 class Argmax(Decoder):
     """For each pixel's label, or for coarse logits that are still to be upsampled."""
+
+    joins_tiles = True
 
     align_corners: bool = False
 

@@ -42,14 +42,16 @@ class Boxes(NamedTuple):
     def _rows(self) -> list[tuple[list[float], float, int]]:
         return list(zip(self.boxes.tolist(), self.scores.tolist(), self.labels.tolist(), strict=True))
 
-    def to_json(self, classes: Sequence[str]) -> dict[str, object]:
+    def records(self, classes: Sequence[str]) -> list[dict[str, object]]:
         """Each box's class, score and corners."""
-        return {
-            "detections": [
-                {"class": classes[label], "score": round(score, 4), "box": [round(edge, 1) for edge in box]}
-                for box, score, label in self._rows()
-            ]
-        }
+        return [
+            {"class": classes[label], "score": round(score, 4), "box": [round(edge, 1) for edge in box]}
+            for box, score, label in self._rows()
+        ]
+
+    def to_json(self, classes: Sequence[str]) -> dict[str, object]:
+        """The ``records``."""
+        return {"detections": self.records(classes)}
 
     def to_supervision(self, classes: Sequence[str]) -> "supervision.Detections":
         """For that library's trackers, counters and annotators."""

@@ -32,8 +32,8 @@ class ModelSpec:
 
     def with_tiles(self, tile: Tile) -> "ModelSpec":
         """With a caller's choice in place of its own tiling."""
-        if tile and isinstance(self.decoder, TopK):
-            raise InputError("only boxes and masks can be predicted in tiles")
+        if tile and not self.decoder.joins_tiles:
+            raise InputError("only plain boxes and masks can be predicted in tiles")
         return replace(self, tiling=chosen_tiling(tile, self.tiling, self.resizing))
 
     def to_json(self, size: Size) -> Json:

@@ -1,4 +1,4 @@
-"""BatchNorm that trains quickly on narrow channels_last maps on a CPU.
+"""Training BatchNorm quickly on narrow channels_last maps on a CPU.
 
 PyTorch's kernel works a pixel at a time. With a few dozen channels most of that is loop tail, and its
 threads' running sums share cache lines. Viewing a run of pixels as one wide row removes both costs.
@@ -38,13 +38,13 @@ def _scale_and_shift(rows: Tensor, scale: Tensor, shift: Tensor, run: int) -> Te
 
 class _WideRowBatchNorm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: "BatchNorm", run: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: nn.BatchNorm2d, run: int) -> Tensor:
         rows, count = _rows(x, run), x.numel() // x.shape[1]
         unused = weight.new_zeros(2, rows.shape[1])  # FP32 buffers ask for FP32 statistics
         means, variances = torch.batch_norm_update_stats(rows, unused[0], unused[1], 0.0)
         between, mean = torch.var_mean(means.view(run, -1), 0, correction=0)
         variance = variances.view(run, -1).mean(0) + between
-        layer.record(mean, variance * (count / (count - 1)))
+        _record(layer, mean, variance * (count / (count - 1)))
         inverse_std = torch.rsqrt(variance + layer.eps)
         scale = weight * inverse_std
         ctx.save_for_backward(x, mean, inverse_std, scale)
@@ -69,21 +69,20 @@ class _WideRowBatchNorm(torch.autograd.Function):
         return _shaped_like(grad_x, x), grad_weight, grad_bias, None, None
 
 
-class BatchNorm(nn.BatchNorm2d):
-    """``nn.BatchNorm2d``, with a quicker path for training on large channels_last maps on a CPU."""
+def normalise(layer: nn.Module, x: Tensor) -> Tensor:
+    """``layer(x)``, for a real tensor on a CPU. The layer keeps PyTorch's own type, which converters look for."""
+    usual = type(layer) is nn.BatchNorm2d and layer.affine and layer.track_running_stats and layer.momentum is not None
+    if usual and layer.training and x.numel() >= SMALLEST_MAP:
+        run = math.gcd(x.numel() // x.shape[1], PIXELS_PER_ROW)
+        if run > 1 and x.is_contiguous(memory_format=torch.channels_last):
+            return _WideRowBatchNorm.apply(x, layer.weight, layer.bias, layer, run)
+    return layer(x)
 
-    def forward(self, x: Tensor) -> Tensor:
-        usual = self.training and self.affine and self.track_running_stats and self.momentum is not None
-        if usual and is_eager_on_cpu(x) and x.numel() >= SMALLEST_MAP:
-            run = math.gcd(x.numel() // x.shape[1], PIXELS_PER_ROW)
-            if run > 1 and x.is_contiguous(memory_format=torch.channels_last):
-                return _WideRowBatchNorm.apply(x, self.weight, self.bias, self, run)
-        return super().forward(x)
 
-    def record(self, mean: Tensor, variance: Tensor) -> None:
-        """Move the running statistics towards one batch's mean and unbiased variance, and count the batch."""
-        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
-        assert self.num_batches_tracked is not None
-        self.running_mean.lerp_(mean, self.momentum)
-        self.running_var.lerp_(variance, self.momentum)
-        self.num_batches_tracked += 1
+def _record(layer: nn.BatchNorm2d, mean: Tensor, variance: Tensor) -> None:
+    """Move the running statistics towards one batch's mean and unbiased variance, and count the batch."""
+    assert layer.running_mean is not None and layer.running_var is not None and layer.momentum is not None
+    assert layer.num_batches_tracked is not None
+    layer.running_mean.lerp_(mean, layer.momentum)
+    layer.running_var.lerp_(variance, layer.momentum)
+    layer.num_batches_tracked += 1

@@ -17,7 +17,7 @@ WIDEST_QUICK = 3
 def has_slow_gradients(conv: nn.Conv2d) -> bool:
     """Whether ``convolve`` trains this layer more quickly than its own forward pass does."""
     depthwise = conv.groups == conv.in_channels == conv.out_channels
-    return depthwise and (conv.kernel_size[1] > WIDEST_QUICK or conv.stride[0] > 1)
+    return depthwise and conv.dilation == (1, 1) and (conv.kernel_size[1] > WIDEST_QUICK or conv.stride[0] > 1)
 
 
 def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:

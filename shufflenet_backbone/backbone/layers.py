@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..errors import check_choice
 from . import depthwise
-from .batch_norm import BatchNorm, is_eager_on_cpu
+from .batch_norm import is_eager_on_cpu, normalise
 
 LayerConfig = Mapping[str, Any]
 
@@ -18,7 +18,7 @@ RELU: LayerConfig = {"type": "ReLU"}
 LEAKY_RELU: LayerConfig = {"type": "LeakyReLU", "negative_slope": 0.1}  # NanoDet's
 FOLDED = -1  # the count of batches of a BatchNorm whose statistics a published file has folded into its convolution
 
-_BATCH_NORMS = {"BN": BatchNorm, "BN2d": BatchNorm, "SyncBN": nn.SyncBatchNorm}
+_BATCH_NORMS = {"BN": nn.BatchNorm2d, "BN2d": nn.BatchNorm2d, "SyncBN": nn.SyncBatchNorm}
 _ACTIVATIONS = {
     "ReLU": nn.ReLU,
     "ReLU6": nn.ReLU6,
@@ -69,11 +69,11 @@ class ConvNorm(nn.Module):
         groups: int = 1,
         norm_cfg: LayerConfig = BATCH_NORM,
         act_cfg: LayerConfig | None = RELU,
+        dilation: int = 1,
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(
-            in_channels, out_channels, kernel_size, stride, kernel_size // 2, groups=groups, bias=False
-        )
+        padding = kernel_size // 2 * dilation
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias=False)
         self.norm = build_norm(norm_cfg, out_channels)
         self.act = build_activation(act_cfg)
         self._slow_gradients = depthwise.has_slow_gradients(self.conv)
@@ -107,17 +107,34 @@ class ConvNorm(nn.Module):
         self._folded = False
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._folded and self.training:
+        if not torch.jit.is_scripting() and self.training and isinstance(x, Tensor):  # tracers get the plain layers
+            return self.act(self._in_training(x))
+        return self.act(self.norm(self.conv(x)))
+
+    def _in_training(self, x: Tensor) -> Tensor:
+        if self._folded:
             self._unfold(x)
-        if self._slow_gradients and self.training and is_eager_on_cpu(x):
-            x = depthwise.convolve(self.conv, x)
-        elif self._grouped_pointwise and x.is_cuda and self.training:
+        if is_eager_on_cpu(x):
+            return normalise(self.norm, depthwise.convolve(self.conv, x) if self._slow_gradients else self.conv(x))
+        if self._grouped_pointwise and x.is_cuda:
             # cuDNN is so slow on narrow groups that multiplying by the zeros between them halves the step.
             blocks = self.conv.weight.flatten(1).chunk(self.conv.groups)
-            x = nn.functional.conv2d(x, torch.block_diag(*blocks)[..., None, None])
-        else:
-            x = self.conv(x)
-        return self.act(self.norm(x))
+            return self.norm(nn.functional.conv2d(x, torch.block_diag(*blocks)[..., None, None]))
+        return self.norm(self.conv(x))
+
+
+class DilatedAverage(nn.Module):
+    """3x3 average pooling, which PyTorch cannot dilate."""
+
+    ninths: Tensor
+
+    def __init__(self, channels: int, stride: int, dilation: int) -> None:
+        super().__init__()
+        self.channels, self.stride, self.dilation = channels, stride, dilation
+        self.register_buffer("ninths", torch.full((channels, 1, 3, 3), 1 / 9), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.conv2d(x, self.ninths, None, self.stride, self.dilation, self.dilation, self.channels)
 
 
 class SqueezeExcite(nn.Module):
@@ -143,10 +160,10 @@ class InputOffset(nn.Module):
 
     offset: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
         self.active = False
-        self.register_buffer("offset", torch.zeros(3, 1, 1))
+        self.register_buffer("offset", torch.zeros(channels, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.offset if self.active else x

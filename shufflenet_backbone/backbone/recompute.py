@@ -7,8 +7,14 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 
-def run_recomputed(module: nn.Module, x: Tensor) -> Tensor:
-    """``module(x)``, without keeping its activations: the backward pass computes them again."""
+def run_recomputed(stage: nn.Module, x: Tensor) -> Tensor:
+    """``stage(x)``, keeping only what passes between its layers: the backward pass computes the rest again."""
+    for layer in stage.children():
+        x = _recomputed(layer, x)
+    return x
+
+
+def _recomputed(module: nn.Module, x: Tensor) -> Tensor:
     return checkpoint(
         module,
         x,

@@ -60,7 +60,7 @@ class ShuffleClassifier(PixelModel, BaseModel):
         init_cfg: InitConfig = None,
     ) -> None:
         super().__init__(data_preprocessor or dict(type="StackPixels"), strict_init_cfg(init_cfg))
-        self.normalize, self.label_smoothing = Normalize(), label_smoothing
+        self.normalize, self.label_smoothing = Normalize(backbone), label_smoothing
         self.backbone = MODELS.build({**backbone, "out_indices": (1, 2, 3)})
         *_, width = widths = self.backbone.out_channels
         hidden = None if self.backbone.arch == "v1" else 2048 if width > 900 else 1024

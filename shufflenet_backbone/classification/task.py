@@ -89,13 +89,13 @@ class Classification(Task):
     def truth(self, sample: BaseDataElement) -> Ranking:
         return Ranking([sample.label], [])
 
-    def stock_output(self, sample: BaseDataElement, classes: int) -> np.ndarray:
+    def stock_output(self, sample: BaseDataElement, classes: int) -> list[np.ndarray]:
         labels, scores = sample.ranking
         chances = np.full(classes, max(1 - sum(scores), 0) / max(classes - len(labels), 1))
         chances[labels] = scores
-        return np.log(chances.clip(1e-30))
+        return [np.log(chances.clip(1e-30))]
 
-    def stock_decoder(self) -> TopK:
+    def stock_decoder(self, config: Config) -> TopK:
         return TopK()
 
 

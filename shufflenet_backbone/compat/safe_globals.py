@@ -3,9 +3,8 @@
 import codecs
 import pickle
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -43,12 +42,12 @@ class _ListedOnly(pickle.Unpickler):
         return allowed[f"{module}.{name}"]
 
 
-def load_data(path: str | Path) -> object:
+def load_data(file: IO[bytes]) -> object:
     """``torch.load`` of tensors, plain data and MMEngine's logs, and of nothing else."""
     if torch.__version__ >= "2.6":
-        return torch.load(path, "cpu", weights_only=True)
+        return torch.load(file, "cpu", weights_only=True)
     # Its allow-list cannot be extended there.
     restricted = SimpleNamespace(
-        __name__="pickle", Unpickler=_ListedOnly, load=lambda file, **options: _ListedOnly(file, **options).load()
+        __name__="pickle", Unpickler=_ListedOnly, load=lambda part, **options: _ListedOnly(part, **options).load()
     )
-    return torch.load(path, "cpu", restricted, weights_only=False)
+    return torch.load(file, "cpu", restricted, weights_only=False)

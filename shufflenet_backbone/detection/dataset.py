@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 from mmengine.registry import DATASETS
+from numpy.lib.recfunctions import require_fields
+from pycocotools import mask as coco_masks
 
+from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import Orientation
 
 from ..data.dataset import LabelledImages, pack_paths, rarest_labels
@@ -15,6 +18,7 @@ from ..data.formats import Annotations, formats_in, read_annotations
 from ..data.formats.annotations import BOX, LARGEST_COORDINATE
 from ..data.formats.box_checks import likelier_reading
 from ..data.formats.coco import Coco
+from ..data.formats.outlines import Outline
 from ..data.tree import Tree
 from ..errors import FileError
 
@@ -33,6 +37,7 @@ class BoxData(LabelledImages):
         image_dir: The folder of that file's images, likewise.
         crowds_are_objects: Whether boxes marked as crowds, or as difficult, are ordinary objects. By default they are
             not, and data that is full of them is refused.
+        with_masks: Give each object's mask too, drawn from its polygons or runs.
     """
 
     LAYOUTS = "boxes as COCO JSON, YOLO, Pascal VOC, labelme JSON, CVAT XML or CSV with two corners"
@@ -43,10 +48,12 @@ class BoxData(LabelledImages):
         ann_file: str | None = None,
         image_dir: str | None = None,
         crowds_are_objects: bool | None = None,
+        with_masks: bool = False,
         **common: Any,
     ) -> None:
         self.format, self.json_file, self.image_dir = format, ann_file, image_dir
-        self.crowds_are_objects = crowds_are_objects
+        self.crowds_are_objects, self.with_masks = crowds_are_objects, with_masks
+        self._outlines: list[Outline | None] = []
         self.boxes = np.empty(0, BOX)
         self.image_ids, self.class_ids = dict[str, int | str](), dict[str, int | str]()  # of a split that is scored
         super().__init__(**common)
@@ -64,7 +71,10 @@ class BoxData(LabelledImages):
         rows = np.array([row_of.setdefault(path, len(row_of)) for path in found.images], int)
         recorded = np.zeros((len(row_of), 2), int)
         recorded[rows] = np.reshape(found.sizes, (-1, 2))
-        boxes = found.boxes
+        boxes, self._outlines = found.boxes, found.outlines
+        if self.with_masks:  # each keeps its place in that list, however they are sorted
+            boxes = require_fields(boxes, [*BOX.descr, ("outline", "i4")])
+            boxes["outline"] = np.arange(len(boxes))
         boxes["image"], boxes["label"] = rows[boxes["image"]], self._labels(found)[boxes["label"]]
         usable = self.take_images(list(row_of), found.unsplit)
         boxes = boxes[(boxes["label"] >= 0) & usable[boxes["image"]]]
@@ -79,15 +89,22 @@ class BoxData(LabelledImages):
             raise FileError(found.source, "has no boxes to train on")
 
     def _annotations(self, tree: Tree) -> Annotations:
+        outlined = self.with_masks
         if self.json_file:
             file = str(self.root / self.json_file)
             if self.image_dir is None:
-                return Coco(tree).read_file(file, self.problems, tree.splits.of_collection(file)).settled(self.problems)
+                return (
+                    Coco(tree, outlined)
+                    .read_file(file, self.problems, tree.splits.of_collection(file))
+                    .settled(self.problems)
+                )
             if not (folder := self.root / self.image_dir).is_dir():
                 raise FileError(folder, "no such folder")
-            return Coco(Tree(folder)).read_file(file, self.problems).settled(self.problems)
-        if found := read_annotations(tree, self.split, self.problems, self.format):
+            return Coco(Tree(folder), outlined).read_file(file, self.problems).settled(self.problems)
+        if found := read_annotations(tree, self.split, self.problems, self.format, outlined):
             return found
+        if outlined and formats_in(tree):
+            raise FileError(self.root, "has only boxes, and this model needs each object's polygons or mask")
         raise NoSuchSplit(self.root, f"has no {self.split} annotations. {self.expected_layouts()}")
 
     def boxes_of(self, index: int) -> np.ndarray:
@@ -99,7 +116,18 @@ class BoxData(LabelledImages):
         columns = zip(boxes["box"].tolist(), boxes["label"].tolist(), boxes["crowd"].tolist(), strict=True)
         instances = [dict(bbox=box, bbox_label=label, ignore_flag=crowd) for box, label, crowd in columns]
         width, height = self.images["size"][index].tolist()
+        for instance, number in zip(instances, boxes["outline"], strict=True) if self.with_masks else ():
+            instance["mask"] = self._coded_mask(number, Size(width, height), index)
         return dict(width=width, height=height, instances=instances, truth=boxes, dataset=self)
+
+    def _coded_mask(self, number: int, size: Size, index: int) -> dict[str, object]:
+        outline = self._outlines[number]
+        assert outline is not None
+        try:
+            coded = coco_masks.encode(np.asfortranarray(outline(size), np.uint8))
+        except ValueError as error:
+            raise FileError(os.fsdecode(self.paths[index]), f"has an object that cannot be drawn: {error}") from None
+        return dict(coded, counts=coded["counts"].decode())
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.boxes["label"][~self.boxes["crowd"]], minlength=len(self.classes))
@@ -135,7 +163,7 @@ class BoxData(LabelledImages):
         fitting = ~recorded.all(1) | (recorded == self.images["size"]).all(1)
         for row in np.flatnonzero(readable & ~fitting).tolist():
             size, orientation = self.images["size"][row], Orientation(*self.images["orientation"][row])
-            if orientation.transpose and (recorded[row] == size[::-1]).all():
+            if orientation.transpose and not self.with_masks and (recorded[row] == size[::-1]).all():
                 # The labelling tool ignored the EXIF rotation, so the boxes are on the stored pixels.
                 boxes, fitting[row] = self.boxes_of(row), True
                 boxes["box"] = _turn(boxes["box"], orientation, size)
@@ -158,6 +186,9 @@ class BoxData(LabelledImages):
         if not relative:
             fractions = (count(extended) > 0) & (count(farthest < _FRACTION) == totals)
             faults["its boxes are fractions of the image; this format has them in pixels"] = fractions
+        if self.with_masks:
+            bare = np.array([self._outlines[number] is None for number in self.boxes["outline"]], bool)
+            faults["has an object with only a box, and this model needs its polygons or mask"] = count(bare) > 0
         for cause, affected in faults.items():
             for path in self.paths[affected]:
                 self.problems.refuse(os.fsdecode(path), cause)

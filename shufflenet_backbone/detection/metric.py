@@ -1,10 +1,13 @@
-"""COCO's twelve box figures, on the labels as the data set read them."""
+"""COCO's twelve box figures, and three for masks, on the labels as the data set read them."""
 
+import io
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+from mmdet.evaluation import CocoMetric
 from mmengine.evaluator import BaseMetric
 from mmengine.registry import METRICS
 
@@ -54,3 +57,16 @@ class BoxMetric(BaseMetric):
         ):
             figures["score_threshold"] = np.array(chosen)
         return {name: -1.0 if np.isnan(each).all() else float(np.nanmean(each)) for name, each in figures.items()}
+
+
+@METRICS.register_module()
+class OutlineMetric(CocoMetric):
+    """MMDet's mAP of masks, with no file to read or write. Needs ``"instances"`` among the ``meta_keys``."""
+
+    def __init__(self) -> None:
+        super().__init__(metric="segm", metric_items=["mAP", "mAP_50", "mAP_75"])
+
+    def compute_metrics(self, results: list[tuple[dict[str, object], ...]]) -> dict[str, float]:
+        with redirect_stdout(io.StringIO()):
+            figures = super().compute_metrics(results)
+        return {f"segm_{name}": float(figures.get(f"segm_{name}", 0)) for name in self.metric_items}

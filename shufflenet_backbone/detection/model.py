@@ -14,7 +14,8 @@ from torch import Tensor
 from shufflenet_runtime.boxes import AnchoredBoxes
 from shufflenet_runtime.geometry import Size
 
-from ..backbone.network import STRIDES, InitConfig
+from ..backbone.network import HALVING, STRIDES, InitConfig
+from ..errors import InputError
 from ..tasks.pixel_model import Normalize, PixelModel
 
 
@@ -25,13 +26,16 @@ class PixelDetector(PixelModel, SingleStageDetector):
 
     def __init__(
         self,
+        backbone: Mapping[str, Any],
         train_cfg: Mapping[str, Any] | None = None,
         test_cfg: Mapping[str, Any] | None = None,
         data_preprocessor: Mapping[str, Any] | None = None,
         init_cfg: InitConfig = None,
     ) -> None:
+        if tuple(backbone.get("strides", HALVING)) != HALVING:
+            raise InputError(f"{type(self).__name__} places its boxes by the usual strides, so they cannot be changed")
         BaseDetector.__init__(self, data_preprocessor or dict(type="StackPixels"), init_cfg)
-        self.train_cfg, self.test_cfg, self.normalize = train_cfg, test_cfg, Normalize()
+        self.train_cfg, self.test_cfg, self.normalize = train_cfg, test_cfg, Normalize(backbone)
 
     def extract_feat(self, pixels: Tensor) -> tuple[Tensor, ...]:
         return super().extract_feat(self.normalize(pixels))
@@ -75,7 +79,7 @@ class SSDLite(PixelDetector):
         indices = [index for index, stride in enumerate(STRIDES) if stride in strides]
         neck = {**neck}
         extra = tuple(neck.pop("extra_channels")[: len(strides) - len(indices)])
-        super().__init__(**options)
+        super().__init__(backbone, **options)
         self.head_levels = [*range(len(indices)), *range(-len(extra), 0)]
         self.backbone = MODELS.build({**backbone, "out_indices": sorted({*indices, 3} if extra else indices)})
         widths = tuple(self.backbone.out_channels)
@@ -99,7 +103,7 @@ class AnchorFreeDetector(PixelDetector):
     def __init__(
         self, backbone: Mapping[str, Any], neck: Mapping[str, Any], bbox_head: Mapping[str, Any], **options: Any
     ) -> None:
-        super().__init__(**options)
+        super().__init__(backbone, **options)
         self.backbone = MODELS.build({**backbone, "out_indices": (1, 2, 3)})
         self.neck = MODELS.build({**neck, "in_channels": self.backbone.out_channels})
         sized = dict(channels=self.neck.channels, train_cfg=self.train_cfg, test_cfg=self.test_cfg)

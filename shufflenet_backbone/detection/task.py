@@ -15,6 +15,7 @@ from mmengine.structures import BaseDataElement
 
 from shufflenet_runtime.boxes import ListedBoxes
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.instances import ListedInstances
 from shufflenet_runtime.results import Boxes
 
 from ..data.dataset import LabelledImages
@@ -58,6 +59,8 @@ class Detection(Task):
         SingleRoIExtractor RoIAlign AnchorGenerator SSDAnchorGenerator DeltaXYWHBBoxCoder nms
         MaxIoUAssigner ATSSAssigner DynamicSoftLabelAssigner PseudoSampler RandomSampler
         CrossEntropyLoss FocalLoss L1Loss SmoothL1Loss IoULoss GIoULoss QualityFocalLoss DistributionFocalLoss
+        RTMDet CSPNeXtPAFPN RTMDetSepBNHead MlvlPointGenerator DistancePointBBoxCoder
+        YOLOX YOLOXPAFPN YOLOXHead SimOTAAssigner BatchSyncRandomResize MaskRCNN FCNMaskHead OutlineMetric
         """
     )
     settings: ClassVar = dict(
@@ -125,21 +128,25 @@ class Detection(Task):
 
     def adopt(self, config: Config, any_dataset: bool) -> None:
         datasets = datasets_in(config)
-        needs_masks = any(step.get("with_mask") or step.get("with_seg") for step in dicts_in(datasets))
+        if any(step.get("with_seg") for step in dicts_in(datasets)):
+            return
+        with_masks = _has_masks(config)
         for loader, stock in datasets.items():
-            if stock["type"] == "BoxData" or needs_masks or not (any_dataset or stock["type"] == "CocoDataset"):
+            if stock["type"] == "BoxData" or not (any_dataset or stock["type"] == "CocoDataset"):
                 continue
             files = {} if any_dataset else dict(ann_file=stock["ann_file"])
             if files and (prefix := stock.get("data_prefix", {}).get("img")) is not None:
                 files["image_dir"] = prefix
-            ours = replace_dataset(config, loader, "BoxData", **files)
+            ours = replace_dataset(config, loader, "BoxData", **files, **dict(with_masks=True) if with_masks else {})
+            for step in steps_in([ours["pipeline"], config.get("custom_hooks")], "LoadAnnotations"):
+                step.pop("poly2mask", None)  # our masks are runs, whatever they were drawn from
             if loader != "train_dataloader":
-                config[loader.replace("dataloader", "evaluator")] = dict(
-                    type="BoxMetric", per_class=loader == "test_dataloader"
+                boxes = dict(type="BoxMetric", per_class=loader == "test_dataloader")
+                config[loader.replace("dataloader", "evaluator")] = (
+                    [boxes, dict(type="OutlineMetric")] if with_masks else boxes
                 )
-                for step in dicts_in(ours["pipeline"]):
-                    if step.get("type") == "PackDetInputs":
-                        step["meta_keys"] = (*step.get("meta_keys", META_KEYS), "truth")
+                for step in steps_in(ours["pipeline"], "PackDetInputs"):
+                    step["meta_keys"] = (*step.get("meta_keys", META_KEYS), "truth", *["instances"] * with_masks)
 
     def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         assert isinstance(data, BoxData)
@@ -199,13 +206,20 @@ class Detection(Task):
         truth = sample.gt_instances
         return Boxes(get_box_tensor(truth.bboxes).numpy(), np.full(len(truth), np.nan), truth.labels.numpy())
 
-    def stock_output(self, sample: BaseDataElement, classes: int) -> np.ndarray:
+    def stock_output(self, sample: BaseDataElement, classes: int) -> list[np.ndarray]:
         found = sample.pred_instances.cpu().numpy()
         corners = found.bboxes / np.tile(Size.of_shape(sample.ori_shape), 2)
-        return np.column_stack([np.zeros(len(found)), found.labels, found.scores, corners])
+        rows = np.column_stack([np.zeros(len(found)), found.labels, found.scores, corners])
+        return [rows, found.masks.astype(bool)] if "masks" in found else [rows]
 
-    def stock_decoder(self) -> ListedBoxes:
-        return ListedBoxes(score_threshold=0, most_boxes=sys.maxsize)
+    def stock_decoder(self, config: Config) -> ListedBoxes:
+        return (ListedInstances if _has_masks(config) else ListedBoxes)(score_threshold=0, most_boxes=sys.maxsize)
+
+
+def _has_masks(config: Config) -> bool:
+    """A stored config has no training pipeline, and its test pipeline need not load the masks."""
+    parts = dicts_in([config.model, datasets_in(config)])
+    return any(part.get(key) for part in parts for key in ("with_mask", "with_masks", "mask_head"))
 
 
 def _read_no_more_than_needed(config: Config) -> None:

@@ -224,6 +224,7 @@ class Translation:
             group=groups,
             kernel_shape=node.window.kernel,
             strides=node.window.stride,
+            dilations=node.window.dilation,
             pads=pads,
         )
 

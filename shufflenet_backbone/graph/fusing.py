@@ -48,12 +48,19 @@ def _fused(earlier: Node, later: Node, link: View) -> Node | None:
             return replace(earlier, filters=earlier.filters * factors, offsets=offsets, activation=later.activation)
     if earlier.residual is not None:
         return None
+    if is_dense(earlier) and is_dense(later) and link is later.source and _only_makes_grey(earlier):
+        return replace(later, source=earlier.source, filters=later.filters * earlier.filters.to(later.filters))
     if isinstance(later, Combine) and isinstance(earlier, Conv | Resize):
         if not later.multiply and later.source.size == later.other.size:
             return replace(earlier, residual=later.other if link is later.source else later.source)
     elif isinstance(later, Argmax) and isinstance(earlier, Resize):
         return Argmax(**vars(earlier))
     return None
+
+
+def _only_makes_grey(node: Conv) -> bool:
+    """The next layer can then read the colours itself, since zero padding means the same before and after."""
+    return node.filters.shape == (1, 3, 1, 1) and node.window == Window() and not node.bias.any()
 
 
 def _with_separate_padding(graph: Graph) -> Graph:

@@ -43,12 +43,19 @@ class Window:
     kernel: RowsColumns = (1, 1)
     stride: RowsColumns = (1, 1)
     padding: RowsColumns = (0, 0)
+    dilation: RowsColumns = (1, 1)
+
+    @property
+    def extent(self) -> RowsColumns:
+        """The rows and columns from its first tap to its last."""
+        rows, columns = ((taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilation, strict=True))
+        return rows, columns
 
     def output_size(self, size: RowsColumns) -> RowsColumns:
         """The rows and columns left after sliding over a map of ``size``, rounded down as in PyTorch."""
         height, width = (
-            (side + 2 * pad - kernel) // stride + 1
-            for side, kernel, stride, pad in zip(size, self.kernel, self.stride, self.padding, strict=True)
+            (side + 2 * pad - extent) // stride + 1
+            for side, extent, stride, pad in zip(size, self.extent, self.stride, self.padding, strict=True)
         )
         return height, width
 

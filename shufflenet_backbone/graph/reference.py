@@ -80,9 +80,8 @@ def _by_channel(values: np.ndarray, like: Tensor) -> Tensor:
 
 
 def _convolve(node: Conv, source: Tensor, filters: Tensor, offsets: Tensor) -> Tensor:
-    return torch.conv2d(
-        source, filters.to(source), offsets.to(source), node.window.stride, node.window.padding, 1, node.groups
-    )
+    geometry = node.window.stride, node.window.padding, node.window.dilation
+    return torch.conv2d(source, filters.to(source), offsets.to(source), *geometry, node.groups)
 
 
 def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tensor:

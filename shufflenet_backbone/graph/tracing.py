@@ -257,9 +257,9 @@ class Traced:
         dilation: IntOrPair = 1,
         groups: int = 1,
     ) -> "Traced":
-        """Add a ``Conv`` with constant weights, numeric padding and no dilation."""
-        _require(_pair(dilation) == (1, 1) and not isinstance(padding, str), "conv2d with dilation or named padding")
-        window = Window(_pair(weight.shape[2:]), _pair(stride), _pair(padding))
+        """Add a ``Conv`` with constant weights and numeric padding."""
+        _require(not isinstance(padding, str), "conv2d with named padding")
+        window = Window(_pair(weight.shape[2:]), _pair(stride), _pair(padding), _pair(dilation))
         return self._conv(_constant(weight), bias, groups, window)
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> "Traced":

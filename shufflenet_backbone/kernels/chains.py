@@ -51,7 +51,7 @@ def _can_follow(earlier: Node, node: Node) -> bool:
     if not (isinstance(node, Conv | MaxPool) and isinstance(earlier, Input | Conv | MaxPool)):
         return False
     # Bands of a stride-1 filter share so many rows that computing them twice costs more than the cache saves.
-    return isinstance(earlier, Input) or node.window.kernel[0] - node.window.stride[0] <= 1
+    return isinstance(earlier, Input) or node.window.extent[0] - node.window.stride[0] <= 1
 
 
 def window_of(node: object) -> Window:
@@ -63,7 +63,7 @@ def _bands(graph: Graph, nodes: list[Node], row_bytes: Callable[[Node], int], th
     height, width = nodes[-1].output.size
     touched = {*nodes, *(producer for node in nodes for view in node.inputs for producer in graph.producers(view))}
     total_bytes = sum(row_bytes(node) * node.output.size[0] for node in touched)
-    overlapping = any(window_of(node).kernel[0] > window_of(node).stride[0] for node in nodes[1:])
+    overlapping = any(window_of(node).extent[0] > window_of(node).stride[0] for node in nodes[1:])
     rows = max(CACHE_BUDGET * height // total_bytes, ROWS_WITH_OVERLAP if overlapping else 1, FEWEST_PIXELS // width)
     unit = STENCIL_ROWS if min(rows, height // threads) >= STENCIL_ROWS else 1
 
@@ -83,8 +83,8 @@ def _bands(graph: Graph, nodes: list[Node], row_bytes: Callable[[Node], int], th
 def source_rows(node: Node, rows: range) -> range:
     """Those that exist of the rows under ``rows``, or else the nearest one."""
     window = window_of(node)
-    kernel, stride, pad = window.kernel[0], window.stride[0], window.padding[0]
-    start, stop, limit = (rows.start * stride - pad, (rows.stop - 1) * stride - pad + kernel, node.source.size[0])
+    extent, stride, pad = window.extent[0], window.stride[0], window.padding[0]
+    start, stop, limit = (rows.start * stride - pad, (rows.stop - 1) * stride - pad + extent, node.source.size[0])
     return range(min(max(start, 0), limit - 1), max(min(stop, limit), 1))
 
 

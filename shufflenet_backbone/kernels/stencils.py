@@ -31,7 +31,7 @@ class Stencil(Kernel):
 
     def span(self, axis: int) -> int:
         """The source rows or columns under a tile."""
-        return (self.tile[axis] - 1) * self.window.stride[axis] + self.window.kernel[axis]
+        return (self.tile[axis] - 1) * self.window.stride[axis] + self.window.extent[axis]
 
     def may_be_outside(self, axis: int, place: int) -> bool:
         """Whether that row or column under a tile can lie in the padding."""
@@ -87,37 +87,43 @@ class FilterRow(NamedTuple):
     The row seldom fills its last word. So results a little apart can share words, with the weights shifted within them.
     """
 
-    taps: int
+    window: Window
     word_width: int
 
     @property
     def words(self) -> int:
-        """That one result needs."""
-        return -(-self.taps // self.word_width)
+        """That lie under one result."""
+        return -(-self.window.extent[1] // self.word_width)
 
     @property
     def shifts(self) -> int:
         """How many starting columns share the same words."""
-        return 1 << (self.words * self.word_width - self.taps + 1).bit_length() - 1
+        return 1 << (self.words * self.word_width - self.window.extent[1] + 1).bit_length() - 1
+
+    def places(self, shift: int) -> np.ndarray:
+        """Those of its taps, in its words laid end to end."""
+        return shift + np.arange(self.window.kernel[1]) * self.window.dilation[1]
 
     def packed(self, weights: np.ndarray) -> np.ndarray:
         """From planes x rows x taps x lanes, to planes x rows x shifts x words x lanes x the width of a word."""
         planes, rows, _, lanes = weights.shape
         table = np.zeros((planes, rows, self.shifts, self.words * self.word_width, lanes), weights.dtype)
         for shift in range(self.shifts):
-            table[:, :, shift, shift : shift + self.taps] = weights
+            table[:, :, shift, self.places(shift)] = weights
         return table.reshape(planes, rows, self.shifts, self.words, self.word_width, lanes).swapaxes(4, 5)
 
 
 def terms_of(window: Window, tile: RowsColumns, word_width: int, by_weights: bool) -> list[Term]:
     """In the order to compute them. Going ``by_weights`` loads those once, but keeps several rows of words alive."""
-    layout, terms = FilterRow(window.kernel[1], word_width), []
-    tap_rows = sorted(range(window.kernel[0]), key=lambda tap_row: tap_row % window.stride[0])
+    layout, terms = FilterRow(window, word_width), []
+    tap_rows = sorted(range(0, window.extent[0], window.dilation[0]), key=lambda tap_row: tap_row % window.stride[0])
     for tap_row, word, row, column in product(tap_rows, range(layout.words), *map(range, tile)):
         first = column * window.stride[1]
         shift = first % layout.shifts
         place = row * window.stride[0] + tap_row, first - shift + word * word_width
-        terms.append(Term((row, column), place, (tap_row * layout.shifts + shift) * layout.words + word))
+        weights = (tap_row // window.dilation[0] * layout.shifts + shift) * layout.words + word
+        if word in layout.places(shift) // word_width:  # a dilated filter has whole words between its taps
+            terms.append(Term((row, column), place, weights))
 
     def order(term: Term) -> tuple[int, int]:
         tap_row = term.word[0] - term.result[0] * window.stride[0]
@@ -137,7 +143,7 @@ class Depthwise(Stencil):
 
     def define(self, io: Operands) -> None:
         word_width = io.processor.word_width(self.integer)
-        size, layout = io.lanes * word_width, FilterRow(self.window.kernel[1], word_width)
+        size, layout = io.lanes * word_width, FilterRow(self.window, word_width)
         by_channel = np.arange(size).reshape(word_width, io.lanes).T.ravel()
         by_channel = by_channel[word_order(io.processor)] if self.integer else by_channel
         zero = io.code.constant(Type("i32" if self.integer else FLOAT, io.lanes), 0)

@@ -132,7 +132,7 @@ class StepMaker:
         )
         pixel = self.layout.width(self.layout.graph.producers(node.source)[0])
         row, (row_stride, column_stride) = node.source.size[1] * pixel, node.window.stride
-        rows, columns = np.indices(node.window.kernel).reshape(2, -1)
+        rows, columns = np.indices(node.window.kernel).reshape(2, -1) * np.array(node.window.dilation)[:, None]
         offsets = self.memory.channel_offsets(node.source)[:, None] + rows * row + columns * pixel
         flat, width = node.window == Window(), node.output.size[1]
         matrix = SparseMatrix(node, weight, offsets, self.layout.slots(node.output), self.processor, integer)
@@ -179,7 +179,7 @@ class StepMaker:
         window, word_width, stencil = node.window, self.processor.word_width(integer), self._stencil(node)
         taps = self.by_plane(node.output, *weight.reshape(len(weight), -1).T).reshape(-1, *window.kernel, self.lanes)
         tables = dict(
-            weights=self._weights(FilterRow(window.kernel[1], word_width).packed(taps), integer),
+            weights=self._weights(FilterRow(window, word_width).packed(taps), integer),
             zeros=self.constants.add(self.by_plane(node.output, self.quantisation.of(node.source)[1])),
         )
 

@@ -24,7 +24,7 @@ class LiteSegmentor(PixelModel, EncoderDecoder):
 
     def __init__(self, data_preprocessor: Mapping[str, Any] | None = None, **options: Any) -> None:
         super().__init__(data_preprocessor=data_preprocessor or dict(type="StackPixels"), **options)
-        self.normalize = Normalize()
+        self.normalize = Normalize(options["backbone"])
 
     def _with_in_channels(self, head: Mapping[str, Any]) -> dict[str, Any]:
         return dict(head, in_channels=[self.backbone.out_channels[index] for index in head["in_index"]])

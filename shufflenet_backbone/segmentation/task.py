@@ -38,7 +38,7 @@ class Segmentation(Task):
     safe_types = Task.safe_types | names(
         """
         LiteSegmentor LiteHead HardPixelLoss MaskData MaskMetric IoUMetric LoadMask ScaleCropFlip PackSegInputs
-        EncoderDecoder SegDataPreProcessor FPN FCNHead UPerHead FPNHead PSPHead ASPPHead
+        EncoderDecoder SegDataPreProcessor FPN FCNHead UPerHead FPNHead PSPHead ASPPHead DepthwiseSeparableASPPHead
         CrossEntropyLoss FocalLoss DiceLoss
         """
     )
@@ -119,10 +119,10 @@ class Segmentation(Task):
     def truth(self, sample: BaseDataElement) -> Mask:
         return Mask(sample.gt_sem_seg.data[0].byte().numpy())
 
-    def stock_output(self, sample: BaseDataElement, classes: int) -> np.ndarray:
-        return sample.pred_sem_seg.data[0].byte().cpu().numpy()
+    def stock_output(self, sample: BaseDataElement, classes: int) -> list[np.ndarray]:
+        return [sample.pred_sem_seg.data[0].byte().cpu().numpy()]
 
-    def stock_decoder(self) -> Argmax:
+    def stock_decoder(self, config: Config) -> Argmax:
         return Argmax()
 
 

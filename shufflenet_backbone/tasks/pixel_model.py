@@ -3,7 +3,7 @@
 A quarter as many bytes cross to a GPU, and the fused kernels and exports need no preprocessing around them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,8 +24,10 @@ from shufflenet_runtime.spec import ModelSpec
 from shufflenet_runtime.tiles import Tiling
 from shufflenet_runtime.tones import Levels
 
+from ..errors import InputError
 from ..weights.imagenet import MEAN, STD
 
+LUMA = (0.299, 0.587, 0.114)
 Maps = Tensor | tuple[list[Tensor], ...]  # one output, or some for each level
 
 
@@ -51,18 +53,23 @@ class StackPixels(BaseDataPreprocessor):
 
 
 class Normalize(nn.Module):
-    """Turns 8-bit RGB into floats, standardised by ImageNet's mean and deviation."""
+    """Turns 8-bit RGB into floats, standardised by ImageNet's mean and deviation; or into one channel of luma."""
 
     mean: Tensor
     std: Tensor
+    luma: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, backbone: Mapping[str, object]) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(MEAN).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(STD).view(3, 1, 1), persistent=False)
+        if (channels := backbone.get("in_channels", 3)) not in (1, 3):
+            raise InputError(f"our models read grey or RGB images, so in_channels must be 1 or 3; got {channels!r}")
+        self.is_grey = channels == 1
+        for name, values in dict(mean=MEAN, std=STD, luma=LUMA).items():
+            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.float() - self.mean) / self.std
+        colours = (pixels.float() - self.mean) / self.std
+        return torch.conv2d(colours, self.luma[None]) if self.is_grey else colours
 
 
 class PixelModel:

@@ -117,10 +117,10 @@ class Task:
         """The labels of a packed sample, in a form that can be drawn."""
         raise NotImplementedError
 
-    def stock_output(self, sample: BaseDataElement, classes: int) -> np.ndarray:
+    def stock_output(self, sample: BaseDataElement, classes: int) -> list[np.ndarray]:
         """What a model's ``test_step`` left in a sample, for ``stock_decoder``."""
         raise NotImplementedError
 
-    def stock_decoder(self) -> Decoder:
+    def stock_decoder(self, config: Config) -> Decoder:
         """For a model that has done its own resizing and decoding."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from mmengine.dataset import InfiniteSampler
+from mmengine.dataset import BaseDataset, InfiniteSampler
 from mmengine.device import get_device
 from mmengine.dist import get_rank
 from torch.utils.data import DataLoader, Dataset
@@ -31,24 +31,30 @@ def default_workers() -> int:
 
 
 class SeededSamples(Dataset[object]):
-    """A dataset indexed by ``Ticket``, whose seed fixes the sample's augmentation."""
+    """A dataset indexed by ``Ticket``, whose seed fixes the sample's augmentation.
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    Its attributes are those of the dataset itself, since hooks read and replace them through the loader.
+    """
+
+    def __init__(self, dataset: BaseDataset) -> None:
+        vars(self)["_seeded"] = dataset
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self._seeded)
 
     def __getitem__(self, ticket: Ticket) -> object:
         index, seed = ticket
         np.random.seed(seed)
         random.seed(seed)
-        return self.dataset[index]
+        return self._seeded[index]
 
-    @property
-    def metainfo(self) -> dict[str, Any]:
-        """The wrapped dataset's classes and the like, which MMEngine looks for here."""
-        return getattr(self.dataset, "metainfo", {})
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # as pickle and the loader ask for, of the wrapper
+            raise AttributeError(name)
+        return getattr(self._seeded, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._seeded, name, value)
 
 
 class SeededBatches:
@@ -62,7 +68,9 @@ class SeededBatches:
     def start_at(self, epoch: int, batch: int) -> None:
         """Make the next pass that of ``epoch``, less its first ``batch`` batches."""
         self.epoch, self.skipped = epoch, batch
-        if hasattr(self.sampler, "set_epoch"):
+        if self.endless:  # its one generator has been drawn on, and closed, by any loader that had workers
+            self.sampler.indices = self.sampler._indices_of_rank()
+        elif hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
 
     def __len__(self) -> int:

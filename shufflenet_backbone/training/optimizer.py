@@ -55,7 +55,10 @@ class CpuBFloat16Wrapper(OptimWrapper):
 
 
 def mixed_precision_wrapper() -> str:
-    """The registered name of the optimiser wrapper for this device; a CPU without bf16 stays in FP32."""
+    """The registered name of the optimiser wrapper for this device; one that lacks it stays in FP32."""
+    if get_device() == "mps":
+        print_log("MMEngine has no mixed precision for Apple's GPU, so training stays in FP32.", "current")
+        return "OptimWrapper"
     if get_device() != "cpu":
         return "AmpOptimWrapper"
     if hasattr(torch.cpu, "_is_avx512_bf16_supported") and torch.cpu._is_avx512_bf16_supported():

@@ -301,7 +301,7 @@ class Trainer(Runner):
             raise InputError(f"The weights are not finite at step {self.iter}; saved checkpoints are untouched.")
         meta = dict(
             config=self.cfg.to_dict(),
-            dataset_meta=self.train_dataloader.dataset.metainfo,
+            dataset_meta=getattr(self.train_dataloader.dataset, "metainfo", {}),
             seed=self.seed,
             epoch=self.epoch,
             iter=self.iter,

@@ -4,6 +4,8 @@ from mmengine import Config
 
 from ..errors import InputError
 
+_EPOCHS_IN_HOOKS = {"switch_epoch", "num_last_epochs", "begin_epoch"}  # of RTMDet, of YOLOX, and of EMA
+
 
 def set_epochs(config: Config, epochs: int) -> None:
     """Stretch or squeeze everything that is counted in epochs, so that the schedule keeps its shape."""
@@ -19,6 +21,12 @@ def set_epochs(config: Config, epochs: int) -> None:
     config.train_cfg.update(max_epochs=epochs, val_interval=whole(config.train_cfg.get("val_interval", 1)))
     if "val_begin" in config.train_cfg:
         config.train_cfg.val_begin = whole(config.train_cfg.val_begin)
+    if changes := config.train_cfg.get("dynamic_intervals"):
+        config.train_cfg.dynamic_intervals = [(whole(begin), whole(interval)) for begin, interval in changes]
+    for hook in config.get("custom_hooks") or ():
+        for key in hook.keys() & _EPOCHS_IN_HOOKS:
+            # What began during the run must still begin.
+            hook[key] = min(round(hook[key] * ratio), epochs - (hook[key] * ratio < epochs))
     schedulers = config.get("param_scheduler") or []
     for scheduler in schedulers if isinstance(schedulers, list) else [schedulers]:
         by_epoch = scheduler.get("by_epoch", True)

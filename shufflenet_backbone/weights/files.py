@@ -33,8 +33,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, when the file is something else
-            _verify_archive(Path(path))
-            content = load_data(path)
+            content = _load_verified(Path(path))
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(f"{path}: damaged, or not a checkpoint of tensors and plain data") from error
     if not isinstance(content, Mapping):
@@ -55,16 +54,20 @@ def stored_bytes(path: Path) -> bytes:
     return b"".join(read_pair(path)) if is_ncnn_model(path) else path.read_bytes()
 
 
-def _verify_archive(path: Path) -> None:
+def _load_verified(source: Path | io.BytesIO) -> object:
     """PyTorch writes a CRC for each tensor, but never reads it. Its older format has none."""
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            return
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > LARGEST_EXPANSION * path.stat().st_size:
-            raise zipfile.BadZipFile("it unpacks to too much")
-        if any(member.CRC for member in archive.infolist()) and archive.testzip():  # writing them can be turned off
-            raise zipfile.BadZipFile("a CRC differs")
+    with source.open("rb") if isinstance(source, Path) else source as file:
+        if file.read(2) == b"PK":
+            archive = zipfile.ZipFile(file)
+            members = archive.infolist()
+            if sum(member.file_size for member in members) > LARGEST_EXPANSION * file.seek(0, io.SEEK_END):
+                raise zipfile.BadZipFile("it unpacks to too much")
+            if isinstance(source, Path) and len(members) == 1:  # as pytorchcv publishes its files
+                return _load_verified(io.BytesIO(archive.read(members[0])))
+            if any(member.CRC for member in members) and archive.testzip():  # writing them can be turned off
+                raise zipfile.BadZipFile("a CRC differs")
+        file.seek(0)
+        return load_data(file)
 
 
 def classes_of(checkpoint: Checkpoint) -> list[str]:

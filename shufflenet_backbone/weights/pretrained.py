@@ -3,8 +3,10 @@
 import logging
 import shlex
 from pathlib import Path
+from typing import Any
 
 from mmengine.logging import print_log
+from mmengine.model import update_init_info
 from mmengine.registry import WEIGHT_INITIALIZERS
 from torch import nn
 
@@ -14,8 +16,26 @@ from ..errors import InputError
 from .catalogue import locate
 from .files import Checkpoint, State, read_checkpoint
 from .published import backbones_in, convert
+from .recorded import recorded_config
+from .stems import FILTERS, rescaled_stem, scaling_of, stem_for_channels, trained_scaling
 from .variants import FIRST_SHUFFLE, describe_variant
 from .wiring import is_same_activation, passes_negatives, recorded_activation
+
+
+def load_backbone(weights: str | Path, **options: Any) -> ShuffleNet:
+    """The backbone in a file, at a URL or under a catalogue name, with its weights and in evaluation mode.
+
+    ``options`` are arguments of ``ShuffleNet``, such as ``out_indices``, ``dilations`` or ``in_channels``.
+    """
+    checkpoint = read_checkpoint(locate(weights))
+    state, trained = convert(checkpoint["state_dict"]), recorded_config(checkpoint).get("model", {}).get("backbone", {})
+    variant = {name: trained[name] for name in ("strides", "dilations", "norm_cfg") if name in trained}
+    variant |= dict(
+        describe_variant(state) if FILTERS in state else {}, act_cfg=recorded_activation(checkpoint) or RELU
+    )
+    backbone = ShuffleNet(**variant | options, init_cfg=dict(type="Pretrained", checkpoint=str(weights)))
+    backbone.init_weights()
+    return backbone.eval()
 
 
 @WEIGHT_INITIALIZERS.register_module()
@@ -28,11 +48,16 @@ class PretrainedShuffleNet:
     def __call__(self, module: nn.Module) -> None:
         checkpoint = read_checkpoint(locate(self.checkpoint))
         backbone = module if isinstance(module, ShuffleNet) else module.get_submodule("backbone")
+        assert isinstance(backbone, ShuffleNet)
         state = fitting_backbone(backbone, checkpoint, self.checkpoint, self.prefix, starting_point=True)
         holder = nn.ModuleDict({"backbone": module}) if module is backbone else module
         left_out = load_what_fits(holder, state)
         fresh = f"; these start fresh: {', '.join(left_out)}" if left_out else ""
-        print_log(f"Loaded pretrained weights from {self.checkpoint}{fresh}", "current")
+        given = scaling_of(backbone)
+        adapted = f", and fitted them to {given}" * (given != trained_scaling(checkpoint, given))
+        print_log(f"Loaded pretrained weights from {self.checkpoint}{adapted}{fresh}", "current")
+        if hasattr(module, "_params_init_info"):  # or MMEngine's log would say that nothing had changed
+            update_init_info(module, f"Loaded from {self.checkpoint}")
 
 
 def unfilled(wanted: State, state: State) -> list[str]:
@@ -53,17 +78,24 @@ def load_what_fits(model: nn.Module, state: State) -> list[str]:
 
 
 def fitting_backbone(
-    backbone: nn.Module, checkpoint: Checkpoint, source: str | Path, prefix: str = "", starting_point: bool = False
+    backbone: ShuffleNet, checkpoint: Checkpoint, source: str | Path, prefix: str = "", starting_point: bool = False
 ) -> State:
     """The file's tensors under our names, once they are known to compute in ``backbone`` what they did at home.
 
-    As a ``starting_point`` for training, weights from a ReLU may go into a backbone that was given another activation.
+    The stem is fitted to the order and scale of the pixels that the backbone is given. As a ``starting_point`` for
+    training, it is also fitted to other channels, and ReLU weights may go into a backbone with another activation.
     """
     state = checkpoint["state_dict"]
     prefix = prefix if any(key.startswith(prefix) for key in state) else ""  # it only has to choose between two
     if starting_point and len(prefixes := [each for each in backbones_in(state) if each.startswith(prefix)]) > 1:
         raise InputError(f"{source}: holds several backbones; set prefix to one of {prefixes}")
     state = convert(state, prefix)
+    if FILTERS in state and state[FILTERS].shape[1] == 3:
+        given = scaling_of(backbone)
+        if (trained_on := trained_scaling(checkpoint, given)) != given:
+            state |= rescaled_stem(state, trained_on, given)
+        if starting_point and backbone.in_channels != 3:
+            state |= stem_for_channels(state, backbone.in_channels)
     check_backbone(backbone, state, source)
 
     layer, recorded = backbone.get_submodule("stages.0.conv.act"), recorded_activation(checkpoint)
@@ -83,7 +115,7 @@ def fitting_backbone(
 
 def check_backbone(backbone: nn.Module, state: State, source: str | Path) -> None:
     """Raise unless ``state``, under ``backbone.``, is the same network as ``backbone``."""
-    if "backbone.stages.0.conv.conv.weight" not in state:
+    if FILTERS not in state:
         raise InputError(
             f"{source}: holds no ShuffleNet of ours, nor one from pytorchcv, mmpretrain, Megvii or torchvision"
         )

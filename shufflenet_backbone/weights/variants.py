@@ -49,6 +49,8 @@ def describe_variant(state: Mapping[str, Tensor]) -> dict[str, Any]:
         variant["bottlenecks"] = bottlenecks
     if len(channels) < 4:
         variant["out_indices"] = tuple(range(len(channels)))
+    if (in_channels := state["backbone.stages.0.conv.conv.weight"].shape[1]) != 3:
+        variant["in_channels"] = in_channels
     if "backbone.stages.1.0.se.squeeze.weight" in state:
         variant["with_se"] = True
     if groups > 1 and state[FIRST_SHUFFLE] == 1:

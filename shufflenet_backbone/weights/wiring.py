@@ -9,6 +9,7 @@ from ..backbone.layers import LEAKY_RELU, RELU, LayerConfig, build_activation
 from ..errors import InputError
 from .files import Checkpoint, State
 from .published import is_nanodet
+from .recorded import recorded_config
 from .variants import UNITS
 
 
@@ -17,7 +18,7 @@ def recorded_activation(checkpoint: Checkpoint) -> dict[str, Any] | None:
     if is_nanodet(checkpoint["state_dict"]):
         return dict(LEAKY_RELU)
     try:
-        backbone = checkpoint["meta"]["config"]["model"]["backbone"]
+        backbone = recorded_config(checkpoint)["model"]["backbone"]
         return {key: value for key, value in backbone.get("act_cfg", RELU).items() if key not in ("inplace", "_scope_")}
     except (KeyError, TypeError, AttributeError):
         return None

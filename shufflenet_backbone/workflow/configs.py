@@ -97,7 +97,7 @@ def follow_settings(config: Config, task: Task, trained_as: StoredConfig | None 
         for step in steps_in(datasets, *task.augmenting_steps):
             step["flip"] = 0.5 * mirror
     if levels := config.get("pixel_levels"):
-        for step in steps_in(datasets, "LoadUprightImage"):
+        for step in steps_in([datasets, config.get("custom_hooks")], "LoadUprightImage"):
             step["levels"] = tuple(levels)
     if tile := config.get("tile"):
         score_in_tiles(config, Tiling(Size.of_setting(tile), with_whole=False))

@@ -15,7 +15,7 @@ from ..tasks.task import Task
 def point_at_data(config: Config, task: Task, data_root: str | None) -> None:
     """Put our data sets and image reader in the config where they serve, reading from ``data_root`` if it is given."""
     task.adopt(config, any_dataset=data_root is not None)
-    for step in steps_in([config.get(loader) for loader in LOADERS], "LoadImageFromFile"):
+    for step in steps_in([config.get(part) for part in (*LOADERS, "custom_hooks")], "LoadImageFromFile"):
         if not any(value for key, value in step.items() if key not in ("type", "to_float32", "_scope_")):
             load_upright(step)  # as `predict` reads images
     for dataset in datasets_in(config).values():

@@ -1,8 +1,11 @@
 """Choosing between PyTorch and the fused kernels."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -48,6 +51,8 @@ class EngineChoice:
         network = network_of(model.to("cpu"))
         kernels: Callable[[Tensor], Any]
         if self.allows_gpu:
+            if not has_kernels():
+                return
             kernels = _WhenItPays(network, images, self.threads)
         else:
             from ..kernels import Accelerated
@@ -60,6 +65,14 @@ class EngineChoice:
             model.stand_in = kernels
         else:
             model.backbone.forward = kernels
+
+
+@cache
+def has_kernels() -> bool:
+    """Whether the library that compiles them is installed. If not, the user is told, once."""
+    if not (found := find_spec("llvmlite") is not None):
+        print("The fused kernels need llvmlite, which is not installed, so PyTorch runs the model.", file=sys.stderr)
+    return found
 
 
 def network_of(model: BaseModel) -> Callable[[Tensor], Any]:

@@ -77,16 +77,18 @@ def _of_checkpoint(source: str) -> Facts:
 
     from ..graph.calibration import calibrate
     from ..graph.tracing import UnsupportedOp
-    from ..kernels import Accelerated
     from ..tasks.pixel_model import PixelModel, as_batch
     from ..weights.files import stored_bytes
+    from .engines import has_kernels
     from .predictor import Predictor
 
     predictor = Predictor(source, engine="torch")
     trained, model, multiply_adds, ms = predictor.trained, predictor.model.cpu(), None, {}
     pixels = predictor.spec.resizing(_noise(Size.of_setting(trained.config.get("typical_size") or _PHOTO)))
     with torch.no_grad(), suppress(UnsupportedOp):
-        if isinstance(model, PixelModel):
+        if isinstance(model, PixelModel) and has_kernels():
+            from ..kernels import Accelerated
+
             batch, kernels = as_batch(pixels), Accelerated(model.network, 1)
             multiply_adds = kernels.graph_for(batch).multiply_adds
             quantised = Accelerated(model.network, 1, calibrate(kernels.graph_for, [batch]))  # any ranges take as long

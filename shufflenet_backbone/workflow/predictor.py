@@ -69,8 +69,8 @@ class Predictor(Pipeline):
         if isinstance(self.model, PixelModel) and (resizing := trained.resizing) is not None:
             spec, executor = self.model.spec(trained.classes, resizing, trained.levels), _Network(self.model, device)
         else:
-            task, executor = trained.task, _TestStep(self.model, trained, threshold)
-            spec = ModelSpec(task.name, tuple(trained.classes), Resizing(), trained.levels, (), task.stock_decoder())
+            decoder, executor = trained.task.stock_decoder(trained.config), _TestStep(self.model, trained, threshold)
+            spec = ModelSpec(trained.task.name, tuple(trained.classes), Resizing(), trained.levels, (), decoder)
         spec = replace(spec, decoder=spec.decoder.with_threshold(threshold), tiling=trained.tiling)
         super().__init__(spec.with_tiles(tile), executor)
 
@@ -104,4 +104,4 @@ class _TestStep(Executor):
         if score_threshold is not None and score_threshold < self._threshold:
             self._set_threshold(score_threshold)  # for good, as other threads may be running; the decoder filters
         (sample,) = self._model.test_step(self._trained.batch_of(np.ascontiguousarray(pixels[..., ::-1])))
-        return [self._trained.task.stock_output(sample, len(self._trained.classes))]
+        return self._trained.task.stock_output(sample, len(self._trained.classes))

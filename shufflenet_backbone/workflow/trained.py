@@ -16,6 +16,7 @@ from shufflenet_runtime.tiles import Tiling
 from shufflenet_runtime.tones import Levels
 
 from ..backbone import ShuffleNet
+from ..backbone.network import HALVING
 from ..errors import InputError
 from ..graph.quantising import Statistics
 from ..tasks.configs import datasets_in, leaves, set_class_count, steps_in
@@ -66,14 +67,14 @@ class Trained:
                 and (sizes := _input_sizes(stored.get("test_dataloader")))
             ):
                 settings.image_size = sizes[0]
-            _check_activations(settings, stored, path)
+            _check_wiring(settings, stored, path)
         for key in stored.keys() & _FITTED - settings.keys():
             settings[key] = stored[key]
         if config is None and "image_size" in options and not _input_sizes(settings.test_dataloader):
             raise InputError(f"{path}: its model takes images at their own size, so image_size cannot be set")
         (task := task_of(settings)).drop_training_parts(settings.model)
         follow_settings(settings, task, trained_as=stored)
-        classes = classes or list(task.published_classes() or settings.get("classes") or ())
+        classes = classes or list(settings.get("classes") or task.published_classes())
         if not classes:
             raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
         set_class_count(settings.model, len(classes))
@@ -158,8 +159,12 @@ def _input_sizes(loader: object) -> list[tuple[int, ...]]:
     return [tuple(step["size"]) for step in steps_in(loader, *FIXED_SIZE_STEPS)]
 
 
-def _check_activations(config: Config, stored: StoredConfig, path: Path) -> None:
-    """The tensors of a neck or a head would fit whatever its activation."""
+def _check_wiring(config: Config, stored: StoredConfig, path: Path) -> None:
+    """Tensors would fit whatever the activations, strides and dilations."""
+    for name, usual in dict(strides=HALVING, dilations=(1, 1, 1)).items():
+        own, theirs = (steps_in(each.get("model"), "ShuffleNet") for each in (config, stored))
+        if own and theirs and tuple(own[0].get(name, usual)) != (wanted := tuple(theirs[0].get(name, usual))):
+            raise InputError(f"{path}: was trained with model.backbone.{name}={wanted}, which the config must have too")
     trained = dict(leaves(stored.get("model", {}), "model"))
     for key, value in leaves(config.model, "model"):
         if key.endswith("act_cfg.type") and trained.get(key, value) != value:

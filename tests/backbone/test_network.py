@@ -8,7 +8,6 @@ from mmengine.registry import MODELS, DefaultScope
 
 from shufflenet_backbone import ShuffleNet
 from shufflenet_backbone.backbone import channel_shuffle
-from shufflenet_backbone.backbone.batch_norm import BatchNorm
 from shufflenet_backbone.classification.model import ShuffleClassifier
 from shufflenet_backbone.graph.tracing import trace
 from tests.support import with_statistics
@@ -125,7 +124,7 @@ def test_norm_and_activation_configs_reach_every_layer(options, layer):
     model = ShuffleNet(**options).eval()
     kinds = {type(module) for module in model.modules()}
     assert layer in kinds
-    assert (torch.nn.ReLU if "act_cfg" in options else BatchNorm) not in kinds
+    assert (torch.nn.ReLU if "act_cfg" in options else torch.nn.BatchNorm2d) not in kinds
     assert model(torch.randn(1, 3, 32, 32))[-1].isfinite().all()
 
 

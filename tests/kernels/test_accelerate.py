@@ -109,7 +109,7 @@ def test_ops_alone(function):
     ("model", "name"),
     [
         (ShuffleNet(norm_cfg=dict(type="GN")), "group_norm"),
-        (nn.Conv2d(3, 4, 3, dilation=2), "dilation"),
+        (nn.MaxPool2d(3, dilation=2), "dilation"),
         (Calls(torch.cumsum, 1), "cumsum"),
         (Calls(lambda x: x.view(1, -1)), "reshaping"),
         (Calls(lambda x: x.chunk(3, 1)[0].relu_() + x), "in place"),

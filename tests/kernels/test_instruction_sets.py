@@ -17,7 +17,7 @@ from shufflenet_backbone.kernels.convolve import Convolve
 from shufflenet_backbone.kernels.epilogue import Epilogue
 from shufflenet_backbone.kernels.processor import CHOICE_VARIABLE, PROCESSORS, host_processor
 from shufflenet_backbone.kernels.stencils import Depthwise
-from shufflenet_backbone.kernels.tiling import Machine, choose_tiles, depthwise_tile
+from shufflenet_backbone.kernels.tiling import Machine, choose_tiles, depthwise_tile, unrolling
 from tests.kernels.test_int8 import check_against_simulation
 from tests.support import assert_near, tools_for, with_statistics
 
@@ -56,9 +56,9 @@ def test_the_object_code_has_the_instruction_and_no_sum_spills(name, integer, tm
     target, multiply = PROCESSORS[name], MULTIPLY[name][integer]
     machine, epilogue = Machine.of(target, integer), Epilogue(integer, integer, None, None, (False, False))
     for planes, pixels in {tile for width in range(1, 17) for tile in choose_tiles(width, 5040, machine)[1]}:
-        kernel = Convolve(planes, pixels, target.lanes, integer, epilogue)
+        kernel = Convolve(planes, pixels, target.lanes, integer, epilogue, unrolled=unrolling(24, machine))
         loop = innermost_loop(disassembly(kernel, name, tmp_path), multiply)
-        assert len(re.findall(multiply, loop)) == planes * pixels, loop
+        assert len(re.findall(multiply, loop)) == planes * pixels * kernel.unrolled, loop
         assert not re.search(r"\b(sp|rsp|rbp)\b", loop), loop
 
     window, word_width = Window((3, 3), (1, 1), (1, 1)), target.word_width(integer)
@@ -92,6 +92,21 @@ def test_windows_of_any_shape_on_every_instruction_set(any_set, seed):
         nn.Conv2d(channels, 21, 1),
     )
     images = torch.randn(4, 3, choose(range(28, 50)), choose(range(28, 70)))
+    assert_near(accelerate(with_statistics(model, images), images, threads=1)(images), model(images))
+    check_against_simulation(model, images, 1)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("seed", range(2))
+def test_dilated_windows_on_every_instruction_set(any_set, seed, request):
+    choose = random.Random(request.node.name).choice
+    dilation, stride = (choose([1, 2, 4]), choose([2, 3, 4, 6])), choose([1, 1, 2])
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 18, 3, 1, choose([0, 2]), dilation=2), nn.BatchNorm2d(18), nn.ReLU()),
+        *(nn.Conv2d(18, 18, 3, stride, dilation, dilation, groups=18), nn.BatchNorm2d(18)),
+        nn.Conv2d(18, 7, 3, 1, dilation, dilation),
+    )
+    images = torch.randn(4, 3, choose(range(9, 40)), choose(range(9, 60)))
     assert_near(accelerate(with_statistics(model, images), images, threads=1)(images), model(images))
     check_against_simulation(model, images, 1)
 

@@ -14,7 +14,7 @@ from shufflenet_backbone.tasks.pixel_model import Normalize
 from tests.support import assert_near, scores, with_statistics
 
 PIXELS = torch.randint(0, 256, (3, 3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
-NORMALISED = Normalize()(PIXELS)
+NORMALISED = Normalize({})(PIXELS)
 
 
 def pretrained(file, **options):

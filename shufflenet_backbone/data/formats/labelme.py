@@ -3,6 +3,7 @@
 import base64
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -70,7 +71,7 @@ def _shape(shape: _Shape) -> Shape:
         return Shape(
             name,
             np.add(outlines.bounds(points), (0, 0, 1, 1)),
-            outlines.patch(lambda: read_image(content)[..., 0], left, top),
+            outlines.patch(partial(read_image, content), left, top),
         )
     if kind == "circle":  # its centre, and a point on its rim
         points = outlines.ellipse(points[0], [float(np.hypot(*(points[1] - points[0])))] * 2)
