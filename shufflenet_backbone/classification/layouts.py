@@ -43,10 +43,10 @@ class Layout:
         self.tree, self.label_column = tree, label_column
         self._own, self._inner = by_folder(tree.images), defaultdict[str, dict[str, None]](dict)
         for folder in self._own:
-            while folder != str(tree.root):
+            while folder != tree.root.as_posix():
                 self._inner[parent := folder.rpartition("/")[0]][folder] = None
                 folder = parent
-        self.top = self._unwrapped(str(tree.root), self._wraps_the_splits)
+        self.top = self._unwrapped(tree.root.as_posix(), self._wraps_the_splits)
 
     def inner(self, folder: str) -> list[str]:
         """The folders directly in it that have images, at any depth."""
@@ -151,7 +151,7 @@ class Layout:
     def _refuse_other_tasks(self, folder: str) -> None:
         """Images beside labels, at that level or above, are not two classes."""
         all_folders = by_folder(self.tree.files)
-        for above in (str(each) for each in Path(folder, "_").parents if each.is_relative_to(self.tree.root)):
+        for above in (each.as_posix() for each in Path(folder, "_").parents if each.is_relative_to(self.tree.root)):
             names = {
                 each[len(above) + 1 :].partition("/")[0].lower() for each in all_folders if each.startswith(f"{above}/")
             }
@@ -183,7 +183,7 @@ class Layout:
         if not any(named.values()):
             images, unsplit, _ = members(self.tree, words, split, problems)
             class_of = {image: class_of[image] for image in images}
-        return Labelled(str(self.tree.root), class_of, unsplit, files)
+        return Labelled(self.tree.root.as_posix(), class_of, unsplit, files)
 
     def _from_list(self, folder: str, classes: list[str], unsplit: bool, problems: Problems) -> Labelled:
         """For a flat folder, such as ImageNet's val. A class may be given by its place among the training folders."""

@@ -110,7 +110,7 @@ def files_under(folder: Path, suffixes: Iterable[str] | None = None) -> Iterator
     A folder is read once, however many links lead to it, and a link to a folder above is not followed.
     """
     endings, top = tuple(suffixes or ()), folder.resolve()
-    pending, visited = [str(folder)] * folder.is_dir(), set(top.parents)
+    pending, visited = [folder.as_posix()] * folder.is_dir(), set(top.parents)
     while pending:
         if (real := Path(parent := pending.pop()).resolve()) in visited:
             continue

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from .folders import exists, match_key
 from .split_names import TRAIN_AND_VAL
-from .tree import Tree, name_of, parent_of, stem_of
+from .tree import Tree, name_of, parent_of, plain_path, stem_of
 
 LABEL_WORD = re.compile(r"mask|label|ann(?:ot|s?$|_)|segm|trimap|ground_?truth|(?<![a-z])(?:gts?|seg)(?![a-z])|gtfine")
 IMAGE_WORD = re.compile(r"image|img|photo|picture|frame|rgb")
@@ -25,7 +25,7 @@ class ImageFinder:
     def __init__(self, tree: Tree, images: Sequence[str] | None = None) -> None:
         self.tree, self.images = tree, tree.images if images is None else images
         self._counts = Counter(map(parent_of, self.images))
-        self._folder_names = {name_of(folder).lower() for folder in self._counts if folder != str(tree.root)}
+        self._folder_names = {name_of(folder).lower() for folder in self._counts if folder != tree.root.as_posix()}
 
     @cached_property
     def by_stem(self) -> dict[str, list[str]]:
@@ -71,7 +71,7 @@ class ImageFinder:
                 rightful[image] = max(
                     rival, name, key=lambda each: self._shared_tail(image, match_key(each).split("/")[:-1])
                 )
-        usual = Counter(parent_of(image) for image in found if image).most_common(1) or [(str(self.tree.root), 0)]
+        usual = Counter(parent_of(image) for image in found if image).most_common(1) or [(self.tree.root.as_posix(), 0)]
         return [
             image
             if image and match_key(parent_of(rightful[image])) == match_key(parent_of(name))
@@ -81,7 +81,7 @@ class ImageFinder:
 
     def _as_written(self, name: str, source: str) -> str | None:
         paths = (os.path.join(base, name) for base in (parent_of(source), self.tree.root))  # noqa: PTH118
-        return next((os.path.normpath(path) for path in paths if exists(path) and os.path.isfile(path)), None)  # noqa: PTH113
+        return next((plain_path(path) for path in paths if exists(path) and os.path.isfile(path)), None)  # noqa: PTH113
 
     def _is_a_label(self, image: str) -> bool:
         return len(self._counts) > 1 and bool(LABEL_WORD.search(name_of(parent_of(image)).lower()))

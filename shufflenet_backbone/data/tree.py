@@ -17,12 +17,15 @@ _OWN_RESULTS = {"trained_config.py", "predictions.json", "samples.jpg"}  # a fol
 
 
 class Tree:
-    """The files under ``root``, as paths in a fixed order. ``ignore`` has paths or patterns, relative to it."""
+    """The files under ``root``, in a fixed order and with forward slashes on any system.
+
+    ``ignore`` has paths or patterns, relative to it.
+    """
 
     def __init__(self, root: Path, ignore: Sequence[str] = ()) -> None:
-        self.root, self._start = root, len(str(root)) + 1
+        self.root, self._start = root, len(root.as_posix()) + 1
         self._ignored = [
-            os.path.relpath(each, root) if Path(each).is_absolute() else os.path.normpath(each) for each in ignore
+            plain_path(os.path.relpath(each, root) if Path(each).is_absolute() else each) for each in ignore
         ]
 
     @cached_property
@@ -38,7 +41,7 @@ class Tree:
     @cached_property
     def splits(self) -> SplitNames:
         """What its paths say of their splits."""
-        return SplitNames(str(self.root), {parent_of(file) for file in self.files})
+        return SplitNames(self.root.as_posix(), {parent_of(file) for file in self.files})
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         """The files that end in one of these, given in lower case."""
@@ -68,7 +71,7 @@ class Tree:
         return FileError(first, f"could {role}, and so could {second}; choose with {flags}")
 
     def _walk(self) -> Iterator[str]:
-        pending, visits, count = [(str(self.root), self.root.resolve())], Counter[Path](), 0
+        pending, visits, count = [(self.root.as_posix(), self.root.resolve())], Counter[Path](), 0
         while pending:
             folder, real = pending.pop()
             visits[real] += 1
@@ -101,6 +104,11 @@ def _is_worth_following(link: Path, folder: Path) -> bool:
     target = link.resolve()
     beside = target.is_relative_to(folder) and all(map(is_visible, target.relative_to(folder).parts))
     return not folder.is_relative_to(target) and (is_split_name(link.name) or not beside)
+
+
+def plain_path(path: str | Path) -> str:
+    """As a ``Tree`` would write it."""
+    return os.path.normpath(path).replace(os.sep, "/")
 
 
 def parent_of(path: str) -> str:

@@ -91,7 +91,7 @@ class BoxData(LabelledImages):
     def _annotations(self, tree: Tree) -> Annotations:
         outlined = self.with_masks
         if self.json_file:
-            file = str(self.root / self.json_file)
+            file = (self.root / self.json_file).as_posix()
             if self.image_dir is None:
                 return (
                     Coco(tree, outlined)

@@ -174,7 +174,10 @@ class Translation:
             name = self.op("GlobalAveragePool", source.name)
         elif isinstance(node, Combine):
             other = self._in_order(node.other, self._renumbered(source, node.source, node.other))
-            name = self.op("Mul" if node.multiply else "Add", source.name, other)
+            if node.multiply or node.other.size == node.source.size:
+                name = self.op("Mul" if node.multiply else "Add", source.name, other)
+            else:  # OpenCV 5 would fuse an Add into the one pixel's convolution, and then fail
+                name = self.op("Sub", source.name, self.op("Mul", other, self.real(-1)))
         else:
             assert isinstance(node, Resize)
             name = self._resize(source.name, node)

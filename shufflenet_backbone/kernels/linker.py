@@ -1,6 +1,7 @@
 """Loading object code into this process, with no compiler or linker on the system."""
 
 import ctypes
+import platform
 from collections.abc import Callable
 from functools import cache
 
@@ -20,8 +21,8 @@ _libraries: dict[str, ResourceTracker] = {}  # dropping one would unload its cod
 def _jit() -> LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # The older linker may put an object's code and data over 2 GiB apart, and then aborts.
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    # The older linker may put an object's code and data over 2 GiB apart, and then aborts. Windows has no other.
+    return llvm.create_lljit_compiler(use_jit_link=platform.system() != "Windows")
 
 
 def _address(name: str, fill: Callable[[llvm.JITLibraryBuilder], llvm.JITLibraryBuilder]) -> int:
@@ -36,7 +37,12 @@ def load_driver() -> Callable[[int, int, int, int, int, int], None]:
     """The native loop over a table of steps, as a function that releases the interpreter's lock."""
     pointer = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int32)
-    return signature(_address(driver.NAME, lambda library: library.add_ir(driver.DRIVER_IR)))
+    ir = (
+        driver.DRIVER_IR.replace("@sched_yield", "@SwitchToThread")
+        if platform.system() == "Windows"
+        else driver.DRIVER_IR
+    )
+    return signature(_address(driver.NAME, lambda library: library.add_ir(ir)))
 
 
 def load_kernel(kernel: Kernel, processor: Processor) -> int:

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from mmengine import Config
@@ -108,13 +109,15 @@ def _score(
     results_file: Path | None,
 ) -> tuple[dict[str, float], Report | None]:
     config = trained.config
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         parts = {key: config[key] for key in ("model", "test_dataloader", "test_evaluator", "env_cfg") if key in config}
         running = dict(work_dir=scratch, launcher=launcher, default_scope=config.get("default_scope"))
         quiet = dict(log_level="WARNING", default_hooks=dict(logger=dict(type="ProgressHook")))
         runner = Trainer.build(
             Config(parts | running | quiet | dict(test_cfg={})), dict(test_dataloader=data) if data else {}
         )
+        for handler in runner.logger.handlers:
+            stack.callback(handler.close)  # Windows cannot delete an open log
         if data and data.problems:
             runner.logger.warning(summarise(data.problems))
         trained.load_into(runner.bare_model)

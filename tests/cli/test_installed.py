@@ -49,6 +49,7 @@ def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
     assert (own_site / "shufflenet_backbone/py.typed").exists()
     assert str(own_site) in python("-c", "import mmcv.ops, sys; print(sys.modules['shufflenet_backbone'])", **inside)
 
+    assert "--data-root" in python(own_site / "shufflenet_backbone/.mim/tools/test.py", "-h", **inside)  # for mim
     inside["executable"] = tmp_path / "env/bin/shufflenet"
     output = python("train", "ssdlite_shufflenet_g2_coco", "--demo", "--seed", 0, "--epochs", 3, **inside)
     folder = tmp_path / "work_dirs/ssdlite_shufflenet_g2_coco_demo"

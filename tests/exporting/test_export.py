@@ -17,6 +17,7 @@ import torch
 from PIL import Image
 
 from shufflenet_backbone import Predictor, ShuffleNet
+from shufflenet_backbone import export as export_checkpoint
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.exporting import c_text, checking, onnx_format, onnx_graph
@@ -33,6 +34,7 @@ from tests.support import (
     scores,
     succeed,
     train_arguments,
+    weights_in,
     with_statistics,
 )
 
@@ -271,3 +273,20 @@ export.check_export = lambda *_: os._exit(0)
 sys.exit(main(["export", "{checkpoints["classification"]}", "--format", "onnx", "--out", "out"]) or "not killed")"""
     python("-c", code, cwd=tmp_path / "mine", env=os.environ | dict(TMPDIR=str(tmp_path)))
     assert not list((tmp_path / "mine").iterdir())
+
+
+@pytest.mark.parametrize("task", ["segmentation", "detection"])
+def test_a_grey_model_exports_and_so_does_a_dilated_one(task, tiny_data, tmp_path, capsys):
+    options = ["model.backbone.in_channels=1", "model.backbone.strides=(2,1,1)", "model.backbone.dilations=(1,2,4)"]
+    if task == "detection":
+        assert run(*train_arguments(task, tiny_data[task], tmp_path, options=options)) == 1
+        assert "usual strides" in capsys.readouterr().err
+        options = options[:1]
+    succeed(*train_arguments(task, tiny_data[task], tmp_path, epochs=8, options=options))
+    assert weights_in(tmp_path / "best.pth")["backbone.stages.0.conv.conv.weight"].shape[1] == 1
+    for format, precision in [("native", "int8"), ("onnx", "fp32"), ("ncnn", "fp32")]:
+        target = dict(target="x86-64-avx2") if format == "native" else {}
+        assert (
+            export_checkpoint(tmp_path / "best.pth", format, tmp_path / format, precision=precision, **target).agreement
+            > 0.8
+        )

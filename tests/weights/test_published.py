@@ -1,17 +1,22 @@
 """Each publisher's own network is the judge of what its weights mean."""
 
+import zipfile
+from pathlib import Path
+
+import mmpretrain
 import pytest
 import torch
 import torchvision
+from mmengine import Config
 from mmpretrain.models import ShuffleNetV1, ShuffleNetV2
 from pytorchcv.model_provider import get_model
 from torch import nn
 
-from shufflenet_backbone import ShuffleNet
+from shufflenet_backbone import Predictor, ShuffleNet, load_backbone
 from shufflenet_backbone.classification.model import ShuffleClassifier
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.tasks.pixel_model import Normalize
-from tests.support import assert_near, scores, with_statistics
+from tests.support import assert_near, python, scores, succeed, with_statistics
 
 PIXELS = torch.randint(0, 256, (3, 3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
 NORMALISED = Normalize({})(PIXELS)
@@ -156,3 +161,57 @@ def test_real_weights_score_as_in_torchvision(real_data, tmp_path):
     model = ["shufflenet_v2_x0.5_imagenet", real_data / "weights/torchvision_shufflenet_v2_x0_5_fp16.pth"]
     found = scores(model, tmp_path, "--data-root", real_data / "imagenet_val500")
     assert found == pytest.approx({"accuracy/top1": 60.4, "accuracy/top5": 83.2})
+
+
+def test_a_checkpoint_of_mmpretrains_works_wherever_ours_do(tiny_data, tmp_path):
+    config = Config.fromfile(
+        Path(mmpretrain.__file__).with_name(".mim") / "configs/shufflenet_v2/shufflenet-v2-1x_16xb64_in1k.py"
+    )
+    config.model.head.num_classes, config.model.backbone.widen_factor = 3, 0.5
+    theirs = mmpretrain.registry.MODELS.build(config.model)
+    with_statistics(nn.Sequential(theirs.backbone), NORMALISED)
+    meta = dict(cfg=config.pretty_text, dataset_meta=dict(classes=["square", "disc", "triangle"]))
+    torch.save(dict(state_dict=theirs.eval().state_dict(), meta=meta), file := tmp_path / "epoch_300.pth")
+
+    ours = Predictor(file, "shufflenet_v2_x0.5_imagenet", engine="torch")
+    assert_near(ours.model(PIXELS), theirs(NORMALISED))
+    assert ours.classes == meta["dataset_meta"]["classes"]
+    assert scores(["shufflenet_v2_x0.5_imagenet", file], tmp_path, "--data-root", tiny_data["classification"])
+    flags = (
+        "--data-root",
+        tiny_data["classification"],
+        "--work-dir",
+        tmp_path / "run",
+        "--epochs",
+        1,
+        "--image-size",
+        32,
+    )
+    succeed("train", "shufflenet_v2_x0.5_custom", "--load-from", file, *flags)
+
+
+def test_a_bare_classifier_takes_the_configs_classes(tmp_path):
+    torch.save(torchvision.models.shufflenet_v2_x0_5(num_classes=2).state_dict(), tmp_path / "file.pth")
+    options = dict(classes=["cat", "dog"])
+    assert Predictor(tmp_path / "file.pth", "shufflenet_v2_x0.5_imagenet", cfg_options=options).classes == [
+        "cat",
+        "dog",
+    ]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("channels", [1, 2, 5])
+def test_one_call_loads_a_zip_and_adapts_its_stem(channels, tmp_path):
+    theirs = with_statistics(get_model("shufflenet_g3_wd4"), NORMALISED)
+    torch.save(theirs.state_dict(), tmp_path / "w.pth")
+    with zipfile.ZipFile(tmp_path / "w.pth.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(tmp_path / "w.pth", "w.pth")
+    grey = NORMALISED[:, :1]
+    found = load_backbone(tmp_path / "w.pth.zip", in_channels=channels)(grey.expand(-1, channels, -1, -1))
+    assert_near(found[-1].flip(1), theirs.features[:-1](grey.expand(-1, 3, -1, -1)))
+
+
+def test_loading_logs_one_line(tmp_path):
+    torch.save(torchvision.models.shufflenet_v2_x0_5().state_dict(), tmp_path / "w.pth")
+    (line,) = python("-c", "import shufflenet_backbone as s; s.load_backbone('w.pth')", cwd=tmp_path).splitlines()
+    assert line.endswith("Loaded pretrained weights from w.pth")

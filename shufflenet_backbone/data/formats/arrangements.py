@@ -14,7 +14,7 @@ from ..membership import members
 from ..pairing import ImageFinder
 from ..problems import Problems
 from ..split_names import choose_split
-from ..tree import by_folder, parent_of, spread
+from ..tree import by_folder, parent_of, plain_path, spread
 from .annotations import Annotations, Format, Labels
 
 MOST_COLLECTIONS = 64  # in a folder; one with more has a file for each image
@@ -159,10 +159,10 @@ class FilePerImage(_Files):
 
     def _backgrounds(self, file_of: Mapping[str, str]) -> list[str]:
         """Images with no file that lie among those with one. Others may be anything, such as masks or previews."""
-        folders, root = {parent_of(image) for image in file_of}, str(self.tree.root)
+        folders, root = {parent_of(image) for image in file_of}, self.tree.root.as_posix()
         for word in {self.tree.splits.of_file(f"{folder}/") for folder in folders}:
             own = [folder for folder in folders if self.tree.splits.of_file(f"{folder}/") == word]
-            if len(above := os.path.commonpath(own)) > len(root) and all(
+            if len(above := plain_path(os.path.commonpath(own))) > len(root) and all(
                 not file.startswith(f"{above}/") or parent_of(file) in folders for file in self.files
             ):
                 folders |= {parent_of(image) for image in self.tree.images if image.startswith(f"{above}/")}

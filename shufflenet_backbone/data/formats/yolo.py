@@ -115,7 +115,9 @@ class Yolo(FilePerImage):
     def _listed(self, listing: Path, problems: Problems) -> list[str]:
         paths = [yolo_yaml.resolve(line, listing.parent, self.tree.root) for _, line in read_lines(listing)]
         return (
-            list(map(str, paths)) if all(map(exists, paths)) else listed_images(self.finder, [str(listing)], problems)
+            list(map(Path.as_posix, paths))
+            if all(map(exists, paths))
+            else listed_images(self.finder, [str(listing)], problems)
         )
 
     def _matched_by_name(
@@ -177,7 +179,7 @@ class Yolo(FilePerImage):
         longer = [np.asarray(row) for row in rows if len(row) > 4]
         if all(len(row) == 6 and row[5] % 1 == 0 for row in longer) and any(row[5] > 1 for row in longer):
             return True  # a confidence, and a track's number
-        source = self.description.file if self.description else str(self.tree.root)
+        source = self.description.file if self.description else self.tree.root.as_posix()
         return _has_keypoints(longer, self.description.task if self.description else "", source)
 
 

@@ -104,7 +104,7 @@ def read(file: Path) -> Description:
     base, task = (_text(settings[key], key, file) if key in settings else "" for key in ("path", "task"))
     task = "pose" if "kpt_shape" in settings else task
     return Description(
-        str(file), names, "names" in settings, base, {key: paths for key, paths in entries.items() if paths}, task
+        file.as_posix(), names, "names" in settings, base, {key: paths for key, paths in entries.items() if paths}, task
     )
 
 
