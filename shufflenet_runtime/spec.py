@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 from .boxes import BoxDeltas, BoxDistributions, ListedBoxes
 from .decoders import Argmax, Decoder, TopK
+from .embeddings import UnitVector
 from .errors import InputError
 from .geometry import Size
 from .resizing import RESIZINGS, Resizing
 from .tiles import Tile, Tiling, chosen_tiling
 from .tones import Levels
 
-DECODERS = {kind.__name__: kind for kind in (BoxDeltas, BoxDistributions, ListedBoxes, Argmax, TopK)}
+DECODERS = {kind.__name__: kind for kind in (BoxDeltas, BoxDistributions, ListedBoxes, Argmax, TopK, UnitVector)}
 Json = dict[str, Any]
 Part = TypeVar("Part")
 

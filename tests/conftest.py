@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import TASKS, succeed, train_arguments, write_tiny_data
+from tests.support import CONFIGS, TASKS, succeed, train_arguments, write_tiny_data
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
     """A few generated images for each task."""
-    return {task: write_tiny_data(task, tmp_path_factory.mktemp(task)) for task in TASKS}
+    return {task: write_tiny_data(task, tmp_path_factory.mktemp(task)) for task in CONFIGS}
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,7 @@ TASKS = {
     "classification": "shufflenet_g2_custom",
     "segmentation": "lite_shufflenet_g2_custom",
 }
+CONFIGS = TASKS | {"embedding": "arcface_shufflenet_g2_faces"}  # which has no classes, and so has its own tests
 SMALL = ["model.backbone.widen_factor=0.25", "image_size=64", "train_dataloader.batch_size=4"]
 ONE_THREAD = os.environ | dict(OMP_NUM_THREADS="1")
 
@@ -47,7 +48,7 @@ def python(*arguments, executable=sys.executable, **options):
 
 def train_arguments(task, data, work_dir, *flags, epochs=1, options=()):
     common = ["--data-root", data, "--work-dir", work_dir, "--epochs", epochs, "--seed", 1, "--no-amp"]
-    return ["train", TASKS[task], *common, *flags, "--cfg-options", *SMALL, "train_cfg.val_interval=30", *options]
+    return ["train", CONFIGS[task], *common, *flags, "--cfg-options", *SMALL, "train_cfg.val_interval=30", *options]
 
 
 def scores(checkpoint, folder, *flags):
@@ -88,7 +89,19 @@ def save_image(path, pixels, orientation=None, **options):
     return path
 
 
+def write_identities(root, identities, views=3, first=0):
+    """Each is a smooth picture, seen through a shifting window."""
+    for identity in range(first, first + identities):
+        for view in range(views):
+            pixels = photo(identity, 80)[4 * view :, 3 * view :][:64, :64]
+            save_image(root / f"Person_{identity}" / f"Person_{identity}_{view + 1:04}.png", pixels)
+    return root
+
+
 def write_tiny_data(task, root, names=SHAPES):
+    if task == "embedding":
+        write_identities(root / "train", 11, views=2)
+        return write_identities(root / "val", 8, first=100).parent
     for split, count in dict(train=22, val=7).items():
         images, boxes = [], []
         for number, scene in enumerate(scenes(split, count, 64, grid=1)):
@@ -146,7 +159,7 @@ def write_yolo_photos(root, label="0 0.5 0.5 0.5 0.5", yaml="names: [cat]", imag
 
 def splits_of(task, root, **options):
     """The training and validation data, as `train` reads them."""
-    config = read_config(TASKS[task], options)
+    config = read_config(CONFIGS[task], options)
     point_at_data(config, kind := task_of(config), str(root))
     follow_settings(config, kind)
     splits = read_splits(config, kind, config.get("classes"))

@@ -43,7 +43,7 @@ def test_the_runtime_needs_only_numpy_and_pillow():
 def test_only_the_tasks_name_their_models():
     kinds = [task_of(dict(task=name)) for name in TASKS]
     models = {name for task in kinds for name in task.safe_types if task.sections(dict(type=name)) is not None}
-    assert len(models) == 4
+    assert len(models) == 5
     for file in PACKAGE.rglob("*.py"):
         texts = {node.value for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Constant)}
         assert file.relative_to(PACKAGE).parts[0] in TASKS or not texts & models, file

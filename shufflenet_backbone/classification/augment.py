@@ -1,13 +1,11 @@
-"""Crops for training, and packing."""
+"""Crops for training."""
 
 import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
-import torch
 from mmengine.registry import TRANSFORMS
-from mmengine.structures import BaseDataElement
 
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.resizing import Squash, centre, halve_and_stretch
@@ -58,14 +56,3 @@ class RandomSquashFlip(RandomCropFlip):
         height, width = (sides * np.sqrt([area / aspect, area * aspect])).round().clip(1, sides).astype(int)
         top, left = np.random.randint(sides - (height, width) + 1)
         return image[top : top + height, left : left + width]
-
-
-@TRANSFORMS.register_module()
-class PackLabel:
-    """Pack a sample as a channels-first image and a data sample that holds its path and label."""
-
-    def __call__(self, sample: Sample) -> Sample:
-        metainfo = {key: sample[key] for key in ("img_path", "label") if key in sample}
-        return dict(
-            inputs=torch.tensor(sample["img"]).permute(2, 0, 1), data_samples=BaseDataElement(metainfo=metainfo)
-        )

@@ -75,7 +75,8 @@ def _report(found: "Inspection", readings: list["Reading"]) -> None:
         )
         print(f"All {len(problems):,} are in {found.folder / 'problems.txt'}")
     for name, data in found.splits.items():
-        print(f"{name}: {len(data):,} images")
+        amounts = dict(images=len(data)) if data.classes else data.amounts(found.task.counted)
+        print(f"{name}: {', '.join(f'{amount:,} {unit}' for unit, amount in amounts.items())}")
         width = max(map(len, data.classes), default=0)
         for label, count in _counts(data).items():
             print(f"  {label:<{width}}  {count:>13,} {found.task.counted}")

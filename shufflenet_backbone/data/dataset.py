@@ -73,7 +73,7 @@ class LabelledImages(BaseDataset):
         self.absent = self.unsplit = False
         # What checkpoints without fingerprints know their split by: the file names, and each one's place from the end.
         self.names_digest, self.places = "", np.zeros(0, int)
-        self._metainfo = {"classes": tuple(self.classes)}
+        self._metainfo: dict[str, object] = {"classes": tuple(self.classes)}
         if lazy_init:
             return
         try:
@@ -96,7 +96,7 @@ class LabelledImages(BaseDataset):
         self.read(Tree(self.root, self.ignore))
         if not len(self) and not self.problems.errors:
             raise NoSuchSplit(self.root, f"the {self.split} split has no images")
-        if self.split == "train" and not self.problems.errors and (counts := self.counts()).min() == 0:
+        if self.split == "train" and not self.problems.errors and (counts := self.counts()).min(initial=1) == 0:
             unseen = [name for name, count in zip(self.classes, counts, strict=True) if not count]
             self.problems.note(self.root, f"these classes have no training labels: {few(unseen)}")
 
@@ -116,6 +116,14 @@ class LabelledImages(BaseDataset):
     def counts(self) -> np.ndarray:
         """Usable labels of each class."""
         raise NotImplementedError
+
+    def amounts(self, counted: str) -> dict[str, int]:
+        """Its size, by unit. ``counted`` names what its labels are."""
+        return {"images": len(self), counted: int(self.counts().sum()), "classes": len(self.classes)}
+
+    def is_labelled(self) -> bool:
+        """Whether it has labels to learn from or to score."""
+        return bool(self.counts().any())
 
     def strata(self) -> np.ndarray:
         """A number from 0 for each image, such that holding out a share of each number does so for each class."""

@@ -14,6 +14,7 @@ from .fingerprints import PRINT, distances, near_pairs
 WIDEST_RADIUS = 40  # bits of 256. Saving anew or resizing changes about 6, and unrelated photos differ in over 80
 _SAME_TONE, _SAME_TINT, _SIBLING_TINT = 2, 2, 24  # how far each may differ
 _SAMPLED = 1024
+_NOBODY = np.zeros(1, np.uint64)
 
 
 def radius_for(prints: np.ndarray) -> int:
@@ -85,31 +86,35 @@ class Seen(NamedTuple):
     prints: np.ndarray = np.empty(0, PRINT)
     own: int = 0  # the first so many are its last run's; the others came with the weights that it started from
     radius: int = 0
+    subjects: np.ndarray = np.empty(0, np.uint64)
 
     @classmethod
     def of(cls, images: np.ndarray, radius: int) -> "Seen":
-        """The record of a run on ``images``, which have the fields of a fingerprint."""
-        return cls(require_fields(images, PRINT), len(images), radius)
+        """The record of a run on ``images``, which are rows of a survey."""
+        return cls(require_fields(images, PRINT), len(images), radius, np.setdiff1d(images["subject"], _NOBODY))
 
     def including(self, earlier: "Seen") -> "Seen":
         """This record, followed by the pictures of ``earlier`` that it lacks, with the wider of the two radii."""
         others = earlier.prints[~np.isin(earlier.prints["digest"], self.prints["digest"])]
-        return Seen(np.concatenate([self.prints, others]), self.own, max(self.radius, earlier.radius))
+        radius, subjects = max(self.radius, earlier.radius), np.union1d(self.subjects, earlier.subjects)
+        return Seen(np.concatenate([self.prints, others]), self.own, radius, subjects)
 
     def covers(self, images: np.ndarray) -> np.ndarray:
-        """For each image, whether the model has seen that picture."""
-        covered = np.zeros(len(images), bool)
+        """For each image, whether the model has seen that picture, or any picture of its subject."""
+        covered, subjects = np.zeros(len(images), bool), images["subject"]
         for rows, _ in repeat_pairs(images, self.prints, self.radius):
             covered[rows] = True
-        return covered
+        return covered | np.isin(subjects, np.setdiff1d(np.union1d(self.subjects, subjects[covered]), _NOBODY))
 
     def stored(self) -> dict[str, object]:
         """Entries for a checkpoint's ``meta``."""
-        prints = torch.from_numpy(self.prints.view(np.uint8))
-        return dict(seen=dict(prints=prints, own=self.own, radius=self.radius))
+        prints, subjects = (torch.from_numpy(each.view(np.uint8)) for each in (self.prints, self.subjects))
+        return dict(seen=dict(prints=prints, own=self.own, radius=self.radius, subjects=subjects))
 
     @classmethod
     def load(cls, meta: Mapping[str, Mapping]) -> "Seen | None":
         """The record that ``stored`` left in a checkpoint's ``meta``, or None if there is none."""
-        stored = meta.get("seen")
-        return cls(stored["prints"].numpy().view(PRINT), stored["own"], stored["radius"]) if stored else None
+        if not (stored := meta.get("seen")):
+            return None
+        subjects = np.frombuffer(stored["subjects"].numpy().tobytes() if "subjects" in stored else b"", np.uint64)
+        return cls(stored["prints"].numpy().view(PRINT), stored["own"], stored["radius"], subjects)

@@ -34,10 +34,11 @@ SURVEY = np.dtype(
         ("orientation", "?", 3),
         ("range", "f4", 2),  # of the values of an image with over 8 bits; otherwise NaN
         ("frames", "i4"),
+        ("subject", "<u8"),  # who or what it shows, where no one of those may be on both sides of a split; or 0
         ("stamp", "i8"),  # changes whenever the file does
     ]
 )
-_VERSION = 3  # raise it when decoding or fingerprints change
+_VERSION = 4  # raise it when decoding or fingerprints change
 _WORTH_KEEPING = 1.0  # seconds
 _IN_FLIGHT = 1024
 
@@ -105,4 +106,4 @@ def _examine(path: str) -> tuple[object, ...]:
     digest = int.from_bytes(hashlib.sha256(Path(path).read_bytes()).digest()[:8], "little")
     values = (np.nan, np.nan) if image.colours.dtype == np.uint8 else tones.value_range(image.colours)
     frames = 1 if path.lower().endswith((".jpg", ".jpeg")) else page_count(path)
-    return digest, detail, tint, tone, 0, layout, image.size, tuple(image.orientation), values, frames, 0
+    return digest, detail, tint, tone, 0, layout, image.size, tuple(image.orientation), values, frames, 0, 0

@@ -209,6 +209,8 @@ class Translation:
         node: Conv,
         padding: tuple[int, int] = (0, 0),
     ) -> str:
+        if node.window.kernel == node.source.size != (1, 1) and not (any(node.window.padding) or any(padding)):
+            self.takes_any_size = False  # its filters are made for the whole map
         pads = np.add(node.window.padding, padding).tolist() * 2
         parameters: list[str | np.ndarray] = [weight.astype(self.real), bias.astype(self.real)]
         if self.ranges is not None:  # as TensorRT requires: signed, with zero points of 0 and one scale for a map

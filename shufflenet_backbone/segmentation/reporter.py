@@ -65,7 +65,8 @@ class MaskReporter(Reporter[_Outcome]):
             method=f"A wrong pixel is at an edge if it lies within {EDGE} of a boundary in the labels.",
             confusion=confusion,
             worst=[
-                Example(each.path, f"{each.wrong_share:.0%} of its pixels are wrong", *each.masks) for each in worst
+                Example(each.path, f"{each.wrong_share:.0%} of its pixels are wrong", each.masks[0], each.masks[1])
+                for each in worst
             ],
             errors={"at an edge": at_edges, "inside a region": wrong - at_edges},
         )

@@ -13,6 +13,7 @@ TASKS = {
     "classification": None,
     "detection": "mmdet",
     "segmentation": "mmseg",
+    "embedding": None,
 }
 
 

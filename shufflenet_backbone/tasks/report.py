@@ -28,6 +28,7 @@ class Example(NamedTuple):
     caption: str
     truth: Result
     found: Result
+    other: str | None = None  # the image that ``found`` is for, where that is a second one
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Report:
     worst: list[Example]
     errors: dict[str, int]  # by kind
     curves: dict[int, list[float]] = field(default_factory=dict)  # by label: precision at even steps of recall
+    classes: Sequence[str] = ()  # what the labels stand for, if not for the model's classes
+    legend: str = "The truth is on the left, and the prediction is on the right."
 
 
 class Reporter(BaseMetric, Generic[Outcome]):

@@ -1,6 +1,7 @@
 """What the commands need to know of a task. Only a task knows the types of its models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,13 +10,16 @@ from mmengine import Config, ConfigDict
 from mmengine.structures import BaseDataElement
 
 from shufflenet_runtime.decoders import Decoder
+from shufflenet_runtime.images import read_image
+from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.results import Result
 
 from ..data.dataset import LabelledImages
-from ..errors import InputError
+from ..errors import FileError, InputError
 from ..weights.files import State
 from . import pixel_model, transforms  # noqa: F401  # which register what every task's configs name
 
+SHOWN_PREDICTIONS = 8
 StoredConfig = Mapping[str, Any]  # from a checkpoint, and so not trusted
 
 
@@ -34,7 +38,7 @@ class Task:
     reporter: ClassVar[str]  # the registered name of its ``Reporter``
     has_results_format: ClassVar[bool] = False  # which its reporter writes for ``--results-json``
     first_config: ClassVar[str]  # the shipped one to start with, on data of one's own
-    least_classes: ClassVar[int] = 2  # with fewer, a model that ignores the image scores full marks
+    least_classes: ClassVar[int] = 2  # with fewer, a model that ignores the image scores full marks. 0: it has none
 
     # What a checkpoint's config may build. None may evaluate text, import by name, or open a file.
     safe_types: ClassVar[frozenset[str]] = names(
@@ -112,6 +116,22 @@ class Task:
 
     def migrate(self, model: dict[str, Any], state: State) -> None:
         """Make the model of an earlier release's run fit today's code, so that it resumes as it began."""
+
+    def finish_decoder(self, decoder: Decoder, state: State, scores: Mapping[str, float]) -> Decoder:
+        """With whatever it takes from a checkpoint's weights and validation figures."""
+        return decoder
+
+    def draw_predictions(self, model: Pipeline, files: Sequence[str]) -> list[np.ndarray]:
+        """Pictures of the results for a few of these images, spread evenly over them."""
+        shown = [files[at] for at in np.linspace(0, len(files) - 1, min(SHOWN_PREDICTIONS, len(files))).astype(int)]
+        return [model(image).draw(image, model.classes) for image in self.readable(shown, model)]
+
+    @staticmethod
+    def readable(files: Sequence[str], model: Pipeline) -> Iterator[np.ndarray]:
+        """The images that can still be read. Validation has named the others."""
+        for file in files:
+            with suppress(FileError):
+                yield read_image(file, model.spec.levels)
 
     def truth(self, sample: BaseDataElement) -> Result:
         """The labels of a packed sample, in a form that can be drawn."""

@@ -5,7 +5,9 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from mmengine.registry import TRANSFORMS
+from mmengine.structures import BaseDataElement
 
 from shufflenet_runtime import resizing
 from shufflenet_runtime.geometry import Size
@@ -162,6 +164,18 @@ class JitterColours:
             image = cv2.transform(image, np.eye(3)[np.random.permutation(3)])
         sample["img"] = image
         return sample
+
+
+@TRANSFORMS.register_module()
+class PackLabel:
+    """Pack a sample as a channels-first image, and a data sample that holds its ``meta_keys``."""
+
+    def __init__(self, meta_keys: Sequence[str] = ("img_path", "label")) -> None:
+        self.meta_keys = meta_keys
+
+    def __call__(self, sample: Sample) -> Sample:
+        labels = BaseDataElement(metainfo={key: sample[key] for key in self.meta_keys if key in sample})
+        return dict(inputs=torch.tensor(sample["img"]).permute(2, 0, 1), data_samples=labels)
 
 
 def _byte_table(levels: np.ndarray) -> np.ndarray:

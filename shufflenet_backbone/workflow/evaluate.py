@@ -73,14 +73,14 @@ def evaluate(
     metrics, report = _score(
         trained, choice, data, launcher, bool(work_dir), Path(results_json) if results_json else None
     )
-    if results_json and data and not data.counts().any():
+    if results_json and data and not data.is_labelled():
         return {}
     if work_dir and is_main_process():
         Path(work_dir).mkdir(parents=True, exist_ok=True)
         write_atomically(Path(work_dir, "metrics.json"), json.dumps(metrics, indent=2).encode())
         if report and data and report.confusion:
             title = f"{checkpoint} on {len(data):,} images of {data.root.name}"
-            Page(report, metrics, trained.classes, trained.levels).write(Path(work_dir), title)
+            Page(report, metrics, report.classes or trained.classes, trained.levels).write(Path(work_dir), title)
     return metrics
 
 
@@ -138,7 +138,7 @@ def _images_to_score(trained: Trained, split: str | None, score_seen: bool, unla
     if data is not None and data.absent and not split:
         data = read(split="test")
         assert data is not None
-        if any(not error.skippable for error in data.problems.errors) or not data.counts().any():  # it has no labels
+        if any(not error.skippable for error in data.problems.errors) or not data.is_labelled():  # it has no labels
             data = read()
         else:
             data.problems.note(data.root, "has no validation split, so its test split is scored")
@@ -154,6 +154,6 @@ def _images_to_score(trained: Trained, split: str | None, score_seen: bool, unla
             cause = f"has nothing to score, since every image is or repeats one that {trained.path} was trained on"
             raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
     writes_masks = any(part.get("label_ids_dir") for part in dicts_in(trained.config.test_evaluator))
-    if not (data.counts().any() or writes_masks or unlabelled):
+    if not (data.is_labelled() or writes_masks or unlabelled):
         raise InputError(f"{data.root}: the {data.split} split has no labels, so there is nothing to score")
     return data

@@ -20,7 +20,6 @@ from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import page_count, read_image
 from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.resizing import FixedSize, LimitSize
-from shufflenet_runtime.results import Ranking
 from shufflenet_runtime.sources import is_video
 from shufflenet_runtime.tiles import Tile
 
@@ -129,7 +128,7 @@ def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: s
         name = files[file] if page is None else f"{files[file]}.pages/{page}"
         try:
             result = predictor(picture)
-            too_large.append(not isinstance(result, Ranking) and _shrinking(predictor, picture.size) > MOST_SHRINKING)
+            too_large.append(_shrinking(predictor, picture.size) > MOST_SHRINKING)
             if pictures:
                 reduced = Size.of_shape(picture.rgb.shape) != picture.size
                 image = read_image(file, predictor.spec.levels, page or 0) if reduced else picture.rgb
@@ -173,7 +172,11 @@ def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: s
 
 def _shrinking(predictor: Pipeline, size: Size) -> float:
     resizing = predictor.spec.resizing
-    if predictor.spec.tiling or not isinstance(resizing, FixedSize | LimitSize):
+    if (
+        predictor.spec.tiling
+        or not predictor.spec.decoder.joins_tiles
+        or not isinstance(resizing, FixedSize | LimitSize)
+    ):
         return 1
     fitted = resizing.size if isinstance(resizing, FixedSize) else resizing.size_for(size)
     return max(size.width / fitted.width, size.height / fitted.height)

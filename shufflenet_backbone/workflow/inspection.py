@@ -62,7 +62,7 @@ def inspect_data(name: str, data_root: str | None, work_dir: str | None, options
     follow_settings(config, task)
     if (splits := read_splits(config, task, config.get("classes"))) is None:
         raise InputError(f"{name}: its data set is not one that this command reads; give --data-root")
-    if len(splits.train) and splits.train.counts().any():
+    if len(splits.train) and splits.train.is_labelled():
         fit_to_data(config, task, splits)
         draw_samples(task, splits.train, sheet := folder / "samples.jpg")
         remarks = task.remarks_on(config, splits.train)

@@ -69,9 +69,10 @@ class Predictor(Pipeline):
         if isinstance(self.model, PixelModel) and (resizing := trained.resizing) is not None:
             spec, executor = self.model.spec(trained.classes, resizing, trained.levels), _Network(self.model, device)
         else:
-            decoder, executor = trained.task.stock_decoder(trained.config), _TestStep(self.model, trained, threshold)
-            spec = ModelSpec(trained.task.name, tuple(trained.classes), Resizing(), trained.levels, (), decoder)
-        spec = replace(spec, decoder=spec.decoder.with_threshold(threshold), tiling=trained.tiling)
+            stock, executor = trained.task.stock_decoder(trained.config), _TestStep(self.model, trained, threshold)
+            spec = ModelSpec(trained.task.name, tuple(trained.classes), Resizing(), trained.levels, (), stock)
+        decoder = trained.task.finish_decoder(spec.decoder, trained.checkpoint["state_dict"], trained.scores)
+        spec = replace(spec, decoder=decoder.with_threshold(threshold), tiling=trained.tiling)
         super().__init__(spec.with_tiles(tile), executor)
 
 

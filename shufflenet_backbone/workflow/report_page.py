@@ -74,6 +74,7 @@ class Page:
             title=escape(title),
             method=escape(self.report.method),
             unit=self.report.unit,
+            legend=self.report.legend,
             figures=_tiles(overall),
             errors=_tiles((kind, f"{count:,}") for kind, count in self.report.errors.items()),
             classes=self._class_table(),
@@ -96,7 +97,10 @@ class Page:
             confusion=[
                 dict(truth=self._name(truth), predicted=self._name(found), count=n) for (truth, found), n in pairs
             ],
-            worst=[dict(image=each.path, why=each.caption) for each in self.report.worst],
+            worst=[
+                dict(image=each.path, why=each.caption) | (dict(other=each.other) if each.other else {})
+                for each in self.report.worst
+            ],
         )
 
     def _class_table(self) -> str:
@@ -142,9 +146,10 @@ class Page:
     def _examples(self) -> Iterator[str]:
         for example in self.report.worst:
             with contextlib.suppress(FileError):  # scoring has named it
-                image = read_image(example.path, self.levels, page=0)
-                sides = "".join(self._picture(image, example, side) for side in ("truth", "found"))
-                caption = f"<b>{escape(Path(example.path).name)}</b>: {escape(example.caption)}"
+                paths = [example.path, *filter(None, [example.other])]
+                images = [read_image(path, self.levels, page=0) for path in paths]
+                sides = self._picture(images[0], example, "truth") + self._picture(images[-1], example, "found")
+                caption = f"<b>{escape(' and '.join(Path(path).name for path in paths))}</b>: {escape(example.caption)}"
                 yield f"<figure><figcaption>{caption}</figcaption>{sides}</figure>"
 
     def _picture(self, image: np.ndarray, example: Example, side: str) -> str:

@@ -36,7 +36,7 @@ _TRAINING_TYPES = names(
 )
 _TEXT_KEYS = frozenset(
     """
-    task arch layer teacher classes mask_classes data_root ann_file image_dir format split hold_out meta_keys
+    task arch layer teacher scaling classes mask_classes data_root ann_file image_dir format split hold_out meta_keys
     save_best rule load_from log_level sync_bn mp_start_method
     """.split()  # noqa: SIM905
 )

@@ -87,7 +87,10 @@ def leave_out_seen(data: LabelledImages, seen: Seen) -> None:
             )
             data.keep(np.flatnonzero(~marked))
 
-    leave_out(seen.covers(data.images), "repeat training images")
+    leave_out(
+        seen.covers(data.images),
+        "show identities that were trained on" if len(seen.subjects) else "repeat training images",
+    )
     firsts = np.unique(data.images["digest"], return_index=True)[1]
     leave_out(~np.isin(np.arange(len(data)), firsts), "are copies of others there")
 

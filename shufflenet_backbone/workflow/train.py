@@ -208,8 +208,7 @@ def _build(config: Config, task: Task, splits: Splits | None) -> Trainer:
     trainer = Trainer.build(config, datasets)
     trainer.criteria, trainer.provenance = chosen_by, splits.seen.stored() if splits else {}
     for data in datasets.values():
-        amounts = {"images": len(data), task.counted: data.counts().sum(), "classes": len(data.classes)}
-        counts = ", ".join(f"{amount:,} {unit}" for unit, amount in amounts.items())
+        counts = ", ".join(f"{amount:,} {unit}" for unit, amount in data.amounts(task.counted).items())
         trainer.logger.info("\n".join([f"{data.split}: {counts}", summarise(data.problems)]).strip())
     return trainer
 

@@ -75,7 +75,7 @@ class Trained:
         (task := task_of(settings)).drop_training_parts(settings.model)
         follow_settings(settings, task, trained_as=stored)
         classes = classes or list(settings.get("classes") or task.published_classes())
-        if not classes:
+        if task.least_classes and not classes:
             raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
         set_class_count(settings.model, len(classes))
         return cls(path, content, settings, task, classes)

@@ -79,7 +79,7 @@ def _by_its_tail(entry: str, tree: Tree) -> Path | None:
     shared = {place: shared_tail(match_key(str(place)).split("/"), wanted) for place in inside}
     best = sorted(place for place, count in shared.items() if count == max(*shared.values(), least))
     if len(best) > 1:
-        raise tree.two_readings(str(best[0]), str(best[1]), f"be {quoted(entry)}")
+        raise tree.two_readings(best[0].as_posix(), best[1].as_posix(), f"be {quoted(entry)}")
     return best[0] if best else None
 
 

@@ -13,7 +13,9 @@
 #define MODEL_WORKSPACE_BYTES $workspace_bytes
 #define MODEL_LONGEST_SIDE 1000000
 
+#if MODEL_CLASSES
 static const char *const model_class_names[MODEL_CLASSES] = {$class_names};
+#endif
 
 typedef enum { MODEL_RGB, MODEL_BGR, MODEL_RGBA, MODEL_GREY } model_format;
 enum { MODEL_BAD_ARGUMENT = -1, MODEL_NO_ROOM = -2, MODEL_UNSUPPORTED = -3 };
@@ -40,7 +42,7 @@ int model_supported(void);
    of MODEL_WORKSPACE_BYTES, which need not be cleared. */
 
 /* Writes the image's results, at most the `capacity` best, and returns how many; or a negative error.
-   `threshold`, from 0 to 1, is the score that a box must pass. Masks and rankings have none. */
+   `threshold`, from 0 to 1, is the score that a box must pass. Other results have none. */
 ptrdiff_t model_predict(const model_image *image, float threshold, model_result *results, size_t capacity,
                         void *workspace);
 

@@ -2,18 +2,21 @@
 
 from shufflenet_runtime.boxes import BoxDeltas, BoxDistributions
 from shufflenet_runtime.decoders import Argmax, TopK
+from shufflenet_runtime.embeddings import UnitVector
 
 from ..job import Job
 from .box_codes import DeltaEmitter, DistributionEmitter
 from .emitter import Emitter
 from .masks import MaskEmitter
 from .rankings import RankingEmitter
+from .vectors import VectorEmitter
 
 EMITTERS: dict[type, type[Emitter]] = {
     BoxDeltas: DeltaEmitter,
     BoxDistributions: DistributionEmitter,
     Argmax: MaskEmitter,
     TopK: RankingEmitter,
+    UnitVector: VectorEmitter,
 }
 
 

@@ -1,0 +1,100 @@
+"""How well a threshold on the cosine tells pairs of one identity from pairs of two."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shufflenet_runtime.embeddings import ImpostorTail
+
+FOLDS = 10
+MOST_MADE_PAIRS = 10_000  # of each kind
+MOST_COMPARED = 4000  # images that are each compared with all the others
+LEAST_ACCEPTED = 10  # a rate that lets fewer impostors through is too uncertain to measure
+
+
+class Embedded(NamedTuple):
+    """One image."""
+
+    number: int
+    identity: int
+    vector: np.ndarray
+
+
+class Pairs(NamedTuple):
+    """Each array has an entry for each pair."""
+
+    numbers: np.ndarray  # of its two images
+    folds: np.ndarray
+    same: np.ndarray
+    cosines: np.ndarray
+
+    @classmethod
+    def among(cls, images: Sequence[Embedded], listed: np.ndarray | None) -> "Pairs":
+        """The ``listed`` rows of two numbers and a fold, where both images are here. With none, it makes its own."""
+        numbers, identities, vectors = _columns(images)
+        if listed is None:
+            rows, folds = _made_pairs(identities)
+        else:
+            listed = listed[np.isin(listed[:, :2], numbers).all(1)]
+            rows, folds = np.searchsorted(numbers, listed[:, :2]), listed[:, 2]
+        first, second = rows.T
+        return cls(
+            numbers[rows], folds, identities[first] == identities[second], (vectors[first] * vectors[second]).sum(1)
+        )
+
+    @property
+    def can_be_scored(self) -> bool:
+        """Whether there are both kinds, and another fold to choose each fold's threshold on."""
+        return len(set(self.same.tolist())) == 2 and len(set(self.folds.tolist())) > 1
+
+    def accepted(self) -> np.ndarray:
+        """Which are taken for one identity, at the threshold that is best on the other folds, as LFW prescribes."""
+        accepted = np.zeros(len(self.same), bool)
+        for own in (self.folds == fold for fold in np.unique(self.folds)):
+            accepted[own] = self.cosines[own] > _best_threshold(self.cosines[~own], self.same[~own])
+        return accepted
+
+
+def impostor_cosines(images: Sequence[Embedded]) -> np.ndarray:
+    """Of all pairs of two identities, falling. Listed pairs are far too few to show a low rate."""
+    _, identities, vectors = (column[:: len(images) // MOST_COMPARED + 1] for column in _columns(images))
+    return -np.sort(-(vectors @ vectors.T)[identities[:, None] < identities])
+
+
+def threshold_at(rate: float, impostors: np.ndarray) -> float | None:
+    """The cosine that this share of them exceed, if they are enough to tell."""
+    return float(impostors[int(rate * len(impostors))]) if rate * len(impostors) >= LEAST_ACCEPTED else None
+
+
+def tail_of(impostors: np.ndarray) -> ImpostorTail | None:
+    """Fitted to the rarest rates that they show."""
+    counts = LEAST_ACCEPTED * 3 ** np.arange(5)
+    counts = counts[counts < len(impostors) / 2]
+    return ImpostorTail.through(counts / len(impostors), impostors[counts]) if len(counts) > 1 else None
+
+
+def _columns(images: Sequence[Embedded]) -> tuple[np.ndarray, ...]:
+    """In the order of their numbers, so that nothing depends on how they were shared among processes."""
+    return tuple(map(np.array, zip(*sorted(images, key=lambda image: image.number), strict=True)))
+
+
+def _made_pairs(identities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image with another of its identity, and with one of any other. An identity's own pairs share a fold."""
+    random = np.random.default_rng(0)
+    order = np.lexsort([random.random(len(identities)), identities])
+    starts, sizes = (np.searchsorted(identities[order], identities[order], side) for side in ("left", "right"))
+    sizes = sizes - starts
+    places = np.flatnonzero((np.diff(identities[order], append=-1) == 0) & (sizes < len(order)))
+    places = random.permutation(places)[:MOST_MADE_PAIRS]
+    others = (starts[places] + random.integers(sizes[places], len(order))) % len(order)
+    rows = order[np.concatenate([[places, places + 1], [places, others]], 1)].T
+    return rows, np.unique(identities[rows[:, 0]], return_inverse=True)[1] % FOLDS
+
+
+def _best_threshold(cosines: np.ndarray, same: np.ndarray) -> float:
+    order = np.argsort(cosines)
+    edges = np.concatenate([[-1], cosines[order], [1]])
+    gains = np.cumsum([0, *np.where(same[order], -1, 1)])  # from rejecting so many
+    best = np.argmax(np.where(np.diff(edges) > 0, gains, -np.inf))
+    return float(edges[best : best + 2].mean())

@@ -1,0 +1,34 @@
+"""An embedding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shufflenet_runtime.embeddings import Embedding
+
+from .emitter import Emitter
+
+
+class VectorEmitter(Emitter[Embedding]):
+    """For ``UnitVector``."""
+
+    c_file = "vector.c"
+    c_result = np.dtype("f4")
+    c_printing = """    for (ptrdiff_t at = 0; at < count; at++) printf("%.5f\\n", results[at]);"""
+
+    def c_declarations(self) -> str:
+        return (
+            "/* model_predict gives a vector of length 1, so the dot product of two is their cosine. */\n"
+            "typedef float model_result;\n"
+            f"#define MODEL_MOST_RESULTS {self.most_results()}"
+        )
+
+    def most_results(self) -> int:
+        return self.job.graph.outputs[0].shape[0]
+
+    def from_c(self, results: np.ndarray) -> Embedding:
+        return Embedding(results)
+
+    def agreement(self, wanted: Sequence[Embedding], found: Sequence[Embedding]) -> float:
+        """The mean cosine between the two."""
+        return float(np.mean([own.vector @ other.vector for own, other in zip(wanted, found, strict=True)]))
