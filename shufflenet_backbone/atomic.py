@@ -4,31 +4,19 @@ import glob
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 
+from shufflenet_runtime.files import write_atomically
+
 from .errors import FileError
 
+__all__ = ["LOCK", "exclusively", "new_folder", "write_atomically"]
+
 LOCK = ".lock"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """A crash or a full disk leaves what was at ``path`` before."""
-    partial = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -67,9 +67,9 @@ class CaptionPlaces:
                 return
 
 
-def legible(name: str, label: int) -> str:
-    """A class's name, or its number if no font here has the name's letters."""
-    return name if font_for(name, 12) else f"class {label}"
+def legible(name: str, label: int | str) -> str:
+    """The name; or, if no font here has its letters, a class's number or some other word."""
+    return name if font_for(name, 12) else label if isinstance(label, str) else f"class {label}"
 
 
 @lru_cache(maxsize=2048)  # rendering text costs more than finding what it says

@@ -13,7 +13,7 @@ from shufflenet_runtime.sources import without_secrets
 
 from ..errors import InputError, Interrupted
 from ..libraries import MissingLibrary, optional_libraries
-from . import export, info, inspect_data, predict, prune, test, train
+from . import align, enrol, export, info, inspect_data, predict, prune, test, train
 
 COMMANDS = {
     "train": train,
@@ -23,6 +23,8 @@ COMMANDS = {
     "export": export,
     "info": info,
     "prune": prune,
+    "enrol": enrol,
+    "align": align,
 }
 
 

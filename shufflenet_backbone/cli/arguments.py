@@ -135,3 +135,8 @@ def add_calibration_root(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calibration-root", metavar="DIR", help="images to calibrate int8 on, once (default: the training data)"
     )
+
+
+def add_face_detector(parser: argparse._ActionsContainer) -> None:
+    """Add ``--face-detector`` to a parser, or to a group of its flags."""
+    parser.add_argument("--face-detector", metavar="FILE", help="YuNet's ONNX file (default: download yunet_n)")

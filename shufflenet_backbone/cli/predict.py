@@ -21,6 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labels", choices=["coco", "yolo", "voc"], help="also write the boxes as a data set, to correct"
     )
+    parser.add_argument("--gallery", type=Path, metavar="FILE", help="name the faces, from `shufflenet enrol`'s file")
+    parser.add_argument(
+        "--false-accept-rate", type=arguments.fraction, metavar="RATE", help="of naming a stranger (default: 0.001)"
+    )
     parser.add_argument("--config", help="a config file or name, for a checkpoint without its own")
     arguments.add_engine(parser)
     arguments.add_config_options(parser)
@@ -31,16 +35,21 @@ def run(options: argparse.Namespace) -> int:
     from shufflenet_runtime.boxes import BoxDecoder
     from shufflenet_runtime.sources import is_video, without_secrets
 
-    from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, predict_files
+    from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, predict_files, with_gallery
     from ..workflow.results_file import NAME
 
     videos, pictures = [source for source in options.sources if is_video(source)], not options.no_pictures
     paths = [Path(source) for source in options.sources if source not in videos]
     files = list_images(paths, options.out or Path("predictions"))
-    settings = arguments.given(options, "model", "sources", "out", "no_pictures", "score_threshold", "tile", "labels")
+    own = "model", "sources", "out", "no_pictures", "score_threshold", "tile", "labels", "gallery", "false_accept_rate"
+    settings = arguments.given(options, *own)
+    if options.false_accept_rate is not None and not options.gallery:
+        raise InputError("--false-accept-rate is for --gallery")
     model, digest = open_model(
         options.model, len(files), bool(videos), options.score_threshold, options.tile, **settings
     )
+    if options.gallery:
+        model, digest = with_gallery(model, digest, options.gallery, options.false_accept_rate, len(files))
     if options.labels and (videos or not isinstance(model.spec.decoder, BoxDecoder)):
         raise InputError("--labels writes a detector's boxes, for images")
     out, failures = output_folder(options.out, job := job_of(digest, paths, files, pictures)), list[FileError]()

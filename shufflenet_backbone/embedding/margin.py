@@ -11,6 +11,7 @@ class ArcMargin(nn.Module):
     """A softmax over the cosines to each identity's centre, in which an image's own must win by an angle.
 
     Args:
+        identities: How many there are. Training sets it from the data.
         angle: The margin, in radians.
         scale: Of the cosines, as logits.
         sampled: The most centres in one step: the batch's own, and others at random (An et al., arXiv 2010.05222).
@@ -18,7 +19,7 @@ class ArcMargin(nn.Module):
     """
 
     def __init__(
-        self, dimensions: int, identities: int, angle: float = 0.5, scale: float = 32, sampled: int = 8192
+        self, dimensions: int, identities: int = 2, angle: float = 0.5, scale: float = 32, sampled: int = 8192
     ) -> None:
         super().__init__()
         self.angle, self.scale, self.sampled = angle, scale, sampled

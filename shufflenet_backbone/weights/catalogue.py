@@ -103,6 +103,15 @@ DETECTORS = {
     ),
 }
 
+# YuNet, by Wu, Peng and Yu (Apache-2.0), which finds faces and five landmarks: its URL and its digest.
+_YUNET = "https://github.com/ShiqiYu/libfacedetection.train/raw/02246e79b1e976c83d1e135a85e0628120c93769"
+FACE_DETECTORS = {
+    "yunet_n": (
+        f"{_YUNET}/onnx/yunet_n_dynamic.onnx",
+        "sha256:104ee26c71d5c270ce79a6b3dced91c91013260d29a6bf18f9296c5b8c4c2b12",
+    )
+}
+
 
 def locate(source: str | Path) -> Path:
     """The local file for a path, a catalogue name or a URL, downloaded to torch.hub's cache if need be."""
@@ -111,6 +120,8 @@ def locate(source: str | Path) -> Path:
         return _download(entry.url, entry.digest)
     if detector := DETECTORS.get(source):
         return _download(detector.url, *detector.digests)
+    if source in FACE_DETECTORS:
+        return _download(*FACE_DETECTORS[source])
     if source.startswith(("http://", "https://")):
         return _download(source, "sha256:")
     path = Path(source).expanduser()

@@ -58,7 +58,7 @@ _given = WeakKeyDictionary[nn.Module, Scaling]()
 def _note_preprocessor(model: nn.Module, name: str, part: nn.Module) -> None:
     """A backbone cannot see the model around it, so each is met as it is put into one."""
     if isinstance(part, ShuffleNet) and part.in_channels == 3:
-        stock = getattr(model, "data_preprocessor", None)
+        stock = dict(model.named_children()).get("data_preprocessor")
         if isinstance(stock, BaseDataPreprocessor) and (
             swaps := [getattr(stock, n) for n in _SWAPPING if hasattr(stock, n)]
         ):

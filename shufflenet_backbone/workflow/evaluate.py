@@ -116,8 +116,9 @@ def _score(
         runner = Trainer.build(
             Config(parts | running | quiet | dict(test_cfg={})), dict(test_dataloader=data) if data else {}
         )
-        for handler in runner.logger.handlers:
-            stack.callback(handler.close)  # Windows cannot delete an open log
+        for log_file in runner.logger.handlers[1:]:  # Windows cannot delete an open one
+            stack.callback(log_file.close)
+            stack.callback(runner.logger.removeHandler, log_file)
         if data and data.problems:
             runner.logger.warning(summarise(data.problems))
         trained.load_into(runner.bare_model)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from mmdet.datasets.transforms import LoadAnnotations
+from mmdet.datasets import transforms
 from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 from pycocotools import mask as coco_masks
@@ -69,7 +69,7 @@ def test_it_trains_across_its_switches_and_its_checkpoint_stands_alone(name, tin
     data = tiny_data["segmentation"] if name == "deeplab" else write_yolo_photos(tmp_path / "data", TRIANGLE)
     length = ["--cfg-options", "train_cfg.max_iters=3"] if name == "deeplab" else ["--epochs", 3]
     if mixing := dict(rtmdet="CachedMosaic", yolox="Mosaic").get(name):  # the workers note each use in a file
-        kind, calls = getattr(__import__("mmdet.datasets.transforms").datasets.transforms, mixing), tmp_path / "calls"
+        kind, calls = getattr(transforms, mixing), tmp_path / "calls"
         mix = kind.transform
         monkeypatch.setattr(kind, "transform", lambda *given: (calls.open("ab", 0).write(b"."), mix(*given))[1])
     succeed(
@@ -107,7 +107,7 @@ def test_masks_are_cocos_own_and_score_full_marks(real_data):
     for index in range(len(data)):
         sample = data.get_data_info(index)
         sample["ori_shape"] = sample["height"], sample["width"]
-        loaded = LoadAnnotations(with_mask=True, box_type=None)(sample)
+        loaded = transforms.LoadAnnotations(with_mask=True, box_type=None)(sample)
         wanted = list(map(theirs.annToMask, theirs.imgToAnns[data.image_ids[sample["img_path"]]]))
         np.testing.assert_array_equal(loaded["gt_masks"].masks, np.reshape(wanted, (-1, *sample["ori_shape"])))
         found = dict(bboxes=loaded["gt_bboxes"], labels=loaded["gt_bboxes_labels"], masks=loaded["gt_masks"].masks)

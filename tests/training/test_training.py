@@ -17,6 +17,7 @@ from shufflenet_backbone.workflow.configs import read_config
 from shufflenet_backbone.workflow.evaluate import evaluate
 from shufflenet_backbone.workflow.train import prepare_training
 from tests.support import (
+    CONFIGS,
     ONE_THREAD,
     ROOT,
     TASKS,
@@ -54,7 +55,7 @@ def test_two_processes_agree_with_each_other_and_with_one(tiny_data, tmp_path):
         json.dumps(tiny_data, default=str),
         env=LOOPBACK,
     )
-    for task in TASKS:
+    for task in CONFIGS:
         torch.testing.assert_close(*(torch.load(tmp_path / f"{task}_{rank}.pth") for rank in (0, 1)), rtol=0, atol=0)
         shared = json.loads((tmp_path / task / "metrics.json").read_text())  # of seven images
         assert shared == pytest.approx(scores(tmp_path / task / "best.pth", tmp_path), abs=1e-3)

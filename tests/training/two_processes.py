@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 
 from shufflenet_backbone.training import Trainer
-from tests.support import TASKS, succeed, train_arguments
+from tests.support import CONFIGS, succeed, train_arguments
 
 folder, data = Path(sys.argv[1]), json.loads(sys.argv[2])
 train = Trainer.train
-for task in TASKS:
+for task in CONFIGS:
 
     def train_and_save(trainer, task=task):
         train(trainer)

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torchvision
 from mmengine import Config
+from mmengine.registry import init_default_scope
 from mmpretrain.models import ShuffleNetV1, ShuffleNetV2
 from pytorchcv.model_provider import get_model
 from torch import nn
@@ -168,6 +169,7 @@ def test_a_checkpoint_of_mmpretrains_works_wherever_ours_do(tiny_data, tmp_path)
         Path(mmpretrain.__file__).with_name(".mim") / "configs/shufflenet_v2/shufflenet-v2-1x_16xb64_in1k.py"
     )
     config.model.head.num_classes, config.model.backbone.widen_factor = 3, 0.5
+    init_default_scope("mmpretrain")
     theirs = mmpretrain.registry.MODELS.build(config.model)
     with_statistics(nn.Sequential(theirs.backbone), NORMALISED)
     meta = dict(cfg=config.pretty_text, dataset_meta=dict(classes=["square", "disc", "triangle"]))

@@ -1,0 +1,107 @@
+"""Changing a gallery's file, and aligning faces to train on. A change is made whole or not at all."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from shufflenet_runtime.cores import usable_cores
+from shufflenet_runtime.faces import TEMPLATE_SIDE, FaceFinder, aligned
+from shufflenet_runtime.gallery import Gallery
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.inputs import as_picture
+from shufflenet_runtime.pipeline import Pipeline
+from shufflenet_runtime.recogniser import READ_AT_LEAST, Recogniser
+
+from ..atomic import new_folder
+from ..errors import FileError, InputError
+from .folder_prediction import list_images
+from .outputs import check_output_folder
+
+USUAL_DETECTOR = "yunet_n"
+
+
+def photos_in_folders(root: Path) -> list[tuple[str, Path]]:
+    """Each image under ``root``, with the name of the folder there that holds it."""
+    if not root.is_dir():
+        raise FileError(root, "no such folder")
+    photos = [(file.relative_to(root).parts, file) for file in list_images([root])]
+    if stray := next((file for parts, file in photos if len(parts) == 1), None):
+        raise FileError(stray, "is in no folder, so it has no name")
+    return [(parts[0], file) for parts, file in photos]
+
+
+def enrol(
+    embedder: Pipeline, file: Path, photos: Sequence[tuple[str, Path]], face_detector: str | None, whole_images: bool
+) -> Gallery:
+    """Add the named photos. The other arguments are for a gallery that does not exist yet."""
+    with _locked(file):
+        gallery: Gallery | Path = file
+        if not file.exists():
+            gallery = Recogniser.new_gallery(embedder, None if whole_images else _detector_file(face_detector))
+        recogniser = Recogniser(embedder, gallery)
+        if (whole_images and recogniser.gallery.face_detector) or (
+            face_detector and not recogniser.gallery.face_detector
+        ):
+            raise FileError(file, f"is for {'faces' if whole_images else 'whole images'}; start another for these")
+        recogniser.enrol(tqdm(photos, "Enrolling", leave=False, disable=None))
+        recogniser.gallery.write(file)
+    return recogniser.gallery
+
+
+def remove(file: Path, names: Sequence[str]) -> Gallery:
+    """Take out all the entries of these names."""
+    with _locked(file):
+        (gallery := Gallery.read(file)).remove(names)
+        gallery.write(file)
+    return gallery
+
+
+def align_folder(source: Path, out: Path, face_detector: str | None) -> tuple[int, list[FileError]]:
+    """Copy the folder, with each photo as its face's crop. Returns how many there are, and why others were left out."""
+    files, failures = list_images([source], check_output_folder(out)), []
+    finder = FaceFinder(_detector_file(face_detector).read_bytes(), usable_cores())
+    with new_folder(out) as scratch:
+        for file, name in tqdm(files.items(), "Aligning", leave=False, disable=None):
+            try:
+                crop = _main_face(finder, file)
+            except FileError as error:
+                failures.append(error)
+                continue
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(crop).save(scratch / f"{name}.jpg", quality=95, subsampling=0)
+    return len(files) - len(failures), failures
+
+
+def _main_face(finder: FaceFinder, file: Path) -> np.ndarray:
+    boxes, landmarks = finder(image := Image.fromarray(as_picture(file, None, READ_AT_LEAST, page=0).rgb))
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    if (rivals := (areas > areas.max(initial=0) / 4).sum()) != 1:  # one of half the width is a bystander's
+        raise FileError(file, f"has {rivals} faces of about one size" if rivals else "has no face")
+    return aligned(image, landmarks[areas.argmax()], Size.of_setting(TEMPLATE_SIDE))
+
+
+def _detector_file(source: str | None) -> Path:
+    if source and Path(source).is_file():
+        return Path(source)
+    from ..weights.catalogue import FACE_DETECTORS, locate  # which imports PyTorch
+
+    if source not in (None, *FACE_DETECTORS):
+        raise InputError(f"{source}: neither a file nor one of {', '.join(FACE_DETECTORS)}")
+    try:
+        return locate(source or USUAL_DETECTOR)
+    except InputError as error:
+        raise InputError(f"{str(error).rstrip('.')} with --face-detector") from None
+
+
+@contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    """Two changes at once would lose one, and could bring back someone who was removed."""
+    if not (real := file.resolve()).parent.is_dir():
+        raise FileError(file.parent, "no such folder")
+    with filelock.FileLock(real.with_name(f".{real.name}.lock")):
+        yield

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from shufflenet_backbone.embedding.dataset import IdentityFolders
+from shufflenet_backbone.embedding.metric import PairMetric
+from shufflenet_backbone.embedding.verification import Embedded, Pairs, impostor_cosines, tail_of
+from shufflenet_backbone.errors import InputError
+from tests.support import names_in, photo, run, save_image, scores, splits_of, write, write_identities
+
+
+def unit(vectors):
+    return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def people_in(data):
+    return {name.split("/")[-2] for name in names_in(data)}
+
+
+def test_mobilefacenets_embeddings_score_their_known_figure(real_data):
+    data, metric = IdentityFolders(data_root=real_data / "lfw", split="val"), PairMetric()
+    vectors = unit(np.load(real_data / "lfw/mobilefacenet_embeddings.npy").astype(np.float32))
+    metric.dataset_meta = data.metainfo
+    metric.process(
+        None, [(info := data.labels_of(row)) | dict(embedding=vectors[info["number"]]) for row in range(len(data))]
+    )
+    assert (len(data), len(data.metainfo["pairs"])) == (7701, 6000)
+    assert round(metric.evaluate(len(data))["pairs/accuracy"], 2) == 99.02
+
+
+def test_a_folds_threshold_comes_from_the_others():
+    """Fold 0 alone would be split at 0.3, and fold 1 at 0.7."""
+    pairs = Pairs(None, np.array([0, 0, 1, 1]), np.array([False, True, False, True]), np.array([0.2, 0.4, 0.6, 0.8]))
+    assert pairs.accepted().tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_made_pairs_are_balanced_and_do_not_depend_on_the_order(seed):
+    random = np.random.default_rng(seed)
+    identities = random.integers(random.integers(2, 60), size=80)
+    images = [Embedded(3 * at, identity, unit(random.normal(size=8))) for at, identity in enumerate(identities)]
+    pairs, again = Pairs.among(images, None), Pairs.among(images[::-1], None)
+    assert pairs.same.sum() == (~pairs.same).sum() == len(images) - len(set(identities))
+    assert (pairs.numbers[:, 0] != pairs.numbers[:, 1]).all()
+    np.testing.assert_array_equal(pairs.cosines, again.cosines)
+
+
+@pytest.mark.parametrize("dimensions", [32, 128])
+def test_thresholds_for_rates_too_low_to_measure_follow_the_exact_law(dimensions):
+    """Half of one more than the cosine of two random directions has a beta distribution."""
+    vectors = unit(np.random.default_rng(0).normal(size=(1500, dimensions)))
+    tail = tail_of(impostor_cosines([Embedded(at, at, vector) for at, vector in enumerate(vectors)]))
+    for rate in (1e-3, 1e-5, 1e-7):
+        true_rate = stats.beta.sf((1 + tail.threshold(rate)) / 2, *[(dimensions - 1) / 2] * 2)
+        assert rate / 5 < true_rate < 3 * rate
+
+
+def test_whole_identities_are_held_out(tmp_path):
+    train, val = splits_of("embedding", write_identities(tmp_path, 20))
+    assert (len(people_in(train)), len(people_in(val)), people_in(train) & people_in(val)) == (16, 4, set())
+
+
+def test_a_validation_identity_that_is_trained_on_is_not_scored(tmp_path):
+    write_identities(write_identities(tmp_path / "train", 6).with_name("val"), 3, first=50)
+    for view in (1, 2):  # new pictures under a known name; and one known picture under a new name
+        save_image(tmp_path / f"val/person_0/{view}.png", photo(70 + view))
+    save_image(tmp_path / "val/alias/1.png", photo(1, 80)[:64, :64])
+    save_image(tmp_path / "val/alias/2.png", photo(80))
+    assert people_in(splits_of("embedding", tmp_path)[1]) == {"Person_50", "Person_51", "Person_52"}
+
+
+def test_a_checkpoint_knows_its_identities_in_new_pictures(embedder, tmp_path, capsys):
+    for number in range(6):
+        save_image(tmp_path / f"data/Person_{number // 2}/{number}.png", photo(500 + number))
+    assert run("test", embedder, "--data-root", tmp_path / "data") == 1
+    assert "--score-seen" in capsys.readouterr().err
+    assert "pairs/accuracy" in scores(embedder, tmp_path, "--data-root", tmp_path / "data", "--score-seen")
+
+
+PAIRS = "2\t1\nPerson_0\t1\t2\nPerson_0\t3\tPerson_1\t1\nPerson_2\t2\t3\nPerson_2\t1\tPerson_3\t2\n"
+
+
+@pytest.mark.parametrize("text", [PAIRS, "\ufeff" + PAIRS.replace("\t", "  ").replace("\n", "\r\n\r\n").upper()])
+def test_the_people_in_a_list_of_pairs_are_the_validation_split(text, tmp_path):
+    write(write_identities(tmp_path / "images", 7).with_name("pairs.txt"), text)
+    train, val = splits_of("embedding", tmp_path)
+    assert people_in(train) == {"Person_4", "Person_5", "Person_6"}
+    assert val.metainfo["pairs"].tolist() == [[0, 1, 0], [2, 3, 0], [7, 8, 1], [6, 10, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (PAIRS.replace("0\t1\t2", "0\t1\t9"), "line 2: 'Person_0' has no images numbered 9"),
+        (PAIRS.replace("0\t1\t2", "0\tone\t2"), "line 2 should be"),
+        (PAIRS.rpartition("Person_2")[0], "has 3 pairs, which is not what its first line says"),
+        ("", "has 0 pairs"),
+    ],
+)
+def test_a_bad_list_of_pairs_is_named(text, cause, tmp_path):
+    write(write_identities(tmp_path, 5) / "pairs.txt", text)
+    with pytest.raises(InputError, match=f"pairs.txt: {cause}"):
+        splits_of("embedding", tmp_path)
