@@ -23,7 +23,7 @@ class ArcMargin(nn.Module):
     ) -> None:
         super().__init__()
         self.angle, self.scale, self.sampled = angle, scale, sampled
-        self.centres = nn.Parameter(torch.randn(identities, dimensions) / math.sqrt(dimensions))
+        self.centres = nn.Parameter(0.01 * torch.randn(identities, dimensions))  # short, so that they turn quickly
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         centres: Tensor = self.centres

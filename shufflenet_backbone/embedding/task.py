@@ -64,13 +64,13 @@ class Embedding(Task):
             model.pop(part, None)
 
     def write_demo(self, root: Path) -> None:
-        vary, random = NudgeFlip((64, 64), shift=0.1, turn=20, flip=0), np.random.get_state()
+        vary, random = NudgeFlip((64, 64), shift=0.06, turn=15, cover=0, flip=0), np.random.get_state()
         np.random.seed(0)
         for split, count in dict(train=200, val=40).items():
             for identity, scene in enumerate(scenes(split, count, side=64, grid=2)):
                 (folder := root / split / f"{split}_{identity:03}").mkdir(parents=True)
                 for view in range(6):
-                    sample = JitterColours()(vary(dict(img=np.array(scene.image))))
+                    sample = JitterColours(contrast=(0.8, 1.2))(vary(dict(img=np.array(scene.image))))
                     Image.fromarray(sample["img"]).save(folder / f"{view}.jpg", quality=90)
         np.random.set_state(random)
 

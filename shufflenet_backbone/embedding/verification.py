@@ -8,6 +8,7 @@ import numpy as np
 from shufflenet_runtime.embeddings import ImpostorTail
 
 FOLDS = 10
+THRESHOLDS = np.arange(-1000, 1001) / 1000
 MOST_MADE_PAIRS = 10_000  # of each kind
 MOST_COMPARED = 4000  # images that are each compared with all the others
 LEAST_ACCEPTED = 10  # a rate that lets fewer impostors through is too uncertain to measure
@@ -93,8 +94,8 @@ def _made_pairs(identities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _best_threshold(cosines: np.ndarray, same: np.ndarray) -> float:
-    order = np.argsort(cosines)
-    edges = np.concatenate([[-1], cosines[order], [1]])
-    gains = np.cumsum([0, *np.where(same[order], -1, 1)])  # from rejecting so many
-    best = np.argmax(np.where(np.diff(edges) > 0, gains, -np.inf))
-    return float(edges[best : best + 2].mean())
+    """The lowest of the best. Other ways to break the tie move LFW's figure by about a tenth of a point."""
+    rejected_same, rejected_others = (
+        np.searchsorted(np.sort(cosines[kind]), THRESHOLDS, "right") for kind in (same, ~same)
+    )
+    return float(THRESHOLDS[np.argmax(rejected_others - rejected_same)])

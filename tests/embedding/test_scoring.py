@@ -29,7 +29,7 @@ def test_mobilefacenets_embeddings_score_their_known_figure(real_data):
 
 
 def test_a_folds_threshold_comes_from_the_others():
-    """Fold 0 alone would be split at 0.3, and fold 1 at 0.7."""
+    """Fold 0 alone would be split at 0.2, and fold 1 at 0.6."""
     pairs = Pairs(None, np.array([0, 0, 1, 1]), np.array([False, True, False, True]), np.array([0.2, 0.4, 0.6, 0.8]))
     assert pairs.accepted().tolist() == [False, False, True, True]
 
