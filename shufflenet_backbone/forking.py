@@ -3,7 +3,7 @@
 import os
 import threading
 
-# OnnxTensor while a network is lowered, compiled or linked. A fork waits for that to end.
+# Held while a network is lowered, compiled or linked. A fork waits for that to end.
 preparing = threading.RLock()
 
 if hasattr(os, "register_at_fork"):

@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--amp", action=argparse.BooleanOptionalAction, help="mixed precision")
     parser.add_argument("--auto-scale-lr", action="store_true", help="scale the learning rate to the real batch size")
-    parser.add_argument("--teacher", metavar="NAME", help="classification: also learn from this timm model")
+    parser.add_argument(
+        "--teacher", metavar="NAME", help="also learn from a timm classifier, or an embedder's .onnx or .npy"
+    )
     parser.add_argument("--qat", action="store_true", help="fine-tune --load-from for int8, at a tenth of the rate")
     parser.add_argument("--seed", type=_seed, help="make the run repeatable")
     arguments.add_config_options(parser)
