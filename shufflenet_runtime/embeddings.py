@@ -41,14 +41,14 @@ class ImpostorTail(NamedTuple):
     @classmethod
     def through(cls, rates: np.ndarray, cosines: np.ndarray) -> "ImpostorTail":
         """The line that fits these measurements, raised until it lies under none."""
-        deviations, heights = _deviations(rates.tolist()), _fisher_z(cosines)
+        deviations, heights = _deviations(rates.tolist()), fisher_z(cosines)
         slope = np.polyfit(deviations, heights, 1)[0]
         line = (heights - slope * deviations).max() + slope * _deviations(_KNOWN_RATES)
         return cls(*np.tanh(line).tolist())
 
     def threshold(self, rate: float) -> float:
         """The cosine that this share of such pairs exceed."""
-        line = np.polyfit(_deviations(_KNOWN_RATES), _fisher_z(np.array(self)), 1)
+        line = np.polyfit(_deviations(_KNOWN_RATES), fisher_z(np.array(self)), 1)
         return float(np.tanh(np.polyval(line, _deviations([rate])[0])))
 
 
@@ -75,5 +75,6 @@ def _deviations(rates: Sequence[float]) -> np.ndarray:
     return -np.array([NormalDist().inv_cdf(rate) for rate in rates])
 
 
-def _fisher_z(cosines: np.ndarray) -> np.ndarray:
+def fisher_z(cosines: np.ndarray) -> np.ndarray:
+    """Their inverse hyperbolic tangents."""
     return np.arctanh(cosines.astype(float).clip(-1 + 1e-9, 1 - 1e-9))

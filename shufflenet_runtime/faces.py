@@ -17,15 +17,16 @@ TEMPLATE = np.array(
 TEMPLATE_SIDE = 112
 LEAST_SCORE = 0.7
 MOST_FACES = 500
-SEARCHED_SIDE = 640  # an image is shrunk to this. YuNet finds faces from about 10 to 300 pixels across
-CLOSE_UP_SIDE = 192  # for a second look, where a face may fill the image
+LARGEST_FACE = 300  # pixels across, that YuNet is sure to find
+SEARCHED_SIDE = 640  # an image is shrunk to this
+CLOSE_UP_SIDE = 192  # for a second look, which finds a face that fills the image
 _STRIDES = (8, 16, 32)
 _OUTPUTS = [f"{kind}_{stride}" for stride in _STRIDES for kind in ("cls", "obj", "bbox", "kps")]
 _SAME_FACE = 0.3  # IoU
 
 
 class Found(NamedTuple):
-    """Faces in an image, the surest first."""
+    """Faces in an image."""
 
     boxes: np.ndarray  # x1, y1, x2, y2
     landmarks: np.ndarray  # faces x 5 x 2, in the order of the template
@@ -49,10 +50,15 @@ class FaceFinder:
             raise InputError("the face detector must be YuNet, as an ONNX file for images of any size") from None
 
     def __call__(self, image: Image.Image) -> Found:
-        found = self._search(image, SEARCHED_SIDE)
-        return found if len(found.boxes) or max(image.size) <= CLOSE_UP_SIDE else self._search(image, CLOSE_UP_SIDE)
+        rows = self._search(image, SEARCHED_SIDE)
+        if (longest := max(image.size)) > LARGEST_FACE:
+            coarse = self._search(image, CLOSE_UP_SIDE)
+            rows = np.concatenate([rows, coarse[(coarse[:, 2:4] - coarse[:, :2]).max(1) > longest / 3]])
+        rows = rows[suppress(rows[:, :4], np.zeros(len(rows)), _SAME_FACE, MOST_FACES)]
+        return Found(rows[:, :4], rows[:, 4:].reshape(-1, 5, 2))
 
-    def _search(self, image: Image.Image, longest: int) -> Found:
+    def _search(self, image: Image.Image, longest: int) -> np.ndarray:
+        """A box and its landmarks in each row, the surest first."""
         scale = min(longest / max(image.size), 1)
         size = Size(*(max(round(side * scale), 1) for side in image.size))
         padded = Size(*(-(-side // _STRIDES[-1]) * _STRIDES[-1] for side in size))
@@ -69,9 +75,7 @@ class FaceFinder:
             points = np.hstack([centres - halves, centres + halves, np.tile(places, 5) + offsets[cells]])
             levels.append(np.column_stack([scores[cells], stride * points]))
         rows = np.concatenate(levels)
-        points = rows[np.argsort(-rows[:, 0], kind="stable"), 1:] * np.tile(np.divide(image.size, size), 7)
-        points = points[suppress(points[:, :4], np.zeros(len(points)), _SAME_FACE, MOST_FACES)]
-        return Found(points[:, :4], points[:, 4:].reshape(-1, 5, 2))
+        return rows[np.argsort(-rows[:, 0], kind="stable"), 1:] * np.tile(np.divide(image.size, size), 7)
 
 
 def aligned(image: Image.Image, landmarks: np.ndarray, size: Size) -> np.ndarray:

@@ -2,8 +2,6 @@
 
 import io
 import unicodedata
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -46,18 +44,9 @@ class Gallery:
                 if vectors.ndim != 2 or len(names) != len(vectors) or not np.isfinite(vectors).all():
                     raise ValueError("its names and vectors do not match")
                 return cls(str(stored["weights_digest"]), stored["face_detector"].tobytes(), names, vectors)
-        except FileError:
+        except (FileError, PermissionError):
             raise
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            EOFError,
-            MemoryError,
-            NotImplementedError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ):
+        except Exception:  # a damaged archive can raise nearly anything
             raise FileError(path, "is damaged, or is not a gallery") from None
 
     def write(self, path: str | Path) -> None:
@@ -86,9 +75,9 @@ class Gallery:
         if entries:
             self.names, self.vectors = [name for name, _ in entries], np.array(list(entries.values()), np.float32)
 
-    def remove(self, names: Iterable[str]) -> None:
+    def remove(self, names: str | Iterable[str]) -> None:
         """Forget all their entries. Raise, and forget none, if one is not enrolled."""
-        leaving = set(map(plain_name, names))
+        leaving = set(map(plain_name, [names] if isinstance(names, str) else names))
         if unknown := leaving.difference(self.names):
             raise InputError(f"{min(unknown)!r} is not enrolled")
         kept = [row for row, name in enumerate(self.names) if name not in leaving]

@@ -23,6 +23,7 @@ _IMAGE_FOLDERS = {"images", "imgs", "img", "img_dir", "jpegimages", "leftimg8bit
 _LABEL_FOLDERS = {"annotations", "ann_dir", "labels", "masks", "imagesets", "segmentationclass", "gtfine"}
 _PART_FOLDER = re.compile(r"(.*[\W_])?(images?|imgs?|part|batch)[\W_]*\d*", re.IGNORECASE)
 _MOST_STRAYS = 3  # images beside a wrapping folder, such as a preview
+_MOST_BESIDE_SPLITS = 20  # folders. Among more, Val_Kilmer is a class
 _MOST_TABLES = 16  # in a folder
 
 
@@ -82,7 +83,9 @@ class Layout:
         """None, where folders with such names are classes: valid and invalid, or bus and train."""
         folders = self.inner(self.top)
         named = [
-            (split_of(name_of(each)), each) for each in folders if is_split_name(name_of(each)) or self.inner(each)
+            (split_of(name_of(each)), each)
+            for each in folders
+            if is_split_name(name_of(each)) or (self.inner(each) and len(folders) <= _MOST_BESIDE_SPLITS)
         ]
         named = [(split, folder) for split, folder in named if split]
         flat, others = not any(self.inner(folder) for _, folder in named), len(folders) - len(named)

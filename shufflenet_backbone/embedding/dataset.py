@@ -14,7 +14,7 @@ from ..data.folders import NoSuchSplit, match_key
 from ..data.hold_out import HOLD_OUT_EVERY
 from ..data.problems import Problems
 from ..data.repeats import Seen
-from ..data.tree import Tree, by_folder
+from ..data.tree import Tree, by_folder, name_of
 from ..errors import FileError
 from .pair_lists import pairs_file, read_pairs
 
@@ -38,7 +38,9 @@ class IdentityFolders(LabelledImages):
     @classmethod
     def format_in(cls, tree: Tree) -> str | None:
         sizes = list(map(len, by_folder(tree.images).values()))
-        likely = pairs_file(tree) or (len(sizes) >= _MANY_IDENTITIES and np.median(sizes) <= _FEW_IMAGES)
+        many_and_small = len(sizes) >= _MANY_IDENTITIES and np.median(sizes) <= _FEW_IMAGES
+        names = [name_of(folder) for folder in by_folder(tree.images)]
+        likely = pairs_file(tree) or (many_and_small and len(set(names)) == len(names))  # splits repeat their classes
         return "a folder for each identity" if likely and Layout(tree).title() else None
 
     def read(self, tree: Tree) -> None:

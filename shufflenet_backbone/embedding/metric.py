@@ -7,7 +7,7 @@ import numpy as np
 from mmengine.evaluator import BaseMetric
 from mmengine.registry import METRICS
 
-from .verification import Embedded, Pairs, impostor_cosines, tail_of, threshold_at
+from .verification import Embedded, Impostors, Pairs
 
 FALSE_ACCEPT_RATES = ("1e-2", "1e-3", "1e-4")
 
@@ -19,21 +19,26 @@ class PairMetric(BaseMetric):
     default_prefix = "pairs"
 
     def process(self, data_batch: object, data_samples: Sequence[dict[str, Any]]) -> None:
-        self.results += [[*embedded_of(sample), sample.get("teacher_cosine")] for sample in data_samples]
+        self.results += [
+            [*embedded_of(sample), sample.get("teacher_embedding"), sample.get("teacher_cosine")]
+            for sample in data_samples
+        ]
 
     def compute_metrics(self, results: list[list[Any]]) -> dict[str, float]:
-        images, figures = [Embedded(*each[:-1]) for each in results], dict[str, Any]()
-        pairs, impostors = Pairs.among(images, self.dataset_meta.get("pairs")), impostor_cosines(images)
+        images, figures = [Embedded(*each[:3]) for each in results], dict[str, Any]()
+        pairs, has_teacher = Pairs.among(images, self.dataset_meta.get("pairs")), results[0][-1] is not None
+        by_teacher = [image._replace(vector=each[3]) for image, each in zip(images, results, strict=True)]
+        impostors = Impostors.among(images, by_teacher if has_teacher and not pairs.same.any() else ())
         if pairs.can_be_scored:
             right = pairs.accepted() == pairs.same
             by_fold = [100 * right[pairs.folds == fold].mean() for fold in np.unique(pairs.folds)]
             figures.update(accuracy=np.mean(by_fold), accuracy_error=np.std(by_fold, ddof=1) / np.sqrt(len(by_fold)))
             for rate in FALSE_ACCEPT_RATES:
-                if (threshold := threshold_at(float(rate), impostors)) is not None:
+                if (threshold := impostors.threshold_at(float(rate))) is not None:
                     figures[f"tar_at_far_{rate}"] = 100 * (pairs.cosines[pairs.same] > threshold).mean()
-        if tail := tail_of(impostors):
+        if tail := impostors.tail():
             figures.update(tail._asdict())
-        if results[0][-1] is not None:
+        if has_teacher:
             figures["teacher_cosine"] = np.mean([each[-1] for each in results])
         return {name: float(value) for name, value in figures.items()}
 

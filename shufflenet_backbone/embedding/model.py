@@ -40,10 +40,10 @@ class Distillation(nn.Module):
         wider = self.teacher.dimensions > dimensions
         self.axes = nn.Parameter(torch.eye(self.teacher.dimensions, dimensions)) if wider else None
 
-    def forward(self, embeddings: Tensor, pixels: Tensor, samples: Sequence[BaseDataElement]) -> Tensor:
-        """The cosine for each image."""
+    def forward(self, embeddings: Tensor, taught: Tensor) -> Tensor:
+        """The cosine between the two, for each image."""
         with torch.autocast(embeddings.device.type, enabled=False):
-            found, wanted = embeddings.float(), self.teacher(pixels, samples).to(embeddings.device)
+            found, wanted = embeddings.float(), taught.to(embeddings.device)
             if self.axes is not None:  # at right angles, so that the student's own cosines are the ones that it learns
                 axes, triangle = torch.linalg.qr(self.axes)
                 found = found @ (axes * triangle.diagonal().sign()).T
@@ -93,9 +93,8 @@ class ShuffleEmbedder(PixelModel, BaseModel):
         """The losses of a batch: that of its labels, and that of any teacher."""
         losses = self.loss_of(embeddings := self.network(pixels), samples)
         if self.distillation:
-            losses["loss_teacher"] = self.distillation.weight * (
-                1 - self.distillation(embeddings, pixels, samples).mean()
-            )
+            cosines = self.distillation(embeddings, self.distillation.teacher(pixels, samples))
+            losses["loss_teacher"] = self.distillation.weight * (1 - cosines.mean())
         return losses
 
     def loss_of(self, embeddings: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
@@ -113,9 +112,8 @@ class ShuffleEmbedder(PixelModel, BaseModel):
                 sample.embedding = vector
             if self.distillation:
                 vectors = torch.stack([torch.from_numpy(vector) for (vector,) in found]).to(inputs.device)
-                for sample, cosine in zip(
-                    data_samples, self.distillation(vectors, inputs, data_samples).tolist(), strict=True
-                ):
-                    sample.teacher_cosine = cosine
+                taught = functional.normalize(self.distillation.teacher(inputs, data_samples))
+                for sample, own, cosine in zip(data_samples, taught, self.distillation(vectors, taught), strict=True):
+                    sample.teacher_embedding, sample.teacher_cosine = own.numpy(), cosine.item()
             return data_samples
         return self.network(inputs)

@@ -97,7 +97,10 @@ class Embedding(Task):
         if data.split == "train" or data.is_labelled():
             return
         if not config.model.get("distillation"):
-            raise FileError(data.root, "has too few identities to score; that needs two, with two or more images each")
+            raise FileError(
+                data.root,
+                "has too few identities to score. Validation needs two that are not trained on, with several images each",
+            )
         config.default_hooks.checkpoint.update(save_best="pairs/teacher_cosine", rule="greater")
 
     def take_fitted(self, config: Config, stored: StoredConfig, overridden: Sequence[str]) -> None:

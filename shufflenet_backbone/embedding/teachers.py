@@ -44,7 +44,7 @@ class StoredTeacher(Teacher):
             self._file, self._rows = file, np.lib.format.open_memmap(file, "r")
         except (ValueError, EOFError) as error:
             raise FileError(file, f"is not an array that NumPy saved: {error}") from None
-        if self._rows.ndim != 2 or self._rows.dtype.kind not in "fi":
+        if self._rows.ndim != 2 or self._rows.shape[1] < 2 or self._rows.dtype.kind not in "fi":
             raise FileError(
                 file, f"must hold a row of numbers for each image; got {self._rows.shape} of {self._rows.dtype}"
             )
@@ -54,7 +54,9 @@ class StoredTeacher(Teacher):
         if len(self._rows) != (total := samples[0].image_total):
             cause = f"has {len(self._rows):,} rows, but the data has {total:,} images"
             raise FileError(self._file, f"{cause}. It needs one for each, of every split, sorted by path")
-        return torch.from_numpy(self._rows[[sample.number for sample in samples]].astype(np.float32))
+        if not np.isfinite(rows := self._rows[[sample.number for sample in samples]].astype(np.float32)).all():
+            raise InputError(f"{self._file}: holds numbers that are not finite")
+        return torch.from_numpy(rows)
 
 
 class OnnxTeacher(Teacher):

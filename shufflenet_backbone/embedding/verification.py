@@ -1,16 +1,18 @@
 """How well a threshold on the cosine tells pairs of one identity from pairs of two."""
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from shufflenet_runtime.embeddings import ImpostorTail
+from shufflenet_runtime.embeddings import ImpostorTail, fisher_z
 
 FOLDS = 10
 THRESHOLDS = np.arange(-1000, 1001) / 1000
 MOST_MADE_PAIRS = 10_000  # of each kind
 MOST_COMPARED = 4000  # images that are each compared with all the others
+CLEARLY_ONE = 5  # deviations above the usual cosine of two images
 LEAST_ACCEPTED = 10  # a rate that lets fewer impostors through is too uncertain to measure
 
 
@@ -57,22 +59,38 @@ class Pairs(NamedTuple):
         return accepted
 
 
-def impostor_cosines(images: Sequence[Embedded]) -> np.ndarray:
-    """Of all pairs of two identities, falling. Listed pairs are far too few to show a low rate."""
-    _, identities, vectors = (column[:: len(images) // MOST_COMPARED + 1] for column in _columns(images))
-    return -np.sort(-(vectors @ vectors.T)[identities[:, None] < identities])
+class Impostors(NamedTuple):
+    """All pairs of two identities, the most alike first. Listed pairs are far too few to show a low rate."""
 
+    cosines: np.ndarray
+    rivals: np.ndarray  # a number for each one's two identities
 
-def threshold_at(rate: float, impostors: np.ndarray) -> float | None:
-    """The cosine that this share of them exceed, if they are enough to tell."""
-    return float(impostors[int(rate * len(impostors))]) if rate * len(impostors) >= LEAST_ACCEPTED else None
+    @classmethod
+    def among(cls, images: Sequence[Embedded], by_teacher: Sequence[Embedded] = ()) -> "Impostors":
+        """For unlabelled images, give a teacher's embeddings too. Pairs that are clearly one to it are left out."""
+        step = len(images) // MOST_COMPARED + 1
+        _, identities, vectors = (column[::step] for column in _columns(images))
+        differing = identities[:, None] < identities
+        if by_teacher:
+            taught = _columns(by_teacher)[2][::step]
+            heights = fisher_z((taught @ taught.T)[differing])
+            low, middle = np.quantile(heights, [NormalDist().cdf(-1), 0.5])  # which true pairs hardly move
+            differing[differing] = heights <= middle + CLEARLY_ONE * (middle - low)
+        first, second = np.nonzero(differing)
+        order = np.argsort(-(cosines := (vectors @ vectors.T)[differing]))
+        return cls(cosines[order], (identities[first] * (identities.max() + 1) + identities[second])[order])
 
+    def threshold_at(self, rate: float) -> float | None:
+        """The cosine that this share of them exceed, if they are enough to tell."""
+        count = int(rate * len(self.cosines))
+        return float(self.cosines[count]) if count >= LEAST_ACCEPTED else None
 
-def tail_of(impostors: np.ndarray) -> ImpostorTail | None:
-    """Fitted to the rarest rates that they show."""
-    counts = LEAST_ACCEPTED * 3 ** np.arange(5)
-    counts = counts[counts < len(impostors) / 2]
-    return ImpostorTail.through(counts / len(impostors), impostors[counts]) if len(counts) > 1 else None
+    def tail(self) -> ImpostorTail | None:
+        """Fitted to the rarest rates that several rivals show. One person in two folders would be all of the rarest."""
+        firsts = np.sort(np.unique(self.rivals[: len(self.rivals) // 8][:100_000], return_index=True)[1])
+        counts = max([LEAST_ACCEPTED, *firsts[:LEAST_ACCEPTED]]) * 3 ** np.arange(5)
+        counts = counts[counts < len(self.cosines) / 2]
+        return ImpostorTail.through(counts / len(self.cosines), self.cosines[counts]) if len(counts) > 1 else None
 
 
 def _columns(images: Sequence[Embedded]) -> tuple[np.ndarray, ...]:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from ..backbone.network import ShuffleNet
 from .files import Checkpoint, State
 from .imagenet import MEAN, STD
-from .published import is_nanodet
 from .recorded import recorded_config
 
 FILTERS, OFFSET = "backbone.stages.0.conv.conv.weight", "backbone.stages.0.input.offset"
@@ -22,7 +21,6 @@ _SWAPPING = (
     "channel_conversion",
     "to_rgb",
 )  # and their attributes, in MMDet, MMSeg and MMPreTrain
-_STOCK_PARTS = ("neck.", "bbox_head.", "rpn_head.", "decode_head.")
 
 
 class Scaling(NamedTuple):
@@ -76,8 +74,8 @@ def scaling_of(backbone: nn.Module) -> Scaling:
 def trained_scaling(checkpoint: Checkpoint, given: Scaling) -> Scaling:
     """That of the stock config that a file was trained with. Converting a published file makes it ImageNet's."""
     config = recorded_config(checkpoint)
-    if not (config or is_nanodet(state := checkpoint["state_dict"])) and any(k.startswith(_STOCK_PARTS) for k in state):
-        return given  # a whole model that was saved without its config, which is taken to be this one
+    if not config and any(key.endswith(OFFSET.removeprefix("backbone.")) for key in checkpoint["state_dict"]):
+        return given  # ours, but saved without its config, which is then taken to be this one
     settings = (config.get("model") or {}).get("data_preprocessor") or config.get("data_preprocessor")
     if not isinstance(settings, Mapping) or settings.get("type") in ("StackPixels", "BaseDataPreprocessor"):
         return Scaling()

@@ -1,5 +1,6 @@
-"""Changing a gallery's file, and aligning faces to train on. A change is made whole or not at all."""
+"""Changing a gallery's file, and aligning faces to train on. A gallery changes whole or not at all."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,6 @@ from shufflenet_runtime.inputs import as_picture
 from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.recogniser import READ_AT_LEAST, Recogniser
 
-from ..atomic import new_folder
 from ..errors import FileError, InputError
 from .folder_prediction import list_images
 from .outputs import check_output_folder
@@ -44,10 +44,10 @@ def enrol(
         if not file.exists():
             gallery = Recogniser.new_gallery(embedder, None if whole_images else _detector_file(face_detector))
         recogniser = Recogniser(embedder, gallery)
-        if (whole_images and recogniser.gallery.face_detector) or (
-            face_detector and not recogniser.gallery.face_detector
-        ):
-            raise FileError(file, f"is for {'faces' if whole_images else 'whole images'}; start another for these")
+        if whole_images or face_detector:
+            asked = b"" if whole_images else _detector_file(face_detector).read_bytes()
+            if asked != recogniser.gallery.face_detector:
+                raise FileError(file, "was started with another --face-detector or --whole-images; leave the flag out")
         recogniser.enrol(tqdm(photos, "Enrolling", leave=False, disable=None))
         recogniser.gallery.write(file)
     return recogniser.gallery
@@ -65,15 +65,16 @@ def align_folder(source: Path, out: Path, face_detector: str | None) -> tuple[in
     """Copy the folder, with each photo as its face's crop. Returns how many there are, and why others were left out."""
     files, failures = list_images([source], check_output_folder(out)), []
     finder = FaceFinder(_detector_file(face_detector).read_bytes(), usable_cores())
-    with new_folder(out) as scratch:
-        for file, name in tqdm(files.items(), "Aligning", leave=False, disable=None):
-            try:
-                crop = _main_face(finder, file)
-            except FileError as error:
-                failures.append(error)
-                continue
-            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(crop).save(scratch / f"{name}.jpg", quality=95, subsampling=0)
+    for file, name in tqdm(files.items(), "Aligning", leave=False, disable=None):
+        try:
+            crop = _main_face(finder, file)
+        except FileError as error:
+            failures.append(error)
+            continue
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(crop).save(out / f"{name}.jpg", quality=95, subsampling=0)
+    if out.exists() and (pairs := source / "pairs.txt").is_file():
+        shutil.copyfile(pairs, out / pairs.name)
     return len(files) - len(failures), failures
 
 

@@ -140,6 +140,8 @@ def test_imagenet_weights_see_what_they_were_trained_on(name, tmp_path):
 
     # As MMDet's own script saves it: into the same config nothing more changes, and alone it takes RGB again.
     torch.save(dict(state_dict=model.state_dict(), meta=dict(cfg=config.pretty_text)), tmp_path / "stock.pth")
-    PretrainedShuffleNet(str(tmp_path / "stock.pth"))(model.backbone)
-    assert_near(model.backbone(fed)[-3], wanted)
+    torch.save(model.backbone.state_dict(), tmp_path / "bare.pth")
+    for file in ("stock.pth", "bare.pth"):
+        PretrainedShuffleNet(str(tmp_path / file))(model.backbone)
+        assert_near(model.backbone(fed)[-3], wanted)
     assert_near(load_backbone(tmp_path / "stock.pth")(standard)[-3], wanted)

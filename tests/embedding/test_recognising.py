@@ -83,6 +83,14 @@ def test_from_photos_to_names(embedder, exported, yunet, scene, tmp_path, capsys
     assert [len(json.loads(line)["matches"]) for line in frames] == [1, 0]
 
 
+def test_a_face_that_fills_the_photo_is_found_beside_a_small_one(yunet, real_data):
+    finder, people = FaceFinder(yunet.read_bytes(), 1), sorted((real_data / "lfw/images").iterdir())
+    for person in people[:30]:
+        picture = Image.open(min(person.iterdir())).resize((640, 640))
+        picture.paste(Image.open(min(people[40].iterdir())).resize((80, 80)))
+        assert np.ptp(finder(picture).landmarks[..., 0], axis=1).max() > 100, person
+
+
 def test_aligning_a_folder_keeps_its_names(yunet, scene, tmp_path, capsys):
     for name, numbers in {"ada/1.png": [0], "ada/2.png": [], "bob/1.png": [1, 2]}.items():
         save_image(tmp_path / "photos" / name, scene(*numbers))
@@ -122,8 +130,8 @@ def test_enrolments_at_the_same_time_all_count(exported, enrolled, tmp_path):
 
 def test_damage_anywhere_is_refused_or_harmless(enrolled):
     content, whole, refused = enrolled.read_bytes(), Gallery.read(enrolled), 0
-    for at in range(0, len(content), 23):
-        for damaged in (content[:at], content[:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :]):
+    for at in range(0, len(content), 5):
+        for damaged in (content[:at], content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :]):
             enrolled.write_bytes(damaged)
             try:
                 read = Gallery.read(enrolled)
@@ -131,7 +139,7 @@ def test_damage_anywhere_is_refused_or_harmless(enrolled):
                 refused += 1
             else:
                 assert (read.names, read.vectors.tolist()) == (whole.names, whole.vectors.tolist())
-    assert refused > len(content) / 23
+    assert refused > len(content) / 5
 
 
 def test_only_the_same_weights_may_use_it(embedder, checkpoints, enrolled, tmp_path):

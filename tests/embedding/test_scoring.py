@@ -4,7 +4,7 @@ from scipy import stats
 
 from shufflenet_backbone.embedding.dataset import IdentityFolders
 from shufflenet_backbone.embedding.metric import PairMetric
-from shufflenet_backbone.embedding.verification import Embedded, Pairs, impostor_cosines, tail_of
+from shufflenet_backbone.embedding.verification import Embedded, Impostors, Pairs
 from shufflenet_backbone.errors import InputError
 from tests.support import names_in, photo, run, save_image, scores, splits_of, write, write_identities
 
@@ -49,10 +49,30 @@ def test_made_pairs_are_balanced_and_do_not_depend_on_the_order(seed):
 def test_thresholds_for_rates_too_low_to_measure_follow_the_exact_law(dimensions):
     """Half of one more than the cosine of two random directions has a beta distribution."""
     vectors = unit(np.random.default_rng(0).normal(size=(1500, dimensions)))
-    tail = tail_of(impostor_cosines([Embedded(at, at, vector) for at, vector in enumerate(vectors)]))
+    tail = Impostors.among([Embedded(at, at, vector) for at, vector in enumerate(vectors)]).tail()
     for rate in (1e-3, 1e-5, 1e-7):
         true_rate = stats.beta.sf((1 + tail.threshold(rate)) / 2, *[(dimensions - 1) / 2] * 2)
         assert rate / 5 < true_rate < 3 * rate
+
+
+def test_one_person_under_several_labels_hardly_moves_the_threshold():
+    random, people = np.random.default_rng(0), np.arange(1200) // 12
+
+    def embedded(labels):
+        vectors = unit(random.normal(size=(100, 128))[people] + 0.5 * random.normal(size=(1200, 128)))
+        return list(map(Embedded, range(1200), labels, vectors))
+
+    right = Impostors.among(embedded(people)).tail().threshold(1e-5)
+    split_in_two = Impostors.among(embedded(np.where(np.arange(1200) < 6, 100, people)))
+    unlabelled = Impostors.among(embedded(range(1200)), by_teacher=embedded(range(1200)))
+    assert [each.tail().threshold(1e-5) for each in (split_in_two, unlabelled)] == pytest.approx([right] * 2, abs=0.06)
+
+
+def test_a_person_named_like_a_split_is_a_person(tmp_path):
+    for number, name in enumerate(["Val_Kilmer", *map("Person_{}".format, range(24))]):
+        for view in range(2):
+            save_image(tmp_path / f"{name}/clip{number}/{view}.png", photo(2 * number + view))
+    assert [len(data) for data in splits_of("embedding", tmp_path)] == [40, 10]
 
 
 def test_whole_identities_are_held_out(tmp_path):

@@ -26,7 +26,7 @@ def test_the_margin_is_the_papers():
     assert found.item() == pytest.approx(np.log(np.exp(logits).sum()) - logits[0], abs=1e-5)
 
 
-def test_100000_identities_cost_a_step_no_more_than_those_sampled():
+def test_100000_identities_cost_the_loss_no_more_than_those_sampled():
     loss, labels = ArcMargin(16, identities=100_000, angle=0, sampled=500), torch.randint(100_000, (32,))
     with FlopCounterMode(display=False) as counter:
         found = loss(loss.centres[labels].detach(), labels)
@@ -61,9 +61,8 @@ def test_exports_agree_and_hold_no_centres(format, precision, embedder, tmp_path
     described, state = json.loads((tmp_path / "model.json").read_text()), weights_in(embedder)
     network = [value for key, value in state.items() if key.endswith(("weight", "bias")) and "margin" not in key]
     assert (described["classes"], described["parameters"]) == ([], sum(map(torch.numel, network)))
-    assert not [
-        file for file in tmp_path.iterdir() if state["margin.centres"][0].numpy().tobytes() in file.read_bytes()
-    ]
+    centre = state["margin.centres"][0].numpy().astype("f2" if precision == "fp16" else "f4").tobytes()
+    assert not [file for file in tmp_path.iterdir() if centre in file.read_bytes()]
 
 
 def test_the_c_example_prints_the_vector(exported, tmp_path):
@@ -132,11 +131,10 @@ def test_a_teacher_of_another_width_is_matched_without_bending_angles(dimensions
     wanted = nn.functional.normalize(torch.randn(30, 5) @ torch.randn(5, dimensions))
     np.save(tmp_path / "t.npy", wanted.numpy())
     distillation, found = Distillation(8, str(tmp_path / "t.npy")), torch.randn(30, 8, requires_grad=True)
-    samples = [type("Sample", (), dict(number=number, image_total=30)) for number in range(30)]
     optimizer = torch.optim.Adam([found, *distillation.parameters()], 0.05)
     for _ in range(300):
         optimizer.zero_grad()
-        distillation(found, None, samples).mean().neg().backward()
+        distillation(found, wanted).mean().neg().backward()
         optimizer.step()
     found = nn.functional.normalize(found)
     torch.testing.assert_close(found @ found.T, wanted @ wanted.T, atol=0.1, rtol=0)
