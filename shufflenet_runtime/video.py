@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ STALL = 5.0  # seconds with no data, after which a connection counts as broken
 PATIENCE = 60.0  # seconds for which a broken live source is tried again
 _RETRY = 0.5
 _SLACK = 0.25  # seconds by which a whole file may fall short of its header
+# Before version 19, which needs Python 3.11, PyAV refuses a video whose tags are not UTF-8.
+_open_video = av.open if int(av.__version__.split(".")[0]) >= 19 else partial(av.open, metadata_errors="replace")
 
 
 class Frame(NamedTuple):
@@ -117,17 +120,18 @@ class _Reader:
             if (stream := container.streams.best("video")) is None:
                 raise FileError(self.name, "has no video in it")
             assert isinstance(stream, av.VideoStream)
-            if stream.width * stream.height > MAX_PIXELS:
+            codec = stream.codec_context
+            if codec.width * codec.height > MAX_PIXELS:
                 raise FileError(self.name, f"has more than {MAX_PIXELS:,} pixels in a frame")
-            if stream.height <= 720:  # more threads would only take cores from the network
-                stream.thread_count = 1
+            if codec.height <= 720:  # more threads would only take cores from the network
+                codec.thread_count = 1
             self.live = self.live or is_camera(self.source) or (is_url(self.source) and not container.duration)
             reached, start = 0.0, (container.start_time or 0) / av.time_base
             for packet in container.demux():  # the sound may go on after the pictures
                 if (moment := packet.dts if packet.pts is None else packet.pts) is not None and packet.time_base:
                     reached = max(reached, float((moment + (packet.duration or 0)) * packet.time_base))
                 try:
-                    yield from stream.decode(packet) if packet.stream.index == stream.index else ()
+                    yield from stream.decode(packet) if packet.stream_index == stream.index else ()
                 except av.InvalidDataError:
                     if not self.live:  # where a lost packet is no reason to stop
                         raise
@@ -140,11 +144,11 @@ class _Reader:
         if is_url(self.source):
             # UDP loses packets, and FFmpeg would gather five seconds of frames before it gave the first.
             options = dict(rtsp_transport="tcp", analyzeduration="500000")
-            return av.open(self.source, "r", options=options, timeout=STALL)
+            return _open_video(self.source, "r", options=options, timeout=STALL)
         if not is_camera(self.source):
             if not Path(self.source).is_file():
                 raise FileError(self.name, "is not a file" if Path(self.source).exists() else "is missing")
-            return av.open(f"file:{self.source}", "r", metadata_errors="replace")
+            return _open_video(f"file:{self.source}", "r")
         number = re.sub(r"\D", "", self.source)
         if sys.platform == "darwin":
             return av.open(number, "r", "avfoundation", dict(framerate="30"), timeout=STALL)

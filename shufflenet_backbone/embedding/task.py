@@ -97,10 +97,8 @@ class Embedding(Task):
         if data.split == "train" or data.is_labelled():
             return
         if not config.model.get("distillation"):
-            raise FileError(
-                data.root,
-                "has too few identities to score. Validation needs two that are not trained on, with several images each",
-            )
+            advice = "Validation needs two that are not trained on, with several images each"
+            raise FileError(data.root, f"has too few identities to score. {advice}")
         config.default_hooks.checkpoint.update(save_best="pairs/teacher_cosine", rule="greater")
 
     def take_fitted(self, config: Config, stored: StoredConfig, overridden: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ FOLDS = 10
 THRESHOLDS = np.arange(-1000, 1001) / 1000
 MOST_MADE_PAIRS = 10_000  # of each kind
 MOST_COMPARED = 4000  # images that are each compared with all the others
-CLEARLY_ONE = 5  # deviations above the usual cosine of two images
+CLEARLY_ONE = 6  # deviations above the usual cosine of two images
 LEAST_ACCEPTED = 10  # a rate that lets fewer impostors through is too uncertain to measure
 
 

@@ -31,7 +31,7 @@ class DrawnVideo:
         even = np.pad(rgb, ((0, len(rgb) % 2), (0, rgb.shape[1] % 2), (0, 0)), "edge")  # as H.264's colours need
         frame = av.VideoFrame.from_ndarray(even, "rgb24")
         if self._last_tick < 0:
-            self._stream.width, self._stream.height = frame.width, frame.height
+            self._stream.codec_context.width, self._stream.codec_context.height = frame.width, frame.height
         frame.pts = self._last_tick = max(round(time * _TICKS), self._last_tick + 1)
         frame.time_base = Fraction(1, _TICKS)
         self._file.mux(self._stream.encode(frame))

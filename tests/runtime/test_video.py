@@ -25,7 +25,7 @@ from tests.support import photo, run, succeed
 def write_video(path, pictures, rotation=0):
     with av.open(path, "w") as file:
         stream = file.add_stream("h264", 10, dict(crf="10", preset="ultrafast"))
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.set_display_rotation(rotation)
         for picture in pictures:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
@@ -74,6 +74,12 @@ def test_frames_are_upright_as_in_opencv(tmp_path, rotation):
     assert [(frame.number, round(frame.time, 3)) for frame in frames] == [(0, 0), (1, 0.1), (2, 0.2)]
     for frame, wanted in zip(frames, read_by_opencv(file), strict=True):
         assert np.abs(frame.rgb - wanted.astype(int)).mean() < 3
+
+
+def test_tags_need_not_be_utf8(tmp_path):
+    file = write_video(tmp_path / "old.avi", [photo(0)])
+    file.write_bytes((content := file.read_bytes()).replace(b"Lavf", "Café".encode("latin-1")))
+    assert b"Lavf" in content and len(list(video.frames(file))) == 1
 
 
 def test_predict_writes_a_line_and_a_drawn_frame_for_each(exported, checkpoints, tmp_path):
