@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shufflenet_backbone import Predictor
+from shufflenet_backbone import Predictor, export, train
 from shufflenet_backbone.weights.catalogue import FACE_DETECTORS
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import Gallery, InputError, Model, Recogniser
@@ -64,7 +65,18 @@ def test_aligning_undoes_a_turn_and_a_zoom(zoom, angle):
     assert np.abs(found.astype(int) - face).mean() < 1
 
 
-def test_from_photos_to_names(embedder, exported, yunet, scene, tmp_path, capsys):
+def test_from_photos_to_names(real_data, yunet, scene, tmp_path, capsys):
+    for person in sorted((real_data / "lfw/images").iterdir())[10:310]:
+        shutil.copytree(person, tmp_path / "faces" / person.name)
+    embedder = train(
+        "arcface_shufflenet_v2_custom",
+        data_root=tmp_path / "faces",
+        pretrained=real_data / "weights/torchvision_shufflenet_v2_x0_5_fp16.pth",
+        work_dir=tmp_path / "run",
+        epochs=2,
+        seed=0,
+    ).best.checkpoint
+    exported = export(embedder, "onnx", tmp_path / "model").folder
     gallery, files = tmp_path / "people", {n: save_image(tmp_path / f"{n}.png", scene(*range(n))) for n in range(3)}
     succeed("enrol", embedder, gallery, "Zoë  <b>", files[1], "--face-detector", yunet)
     before = gallery.read_bytes()
