@@ -99,9 +99,9 @@ def test_damaged_foreign_and_newer_files_are_named(tmp_path):
 
 def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
     write_checkpoint(tmp_path / "best.pth", dict(state_dict=dict(a=torch.ones(1))))
-    real_open = pathlib.Path.open
+    real_open = os.open
     with monkeypatch.context() as patch:
-        patch.setattr(pathlib.Path, "open", lambda path, mode: real_open(pathlib.Path("/dev/full"), mode))
+        patch.setattr(os, "open", lambda *_: real_open("/dev/full", os.O_WRONLY))
         with pytest.raises(OSError, match=r"No space left.*best\.pth"):
             write_checkpoint(tmp_path / "best.pth", dict(state_dict=dict(a=torch.zeros(1))))
     assert read_checkpoint(tmp_path / "best.pth")["state_dict"]["a"] == 1
