@@ -66,14 +66,18 @@ class Gallery:
         return Counter(self.names)
 
     def add(self, names: Sequence[str], vectors: Sequence[np.ndarray]) -> None:
-        """Enrol a vector for each name. One that the name has already is not counted twice."""
+        """Enrol a vector for each name. One that the name has already counts once, and another's is refused."""
         old = zip(self.names, self.vectors.astype(np.float16), strict=True)
         new = zip(map(plain_name, names), np.array(vectors, np.float16), strict=True)
-        entries = {(name, vector.tobytes()): vector for name, vector in (*old, *new)}
+        entries: dict[bytes, tuple[str, np.ndarray]] = {}
+        for name, vector in (*old, *new):
+            if (owner := entries.setdefault(vector.tobytes(), (name, vector))[0]) != name:
+                raise InputError(f"{owner!r} and {name!r} have the same photo, so removing one would leave the other")
         if len(entries) > MOST_ENTRIES:
             raise InputError(f"a gallery holds at most {MOST_ENTRIES:,} photos")
         if entries:
-            self.names, self.vectors = [name for name, _ in entries], np.array(list(entries.values()), np.float32)
+            self.names = [name for name, _ in entries.values()]
+            self.vectors = np.array([vector for _, vector in entries.values()], np.float32)
 
     def remove(self, names: str | Iterable[str]) -> None:
         """Forget all their entries. Raise, and forget none, if one is not enrolled."""

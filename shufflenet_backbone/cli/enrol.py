@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import FileError, InputError
 from . import arguments
 
 
@@ -26,23 +26,30 @@ def run(options: argparse.Namespace) -> int:
     """Make the change and print the gallery's size; or, with none asked for, list who is in it."""
     from shufflenet_runtime.gallery import Gallery
 
+    from ..data.problems import few
     from ..workflow import enrolment
-    from ..workflow.folder_prediction import list_images, open_model
+    from ..workflow.folder_prediction import open_model
 
     if (options.name is not None) + bool(options.folders) + bool(options.remove) > 1:
         raise InputError("give only one of a name, --folders and --remove")
+    if options.gallery.is_dir():
+        raise FileError(options.gallery, "is a folder; give the model, and then the gallery's file")
     if options.name is not None and not options.photos:
         raise InputError(f"give a name and then its photos; got only {options.name!r}")
     if options.remove:
         gallery = enrolment.remove(options.gallery, options.remove)
     elif options.folders or options.photos:
-        photos = [(options.name, file) for file in list_images(options.photos)] or enrolment.photos_in_folders(
-            options.folders
+        photos = (
+            enrolment.photos_in_folders(options.folders)
+            if options.folders
+            else enrolment.photos_of(options.name, options.photos)
         )
         embedder, _ = open_model(options.model, len(photos), video=False, score_threshold=None, tile=None)
         gallery = enrolment.enrol(embedder, options.gallery, photos, options.face_detector, options.whole_images)
+        print(f"Enrolled {few(sorted({name for name, _ in photos}))}.")
     else:
         for name, count in sorted((gallery := Gallery.read(options.gallery)).photo_counts().items()):
             print(f"{count:>5}  {name}")
-    print(f"{options.gallery} has {len(gallery.photo_counts()):,} enrolled, from {len(gallery.names):,} photos.")
+    enrolled = len(gallery.photo_counts())
+    print(f"The gallery {options.gallery} has {enrolled:,} enrolled, from {len(gallery.names):,} photos.")
     return 0

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ..errors import FileError, InputError
@@ -109,6 +109,11 @@ def summarise(problems: Sequence[Problem]) -> str:
 def few(names: Sequence[str]) -> str:
     """The start of a list, for a message."""
     return ", ".join(map(quoted, names[:8])) + (", ..." if len(names) > 8 else "")
+
+
+def with_its_folder(path: str) -> str:
+    """A file's name, for a message. Cameras repeat the bare names from folder to folder."""
+    return "/".join(PurePath(path).parts[-2:])
 
 
 def quoted(text: str) -> str:

@@ -73,7 +73,7 @@ class MaskData(LabelledImages):
     def format_in(cls, tree: Tree) -> str | None:
         if cityscapes.find_folder(tree, "leftImg8bit"):
             return "Cityscapes"
-        if find_pairs(tree).mask_of:
+        if find_pairs(tree).are_likely():
             return "masks"
         return " and ".join(f"{each.title} polygons" for each in formats_in(tree, outlines=True).values()) or None
 

@@ -42,6 +42,11 @@ class Pairs(NamedTuple):
     orphans: list[str]  # masks with no image
     images: list[str]  # with a mask or not
 
+    def are_likely(self) -> bool:
+        """Whether they are more than a class or a person whose folder has a name such as "mask" or "Ann"."""
+        masks = list(self.mask_of.values())
+        return bool(masks) and (2 * len(masks) > len(self.images) or any(map(_is_flat, spread(masks, 3))))
+
 
 def find_pairs(tree: Tree) -> Pairs:
     """Each folder of masks is taken to name them all in one way, such as ``7_mask`` for ``7_image``."""

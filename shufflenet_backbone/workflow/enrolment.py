@@ -14,15 +14,29 @@ from shufflenet_runtime.cores import usable_cores
 from shufflenet_runtime.faces import TEMPLATE_SIDE, FaceFinder, aligned
 from shufflenet_runtime.gallery import Gallery
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images import SUFFIXES
 from shufflenet_runtime.inputs import as_picture
 from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.recogniser import READ_AT_LEAST, Recogniser
 
+from ..data.folders import is_visible
 from ..errors import FileError, InputError
 from .folder_prediction import list_images
 from .outputs import check_output_folder
 
 USUAL_DETECTOR = "yunet_n"
+
+
+def photos_of(name: str, sources: Sequence[Path]) -> list[tuple[str, Path]]:
+    """Each of these images, and each in these folders, with the name. A slip here could let the wrong person in."""
+    if Path(name).suffix.lower() in SUFFIXES:
+        raise InputError(f"{name} stands where the name should. Give the model, the gallery, the name and the photos")
+    files = list_images(sources)
+    for source in sources:
+        if len({file.parent for file in files if source in file.parents}) > 1:
+            advice = "Give it to --folders if they are several people, or else give each folder by itself"
+            raise FileError(source, f"has photos in several folders. {advice}")
+    return [(name, file) for file in files]
 
 
 def photos_in_folders(root: Path) -> list[tuple[str, Path]]:
@@ -32,6 +46,10 @@ def photos_in_folders(root: Path) -> list[tuple[str, Path]]:
     photos = [(file.relative_to(root).parts, file) for file in list_images([root])]
     if stray := next((file for parts, file in photos if len(parts) == 1), None):
         raise FileError(stray, "is in no folder, so it has no name")
+    named = {parts[0] for parts, _ in photos}
+    for folder in root.iterdir():
+        if folder.is_dir() and is_visible(folder.name) and folder.name not in named:
+            raise FileError(folder, "holds no images, so that person cannot be enrolled")
     return [(parts[0], file) for parts, file in photos]
 
 

@@ -147,12 +147,16 @@ def _images_to_score(trained: Trained, split: str | None, score_seen: bool, unla
         return None
     data.problems.raise_errors()
     if not score_seen:
+        was_labelled = data.is_labelled()
         leave_out_seen(data, seen := seen_by(trained.meta, trained.path, data, _ADVICE))
         if not (len(data) or split or data.unsplit) and (train := read(split="train")) and not train.problems.errors:
             leave_out_seen(train, seen)  # what training held out, if its validation split was all repeats
             train.problems[:0], data = data.problems, train
         if not len(data):
             cause = f"has nothing to score, since every image is or repeats one that {trained.path} was trained on"
+            raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
+        if was_labelled and not data.is_labelled():
+            cause = f"has too few labelled images to score, besides those that {trained.path} was trained on"
             raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
     writes_masks = any(part.get("label_ids_dir") for part in dicts_in(trained.config.test_evaluator))
     if not (data.is_labelled() or writes_masks or unlabelled):

@@ -22,6 +22,7 @@ from shufflenet_runtime.results import Boxes, Mask, Result
 from shufflenet_runtime.tones import Levels
 
 from ..atomic import write_atomically
+from ..data.problems import with_its_folder
 from ..errors import FileError
 from ..tasks.report import CURVE_POINTS, NOTHING, Example, Report
 
@@ -149,7 +150,7 @@ class Page:
                 paths = [example.path, *filter(None, [example.other])]
                 images = [read_image(path, self.levels, page=0) for path in paths]
                 sides = self._picture(images[0], example, "truth") + self._picture(images[-1], example, "found")
-                caption = f"<b>{escape(' and '.join(Path(path).name for path in paths))}</b>: {escape(example.caption)}"
+                caption = f"<b>{escape(' and '.join(map(with_its_folder, paths)))}</b>: {escape(example.caption)}"
                 yield f"<figure><figcaption>{caption}</figcaption>{sides}</figure>"
 
     def _picture(self, image: np.ndarray, example: Example, side: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from mmengine import Config
 
 from ..data.dataset import LabelledImages
-from ..data.problems import few
+from ..data.problems import few, with_its_folder
 from ..data.repeats import Seen, radius_for
 from ..tasks.configs import datasets_in
 from ..tasks.task import Task
@@ -81,7 +81,7 @@ def leave_out_seen(data: LabelledImages, seen: Seen) -> None:
 
     def leave_out(marked: np.ndarray, reason: str) -> None:
         if marked.any():
-            names = few([path.decode(errors="replace").rpartition("/")[2] for path in data.paths[marked][:9]])
+            names = few([with_its_folder(path.decode(errors="replace")) for path in data.paths[marked][:9]])
             data.problems.note(
                 data.root, f"{marked.sum():,} of {len(data):,} images {reason}, and are not scored: {names}"
             )

@@ -133,10 +133,36 @@ def test_a_failed_write_or_another_file_loses_nothing(exported, enrolled, tmp_pa
     assert (enrolled.read_bytes(), Image.open(image).size, list(tmp_path.glob(".*partial"))) == (before, (64, 64), [])
 
 
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("g new.png new.png", "where the name should"),
+        ("Ada new.png new.png --whole-images", "where the name should"),
+        ("g Ada staff", "several folders"),
+        ("g Ada staff/Person_1", "the same photo"),
+        ("g --folders staff", "nobody: holds no images"),
+        ("staff Ada new.png", "is a folder"),
+    ],
+)
+def test_a_slip_enrols_no_one(words, cause, exported, enrolled, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    save_image(tmp_path / "new.png", photo(9))
+    (tmp_path / "staff/nobody").mkdir()
+    before = enrolled.read_bytes()
+    assert run("enrol", exported, *words.split()) == 1
+    assert cause in capsys.readouterr().err
+    assert enrolled.read_bytes() == before
+
+
+def test_a_flag_may_come_before_the_name(exported, tmp_path):
+    succeed("enrol", exported, tmp_path / "g", "--whole-images", "Mug", save_image(tmp_path / "mug.png", photo(9)))
+    assert Gallery.read(tmp_path / "g").names == ["Mug"]
+
+
 def test_enrolments_at_the_same_time_all_count(exported, enrolled, tmp_path):
-    image = save_image(tmp_path / "new.png", photo(9))
+    images = {name: save_image(tmp_path / f"{name}.png", photo(ord(name))) for name in "ABCD"}
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda name: succeed("enrol", exported, enrolled, name, image), "ABCDAB"))
+        list(pool.map(lambda name: succeed("enrol", exported, enrolled, name, images[name]), "ABCDAB"))
     assert len(Gallery.read(enrolled).names) == 6 + 4
 
 

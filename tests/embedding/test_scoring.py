@@ -6,6 +6,7 @@ from shufflenet_backbone.embedding.dataset import IdentityFolders
 from shufflenet_backbone.embedding.metric import PairMetric
 from shufflenet_backbone.embedding.verification import Embedded, Impostors, Pairs
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.workflow.inspection import readings_of
 from tests.support import names_in, photo, run, save_image, scores, splits_of, write, write_identities
 
 
@@ -73,6 +74,12 @@ def test_a_person_named_like_a_split_is_a_person(tmp_path):
         for view in range(2):
             save_image(tmp_path / f"{name}/clip{number}/{view}.png", photo(2 * number + view))
     assert [len(data) for data in splits_of("embedding", tmp_path)] == [40, 10]
+
+
+def test_a_person_named_like_a_folder_of_masks_is_a_person(tmp_path):
+    for number, name in enumerate(["Ann", "Bob", "Eve", "Max"]):
+        save_image(tmp_path / name / f"IMG_{number % 3}.jpg", np.random.randint(256, size=(64, 64, 3), dtype=np.uint8))
+    assert [reading.format for reading in readings_of(tmp_path)] == ["class folders"]
 
 
 def test_whole_identities_are_held_out(tmp_path):
