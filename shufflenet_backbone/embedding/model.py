@@ -34,7 +34,7 @@ class Head(nn.Sequential):
 class Distillation(nn.Module):
     """Compares the student's embeddings with a teacher's. The other arguments are those of ``open_teacher``."""
 
-    def __init__(self, dimensions: int, teacher: str, weight: float = 20.0, **reading: Any) -> None:
+    def __init__(self, dimensions: int, teacher: str, weight: float = 60.0, **reading: Any) -> None:
         super().__init__()
         self.teacher, self.weight = open_teacher(teacher, **reading), weight
         wider = self.teacher.dimensions > dimensions
