@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +71,8 @@ def vector_of(embedder: Callable[[np.ndarray], Result], image: np.ndarray) -> np
 
 
 def _deviations(rates: Sequence[float]) -> np.ndarray:
+    from statistics import NormalDist  # slow to import, and only galleries need it
+
     return -np.array([NormalDist().inv_cdf(rate) for rate in rates])
 
 

@@ -19,7 +19,6 @@ from shufflenet_runtime.export_folder import DESCRIPTION
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import page_count, read_image
 from shufflenet_runtime.pipeline import Pipeline
-from shufflenet_runtime.recogniser import USUAL_FALSE_ACCEPT_RATE, Recogniser
 from shufflenet_runtime.resizing import FixedSize, LimitSize
 from shufflenet_runtime.sources import is_video
 from shufflenet_runtime.tiles import Tile
@@ -105,6 +104,8 @@ def with_gallery(
     embedder: Pipeline, digest: str, gallery: Path, rate: float | None, images: int
 ) -> tuple[Pipeline, str]:
     """What ``open_model`` gave, made to name what it sees."""
+    from shufflenet_runtime.recogniser import USUAL_FALSE_ACCEPT_RATE, Recogniser
+
     rate = USUAL_FALSE_ACCEPT_RATE if rate is None else rate
     recogniser = Recogniser(embedder, gallery, rate, threads=1 if images > 1 else None)
     return recogniser, hashlib.sha256(f"{digest} {rate}".encode() + gallery.read_bytes()).hexdigest()
