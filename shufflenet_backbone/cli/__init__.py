@@ -36,20 +36,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
     options, unknown = parser.parse_known_args(words := list(sys.argv[1:] if arguments is None else arguments))
-    command = options.command
+    subparser = subparsers.choices[options.command]
     if unknown:  # perhaps only because a flag stands among the files and names
-        options, unknown = subparsers.choices[command].parse_known_intermixed_args(
-            words[1:], argparse.Namespace(command=command)
-        )
+        options, unknown = subparser.parse_known_intermixed_args(words[1:], argparse.Namespace(command=options.command))
     if unknown:
-        subparsers.choices[command].error(f"unrecognized arguments: {' '.join(map(without_secrets, unknown))}")
+        subparser.error(f"unrecognized arguments: {' '.join(map(without_secrets, unknown))}")
     if usable_cores() < (os.cpu_count() or 1):  # PyTorch does not look at a container's quota
         os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
     # OpenMMLab warns about its own use of its own functions, which no user can act on.
     warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg)\.")
     try:
         with optional_libraries():
-            return COMMANDS[command].run(options)
+            return COMMANDS[options.command].run(options)
     except (InputError, MissingLibrary, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import FileError, InputError
@@ -113,7 +113,7 @@ def few(names: Sequence[str]) -> str:
 
 def with_its_folder(path: str) -> str:
     """A file's name, for a message. Cameras repeat the bare names from folder to folder."""
-    return "/".join(PurePath(path).parts[-2:])
+    return "/".join(Path(path).parts[-2:])
 
 
 def quoted(text: str) -> str:

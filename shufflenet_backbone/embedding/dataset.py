@@ -37,10 +37,11 @@ class IdentityFolders(LabelledImages):
 
     @classmethod
     def format_in(cls, tree: Tree) -> str | None:
-        sizes = list(map(len, by_folder(tree.images).values()))
+        folders = by_folder(tree.images)
+        sizes = list(map(len, folders.values()))
         many_and_small = len(sizes) >= _MANY_IDENTITIES and np.median(sizes) <= _FEW_IMAGES
-        names = [name_of(folder) for folder in by_folder(tree.images)]
-        likely = pairs_file(tree) or (many_and_small and len(set(names)) == len(names))  # splits repeat their classes
+        named_once = len(set(map(name_of, folders))) == len(folders)  # splits repeat their classes
+        likely = pairs_file(tree) or (many_and_small and named_once)
         return "a folder for each identity" if likely and Layout(tree).title() else None
 
     def read(self, tree: Tree) -> None:

@@ -25,10 +25,13 @@ class PairMetric(BaseMetric):
         ]
 
     def compute_metrics(self, results: list[list[Any]]) -> dict[str, float]:
-        images, figures = [Embedded(*each[:3]) for each in results], dict[str, Any]()
-        pairs, has_teacher = Pairs.among(images, self.dataset_meta.get("pairs")), results[0][-1] is not None
-        by_teacher = [image._replace(vector=each[3]) for image, each in zip(images, results, strict=True)]
-        impostors = Impostors.among(images, by_teacher if has_teacher and not pairs.same.any() else ())
+        numbers, identities, vectors, teacher_vectors, teacher_cosines = zip(*results, strict=True)
+        images, figures = list(map(Embedded, numbers, identities, vectors)), dict[str, Any]()
+        pairs, has_teacher = Pairs.among(images, self.dataset_meta.get("pairs")), teacher_cosines[0] is not None
+        if has_teacher and not pairs.same.any():
+            impostors = Impostors.among(images, by_teacher=list(map(Embedded, numbers, identities, teacher_vectors)))
+        else:
+            impostors = Impostors.among(images)
         if pairs.can_be_scored:
             right = pairs.accepted() == pairs.same
             by_fold = [100 * right[pairs.folds == fold].mean() for fold in np.unique(pairs.folds)]
@@ -39,7 +42,7 @@ class PairMetric(BaseMetric):
         if tail := impostors.tail():
             figures.update(tail._asdict())
         if has_teacher:
-            figures["teacher_cosine"] = np.mean([each[-1] for each in results])
+            figures["teacher_cosine"] = np.mean(teacher_cosines)
         return {name: float(value) for name, value in figures.items()}
 
 

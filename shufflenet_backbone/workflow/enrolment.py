@@ -32,7 +32,7 @@ def photos_of(name: str, sources: Sequence[Path]) -> list[tuple[str, Path]]:
     if Path(name).suffix.lower() in SUFFIXES:
         raise InputError(f"{name} stands where the name should. Give the model, the gallery, the name and the photos")
     files = list_images(sources)
-    for source in sources:
+    for source in filter(Path.is_dir, sources):
         if len({file.parent for file in files if source in file.parents}) > 1:
             advice = "Give it to --folders if they are several people, or else give each folder by itself"
             raise FileError(source, f"has photos in several folders. {advice}")
@@ -58,14 +58,16 @@ def enrol(
 ) -> Gallery:
     """Add the named photos. The other arguments are for a gallery that does not exist yet."""
     with _locked(file):
-        gallery: Gallery | Path = file
-        if not file.exists():
-            gallery = Recogniser.new_gallery(embedder, None if whole_images else _detector_file(face_detector))
-        recogniser = Recogniser(embedder, gallery)
-        if whole_images or face_detector:
-            asked = b"" if whole_images else _detector_file(face_detector).read_bytes()
-            if asked != recogniser.gallery.face_detector:
-                raise FileError(file, "was started with another --face-detector or --whole-images; leave the flag out")
+        if file.exists():
+            recogniser = Recogniser(embedder, file)
+            if whole_images or face_detector:
+                asked = b"" if whole_images else _detector_file(face_detector).read_bytes()
+                if asked != recogniser.gallery.face_detector:
+                    cause = "was started with another --face-detector or --whole-images"
+                    raise FileError(file, f"{cause}; leave the flag out")
+        else:
+            detector = None if whole_images else _detector_file(face_detector)
+            recogniser = Recogniser(embedder, Recogniser.new_gallery(embedder, detector))
         recogniser.enrol(tqdm(photos, "Enrolling", leave=False, disable=None))
         recogniser.gallery.write(file)
     return recogniser.gallery

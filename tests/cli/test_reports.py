@@ -92,7 +92,7 @@ def test_names_stay_text_in_the_page(tmp_path):
     succeed("test", tmp_path / "run/best.pth", "--work-dir", tmp_path / "report")
     page = lxml.html.parse(tmp_path / "report/report.html")
     assert not page.xpath("//script | //img[@src='x']") and set(names) <= set(page.xpath("//th/text()"))
-    assert "/<script>val" in page.xpath("//figcaption/b/text()")[0]
+    assert page.xpath("//figcaption/b/text()")[0].partition("/")[2].startswith("<script>val")
 
 
 def test_pycocotools_gives_the_same_score_from_the_results_file(checkpoints, tiny_data, tmp_path):
