@@ -22,7 +22,6 @@ Runner = Callable[[np.ndarray], list[np.ndarray]]
 RUNTIMES = ("ONNX Runtime", "OpenVINO", "ncnn")
 FP32_PEERS = tuple(f"{runtime} FP32" for runtime in RUNTIMES)
 
-onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(3)
 
 

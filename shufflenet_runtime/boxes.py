@@ -17,6 +17,7 @@ class BoxDecoder(Decoder):
     """What all that give boxes have."""
 
     joins_tiles = True
+    has_threshold = True
 
     score_threshold: float
     most_boxes: int  # of an image
@@ -27,6 +28,12 @@ class BoxDecoder(Decoder):
     def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Boxes:
         corners, scores, labels = self.as_fractions(outputs, input_size)
         return Boxes((corners * (*image_size, *image_size)).astype(np.float32), scores, labels)
+
+    def without_padding(self, outputs: Sequence[np.ndarray], input_size: Size, part: Size, image_size: Size) -> Boxes:
+        found = self.as_fractions(outputs, input_size)
+        of_part = (found.boxes * np.tile(np.divide(input_size, part), 2)).clip(0, 1)
+        corners = (of_part * np.tile(image_size, 2)).astype(np.float32)
+        return found._replace(boxes=corners).take(_have_area(corners))
 
     def as_fractions(self, outputs: Sequence[np.ndarray], input_size: Size) -> Boxes:
         """The result, with its corners as fractions of the image."""

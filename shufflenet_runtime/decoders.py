@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from .errors import InputError
 from .geometry import Size
 from .resampling import linear_taps, mix, nearest
 from .results import Mask, Ranking, Result
@@ -16,10 +17,15 @@ class Decoder:
     """A subclass's fields are its settings: plain data, which ``model.json`` keeps."""
 
     joins_tiles: ClassVar[bool] = False  # whether its results for the windows of an image can be made one
+    has_threshold: ClassVar[bool] = False
 
     def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Result:
         """The result for one image, which had ``image_size`` before it was fitted to the input."""
         raise NotImplementedError
+
+    def without_padding(self, outputs: Sequence[np.ndarray], input_size: Size, part: Size, image_size: Size) -> Result:
+        """The result for an image that took up only the top left ``part`` of the input."""
+        raise InputError("only a detector's images can be padded")
 
     def with_threshold(self, score_threshold: float) -> "Decoder":
         """One that leaves out boxes which score less. Masks and rankings have no threshold."""

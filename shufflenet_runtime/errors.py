@@ -3,18 +3,21 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from .addresses import without_secrets
+
 
 class InputError(ValueError):
     """Something the user gave is wrong. The message names it and the cause."""
 
 
 class FileError(InputError):
-    """A file or a folder is wrong."""
+    """A file or a folder is wrong. Where a URL stands for it, no password is shown."""
 
     def __init__(self, file: str | Path, cause: str = "") -> None:
         # A data loader raises a worker's error again from its message alone, so the cause is optional.
-        super().__init__(f"{file}: {cause}" if cause else str(file))
-        self.file, self.cause = str(file), cause
+        self.file = without_secrets(file) if cause else str(file)
+        self.cause = cause
+        super().__init__(f"{self.file}: {cause}" if cause else self.file)
 
 
 def check_choice(name: str, value: object, valid: Collection[object]) -> None:

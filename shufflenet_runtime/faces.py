@@ -8,7 +8,6 @@ from PIL import Image
 from .errors import InputError
 from .geometry import Size
 from .nms import suppress
-from .optional import installed
 
 # The eyes, the nose and the corners of the mouth, from the image's left, in ArcFace's crop of 112x112.
 TEMPLATE = np.array(
@@ -36,9 +35,10 @@ class FaceFinder:
     """Runs the content of a YuNet file that takes images of any size, in ONNX Runtime."""
 
     def __init__(self, content: bytes, threads: int) -> None:
-        if (onnxruntime := installed("onnxruntime")) is None:
-            raise InputError("finding faces needs ONNX Runtime: pip install onnxruntime")
-        onnxruntime.disable_telemetry_events()
+        try:
+            from .quiet_onnxruntime import onnxruntime
+        except ImportError:
+            raise InputError("finding faces needs ONNX Runtime: pip install onnxruntime") from None
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.enable_mem_pattern = False  # it would keep a block for each size of image

@@ -1,6 +1,6 @@
 """Threads that share a caller's work."""
 
-import threading
+import _thread
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -19,8 +19,8 @@ class Helpers:
     def submit(self, function: Callable[..., None], *arguments: Any) -> Future[None]:
         if self._unstarted:
             self._unstarted -= 1
-            threading.Thread(target=_serve, args=[self._jobs], name="shufflenet", daemon=True).start()
-            weakref.finalize(self, self._jobs.put, None)
+            weakref.finalize(self, self._jobs.put, None)  # first, so that an interruption leaves no thread behind
+            _thread.start_new_thread(_serve, (self._jobs,))  # one step, unlike Thread.start, which a signal can break
         self._jobs.put((future := Future[None](), partial(function, *arguments)))
         return future
 

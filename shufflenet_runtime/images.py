@@ -4,7 +4,6 @@ import io
 import re
 import struct
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from . import tones
+from .addresses import may_hold_secrets
 from .errors import FileError
 from .geometry import Size
 from .optional import installed
@@ -35,8 +35,6 @@ _WEBCAM_SURPLUS = 8  # bytes; sound frames from webcams often have a few
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B"}  # for each byte order
 
 Source = str | Path | bytes  # a file, or its content
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is enforced instead
 
 
 class Orientation(NamedTuple):
@@ -249,6 +247,8 @@ def opened(source: Source, page: int | None = None) -> Iterator[ImageFile.ImageF
     """The file in Pillow, not yet decoded. Whatever goes wrong inside becomes a ``FileError``."""
     with _reporting(name := _name(source)):
         if not isinstance(source, bytes) and not Path(source).is_file():  # opening a pipe would wait for ever
+            if may_hold_secrets(source):
+                raise FileError(name, "is not a file; fetch the image yourself, or open a camera's URL with `stream`")
             raise FileError(name, "is not a file" if Path(source).exists() else "is missing")
         try:
             image = _identified(source)
@@ -296,6 +296,8 @@ def _reporting(name: str | Path) -> Iterator[None]:
         raise
     except Image.DecompressionBombError:
         raise FileError(name, f"has more than {MAX_PIXELS:,} pixels") from None
+    except Image.DecompressionBombWarning as warning:  # which the host program has made an error
+        raise FileError(name, str(warning)) from None
     except (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, RuntimeError, struct.error) as error:
         raise FileError(
             name, f"is truncated or damaged ({getattr(error, 'strerror', '') or str(error).strip()})"

@@ -2,20 +2,17 @@
 
 import ctypes
 import math
-import os
 import platform
-import zlib
 from collections.abc import Sequence
-from functools import cache
 from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 
 from .errors import FileError
-from .export_folder import ExportFolder, Library
+from .export_folder import ExportFolder
 from .pipeline import Executor
 from .resizing import Resizing
+from .shared_library import load_library
 from .workspace import Workspaces
 
 _MACHINES = dict(x86="x86_64", arm64="aarch64", android="aarch64", armv7="armv7l")  # by a target's first word
@@ -47,7 +44,12 @@ class NativeExecutor(Executor):
             raise FileError(export.path, "has only a static library, which Python cannot load; export it again")
         if platform.system() != "Linux" or _machine() != _MACHINES.get(library.target.partition("-")[0]):
             raise FileError(export.path, f"is for {library.target} Linux; export it for this machine, or as ONNX")
-        code, self._export = load_library(export.path, library), export
+        self._export = export
+        try:
+            self.library = load_library(export.read_file(f"lib{library.name}.so"))
+        except OSError as error:
+            raise FileError(export.path, f"its library cannot be loaded: {error}") from None
+        code = self.library.code
         if not code[f"{library.name}_supported"]():
             advice = "export it for this processor, or as ONNX"
             raise FileError(export.path, f"needs instructions that this processor lacks; {advice}")
@@ -69,13 +71,15 @@ class NativeExecutor(Executor):
         return resizing(rgb) if refused else pixels  # it has a limit on each side
 
     def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
-        pixels, outputs, workspace = (
-            np.ascontiguousarray(pixels),
-            np.empty(self._ends[-1], self._dtype),
-            self._workspaces.take(),
-        )
+        pixels = np.ascontiguousarray(pixels)
+        outputs = np.empty(self._ends[-1], self._dtype)
+        workspace = self._workspaces.take()
         memory = pixels.ctypes.data, outputs.ctypes.data, workspace.arena(self._workspace_bytes)
-        workspace.share(lambda thread, done: self._run_share(self.threads, thread, *memory, done), self.threads)
+
+        def run_share(thread: int, done: int) -> None:
+            self._run_share(self.threads, thread, *memory, done)
+
+        workspace.share(run_share, self.threads, in_use=(pixels, outputs))
         self._workspaces.give_back(workspace)
         starts = [0, *self._ends]
         return [outputs[starts[at] : starts[at + 1]].reshape(shape) for at, shape in enumerate(self._shapes)]
@@ -85,23 +89,3 @@ def _machine() -> str:
     """That of this process. A Raspberry Pi often runs 32-bit programs on a 64-bit kernel."""
     is_32_bit_arm = platform.machine().startswith(("arm", "aarch64")) and ctypes.sizeof(_ADDRESS) == 4
     return "armv7l" if is_32_bit_arm else platform.machine()
-
-
-def load_library(folder: Path, library: Library) -> ctypes.CDLL:
-    """The file as it is now, which stays loaded."""
-    file = folder / f"lib{library.name}.so"
-    try:
-        status = file.stat()
-        return _load_version(file.resolve(), library.crc32, status.st_ino, status.st_ctime_ns)
-    except FileError:
-        raise
-    except (OSError, ValueError) as error:
-        raise FileError(file, f"cannot be loaded: {error}") from None
-
-
-@cache
-def _load_version(file: Path, crc32: int, *version: int) -> ctypes.CDLL:
-    """The loader knows a library by its path, and would hand back an earlier export that lay there."""
-    if zlib.crc32(file.read_bytes()) != crc32:
-        raise FileError(file, "is incomplete, or has changed since it was exported; copy the whole folder again")
-    return ctypes.CDLL(f"/proc/self/fd/{os.open(file, os.O_RDONLY)}")

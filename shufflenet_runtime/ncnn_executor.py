@@ -21,7 +21,10 @@ class NcnnExecutor(Executor):
     """On the CPU, in FP32 whatever the weights are stored in."""
 
     def __init__(self, export: ExportFolder, threads: int) -> None:
-        self._net, self._outputs = _safely(load, export.path, threads), export.spec.outputs
+        for name in export.files:
+            export.read_file(name)  # ncnn would take damaged weights
+        self._net = _safely(load, export.path, threads)
+        self._outputs = export.spec.outputs
 
     def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
         return _safely(extract, self._net, pixels, self._outputs)

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-import onnxruntime
 
 from .boxes import ListedBoxes
 from .errors import FileError
 from .export_folder import THRESHOLD, ExportFolder
 from .pipeline import Executor
-
-onnxruntime.disable_telemetry_events()
+from .quiet_onnxruntime import onnxruntime
 
 
 class OnnxExecutor(Executor):
@@ -20,10 +18,7 @@ class OnnxExecutor(Executor):
     def __init__(self, export: ExportFolder, threads: int) -> None:
         self._export, self._threads = export, threads
         self._file = export.path / "model.onnx"
-        try:
-            self._content = self._file.read_bytes()  # a second session may need it, when the file has gone
-        except OSError as error:
-            raise FileError(self._file, f"cannot be loaded: {error.strerror}") from None
+        self._content = export.read_file(self._file.name)  # a second session may need it, when the file has gone
         self._zero = np.zeros(1, np.float32)  # ONNX Runtime borrows it
         self._session = self._open(onnxruntime.SessionOptions())
         self.takes_any_size = not isinstance(self._session.get_inputs()[0].shape[1], int)

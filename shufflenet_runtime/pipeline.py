@@ -1,13 +1,13 @@
 """From an image to a result: read, prepare, execute, decode."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from numbers import Real
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
-from .errors import InputError
+from .errors import FileError, InputError
 from .geometry import Size
 from .inputs import ImageLike, Picture, as_picture, as_rgb
 from .optional import installed
@@ -41,7 +41,9 @@ class Pipeline:
     """
 
     def __init__(self, spec: ModelSpec, executor: Executor, score_threshold: float | None = None) -> None:
-        self.spec, self.executor, self.score_threshold = spec, executor, checked_threshold(score_threshold)
+        self.spec = spec
+        self.executor = executor
+        self.score_threshold = checked_threshold(score_threshold)
 
     @property
     def classes(self) -> list[str]:
@@ -69,16 +71,32 @@ class Pipeline:
         return self(as_rgb(frame, self.spec.levels, from_bgr=True), score_threshold)
 
     def stream(
-        self, source: VideoSource, score_threshold: float | None = None
+        self,
+        source: VideoSource,
+        score_threshold: float | None = None,
+        first_frame: int = 0,
+        on_damage: Callable[[FileError], None] | None = None,
     ) -> Generator[tuple["Frame", Result], None, None]:
-        """Each frame of a video file, a camera's number or a URL, with its result. A live source drops stale frames."""
+        """Yield each frame of a video with its result. A live source drops the frames that the caller is too slow for.
+
+        Args:
+            source: A file, a camera's number or a URL.
+            score_threshold: As for a call.
+            first_frame: The number of the frame to start at.
+            on_damage: Is told at the end which of a file's frames could not be decoded. By default, that is a warning.
+        """
         if not installed("av"):
             raise InputError("video needs PyAV: pip install av")
         from .video import frames
 
-        with closing(frames(source)) as decoded:
+        result_of = self._watcher(score_threshold)
+        with closing(frames(source, first_frame, on_damage)) as decoded:
             for frame in decoded:
-                yield frame, self(Picture(frame.rgb, Size.of_shape(frame.rgb.shape)), score_threshold)
+                yield frame, result_of(Picture(frame.rgb, Size.of_shape(frame.rgb.shape)), frame.time)
+
+    def _watcher(self, score_threshold: float | None) -> Callable[[Picture, float], Result]:
+        """A function from each frame of one video, and its time, to its result."""
+        return lambda picture, time: self(picture, score_threshold)
 
     def read(self, image: ImageLike, page: int | None = None) -> Picture:
         """The image in as much detail as the model needs. A call takes this too."""
@@ -94,11 +112,14 @@ class Pipeline:
     def _one_pass(self, picture: Picture, threshold: float | None) -> Result:
         pixels = self.executor.prepare(picture.rgb, self.spec.resizing)
         decoder = self.spec.decoder if threshold is None else self.spec.decoder.with_threshold(threshold)
-        return decoder(self.executor.run(pixels, threshold), Size.of_shape(pixels.shape), picture.size)
+        outputs = self.executor.run(pixels, threshold)
+        if part := self.spec.resizing.part_filled(Size.of_shape(picture.rgb.shape)):
+            return decoder.without_padding(outputs, Size.of_shape(pixels.shape), part, picture.size)
+        return decoder(outputs, Size.of_shape(pixels.shape), picture.size)
 
 
 def checked_threshold(threshold: float | None) -> float | None:
-    """The same, unless it is out of range."""
+    """Return the threshold, unless it is out of range."""
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
         raise InputError(f"the score threshold must be from 0 to 1; got {threshold!r}")
     return threshold

@@ -1,11 +1,14 @@
 """The ways in which an image is fitted to a model's input. Each is a step of a test pipeline, under the same name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .geometry import Size
 from .resampling import average, bilinear
+
+PADDING_GREY = 114
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,10 @@ class Resizing:
     @property
     def halves_to(self) -> Size | None:
         """If it begins by halving an image, the size that stops it. A JPEG's decoder can do that part far faster."""
+        return None
+
+    def part_filled(self, image_size: Size) -> Size | None:
+        """The top left part of the input that such an image takes up, if the rest is padding."""
         return None
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
@@ -53,14 +60,35 @@ class Stretch(FixedSize):
 
 @dataclass(frozen=True)
 class SmoothStretch(FixedSize):
-    """``Stretch``, after halving each side while that leaves enough. So no pixel is skipped."""
+    """``Stretch``, after halving each side while that leaves enough. So no pixel is skipped.
+
+    A detector does badly on shapes that are squashed further than in its training. ``aspect_limits`` are the least and
+    the most that an image's aspect ratio may be, as a multiple of the input's. Past them, the image is padded.
+    """
+
+    aspect_limits: Sequence[float] = ()
 
     @property
     def halves_to(self) -> Size:
         return self.size
 
+    def part_filled(self, image_size: Size) -> Size | None:
+        if not self.aspect_limits:
+            return None
+        least, most = self.aspect_limits
+        aspect = (image_size.width * self.size.height) / (image_size.height * self.size.width)
+        width = round(self.size.width * min(aspect / least, 1))
+        height = round(self.size.height * min(most / aspect, 1))
+        part = Size(max(width, 1), max(height, 1))
+        return None if part == self.size else part
+
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        return bilinear(halved(image, self.size), self.size)
+        part = self.part_filled(Size.of_shape(image.shape)) or self.size
+        fitted = bilinear(halved(image, part), part)
+        if part == self.size:
+            return fitted
+        margins = (0, self.size.height - part.height), (0, self.size.width - part.width), (0, 0)
+        return np.pad(fitted, margins, constant_values=PADDING_GREY)
 
 
 @dataclass(frozen=True)

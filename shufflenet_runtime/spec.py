@@ -37,6 +37,11 @@ class ModelSpec:
             raise InputError("only plain boxes and masks can be predicted in tiles")
         return replace(self, tiling=chosen_tiling(tile, self.tiling, self.resizing))
 
+    def check_takes_threshold(self, score_threshold: float | None) -> None:
+        """Raise if a command was given a score threshold that this model has no use for."""
+        if score_threshold is not None and not self.decoder.has_threshold:
+            raise InputError(f"--score-threshold is for a detector's boxes, and this model is for {self.task}")
+
     def to_json(self, size: Size) -> Json:
         """Its part of ``model.json``, for an input of this size."""
         step = {key: value for key, value in _typed(self.resizing).items() if key != "size"}

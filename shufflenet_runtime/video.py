@@ -1,44 +1,48 @@
 """Frames from a video file, a camera or a stream, decoded on another thread. It needs PyAV."""
 
+import math
 import os
-import re
-import sys
 import threading
 import time
+import warnings
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
 
+from .addresses import is_url
 from .errors import FileError
-from .images import MAX_PIXELS
-from .sources import VideoSource, is_camera, is_url, without_secrets
+from .sources import VideoSource, is_camera, name_of
+from .video_connection import STALL, Connection, Pace
 
-FRAMES_AHEAD = 4  # of a file. A live source keeps only its newest
-STALL = 5.0  # seconds with no data, after which a connection counts as broken
-PATIENCE = 60.0  # seconds for which a broken live source is tried again
+FRAMES_AHEAD = 4  # of a file. A camera keeps only its newest
+PATIENCE = 60.0  # seconds for which a live source may give no frame
 _RETRY = 0.5
-_SLACK = 0.25  # seconds by which a whole file may fall short of its header
-# Before version 19, which needs Python 3.11, PyAV refuses a video whose tags are not UTF-8.
-_open_video = av.open if int(av.__version__.split(".")[0]) >= 19 else partial(av.open, metadata_errors="replace")
+# The seconds by which a model may fall behind a source that comes in bursts, before frames are dropped.
+_LAG_ALLOWED, _LAG_ALLOWED_IN_HLS = 1.0, 12.0  # a segment of HLS lasts up to ten seconds
 
 
 class Frame(NamedTuple):
     """One picture of a video, upright."""
 
     rgb: np.ndarray
-    number: int  # from 0. Frames that were dropped leave gaps
-    time: float  # in seconds from the first: the file's own, or for a live source when it arrived
+    number: int  # from 0. Frames that were dropped or damaged leave gaps
+    time: float  # in seconds from the first: the source's own, or for a camera when it arrived
 
 
-def frames(source: VideoSource) -> Generator[Frame, None, None]:
-    """Every frame of a file; or of a live source, the newest whenever one is asked for."""
-    reader = _Reader(source)
+def frames(
+    source: VideoSource, first: int = 0, on_damage: Callable[[FileError], None] | None = None
+) -> Generator[Frame, None, None]:
+    """Every frame of a file; or of a live source, those that the caller is quick enough for.
+
+    Args:
+        first: The number of the first frame that is wanted.
+        on_damage: Is told at the end which of a file's frames could not be decoded. By default, that is a warning.
+    """
+    reader = _Reader(source, first)
     thread = threading.Thread(target=reader.read, name="shufflenet-video", daemon=True)
     thread.start()
     try:
@@ -46,22 +50,46 @@ def frames(source: VideoSource) -> Generator[Frame, None, None]:
     finally:
         reader.stop()
         thread.join(STALL + 1)
+    if reader.damaged:
+        listed = ", ".join(map(str, reader.damaged[:8])) + (", ..." if len(reader.damaged) > 8 else "")
+        damage = FileError(reader.name, f"has damaged frames, which were passed over: {listed}")
+        if on_damage:
+            on_damage(damage)
+        else:
+            warnings.warn(str(damage), stacklevel=2)
 
 
 class _Reader:
-    def __init__(self, source: VideoSource) -> None:
-        self.source, self.name = (
-            os.fspath(source) if isinstance(source, os.PathLike) else str(source),
-            without_secrets(source),
-        )
-        self.live = False
-        self._waiting, self._changed, self._stopped = deque[Frame](), threading.Condition(), False
+    """``read`` runs on the decoding thread, and ``take`` on the caller's."""
+
+    def __init__(self, source: VideoSource, first: int) -> None:
+        self.source = os.fspath(source) if isinstance(source, os.PathLike) else str(source)
+        self.name = name_of(source)
+        self.damaged: list[int] = []
+        self._first = first
+        self._pace = Pace.FILE
+        self._waiting = deque[Frame]()
+        self._changed = threading.Condition()
+        self._stopped = False
         self._ended: BaseException | bool = False
+        # Of the latest picture, across all connections.
+        self._number = -1
+        self._time = 0.0
+        self._timestamp: float | None = None
+        self._arrival = time.monotonic()
+        self._least_lag = math.inf
+        self._first_packet = b""  # of the latest connection
+        self._previous_first_packet = b""
 
     def take(self) -> Frame | None:
         """The next frame, or None at the end."""
+        may_stall = is_camera(self.source) or is_url(self.source)
+        asked = time.monotonic()
         with self._changed:
             while not self._waiting and not self._ended:
+                # A camera's driver can block for ever, and a stream can go on sending no picture.
+                if may_stall and time.monotonic() - max(asked, self._arrival) > PATIENCE + 2 * _RETRY:
+                    raise self._silence("it has stalled")
                 self._changed.wait(0.1)  # a wait with no end would not see Ctrl-C everywhere
             self._changed.notify_all()
             if not self._waiting and isinstance(self._ended, BaseException):
@@ -69,23 +97,16 @@ class _Reader:
             return self._waiting.popleft() if self._waiting else None
 
     def stop(self) -> None:
+        """Make ``read`` return."""
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
 
     def read(self) -> None:
+        """Decode until the source ends, fails or is no longer wanted."""
         ended: BaseException | bool = True
         try:
-            with closing(self._decoded()) as decoded:
-                for frame in decoded:
-                    with self._changed:
-                        if self.live:
-                            self._waiting.clear()
-                        self._changed.wait_for(lambda: len(self._waiting) < FRAMES_AHEAD or self._stopped)
-                        if self._stopped:
-                            return
-                        self._waiting.append(frame)
-                        self._changed.notify_all()
+            self._read_every_connection()
         except BaseException as error:
             ended = error
         finally:
@@ -93,81 +114,89 @@ class _Reader:
                 self._ended = ended
                 self._changed.notify_all()
 
-    def _decoded(self) -> Generator[Frame, None, None]:
-        """Across as many connections as it takes."""
-        number, first, last_seen = 0, 0.0, 0.0
+    def _read_every_connection(self) -> None:
         while not self._stopped:
-            cause = "it ended" if number else "it has no frames"
             try:
-                for picture in self._pictures():
-                    last_seen = time.monotonic()
-                    moment = last_seen if self.live else picture.time if picture.time is not None else number / 25
-                    first = first if number else moment
-                    yield Frame(_upright(picture), number, moment - first)
-                    number += 1
-                if number and not self.live:
+                with closing(Connection(self.source)) as connection:
+                    is_over = self._read_connection(connection)
+                cause = "it ended" if self._has_given_frames else "it has no frames"
+                if is_over and self._has_given_frames:
                     return
             except (av.FFmpegError, OSError) as error:
                 cause = error.strerror or type(error).__name__  # its full message has the URL
-            if not (number and self.live):
-                raise FileError(self.name, f"cannot be read as video{f' past frame {number}' * bool(number)}: {cause}")
-            if time.monotonic() - last_seen > PATIENCE:
-                raise FileError(self.name, f"has given no frame for {PATIENCE:.0f} seconds: {cause}")
+            if not self._has_given_frames:
+                raise FileError(self.name, f"cannot be read as video: {cause}")
+            if self._pace is Pace.FILE:
+                raise FileError(self.name, f"cannot be read as video past frame {self._number + 1}: {cause}")
+            if time.monotonic() - self._arrival > PATIENCE:
+                raise self._silence(cause)
             time.sleep(_RETRY)
 
-    def _pictures(self) -> Iterator[av.VideoFrame]:
-        with self._open() as container:
-            if (stream := container.streams.best("video")) is None:
-                raise FileError(self.name, "has no video in it")
-            assert isinstance(stream, av.VideoStream)
-            codec = stream.codec_context
-            if codec.width * codec.height > MAX_PIXELS:
-                raise FileError(self.name, f"has more than {MAX_PIXELS:,} pixels in a frame")
-            if codec.height <= 720:  # more threads would only take cores from the network
-                codec.thread_count = 1
-            self.live = self.live or is_camera(self.source) or (is_url(self.source) and not container.duration)
-            reached, start = 0.0, (container.start_time or 0) / av.time_base
-            for packet in container.demux():  # the sound may go on after the pictures
-                if (moment := packet.dts if packet.pts is None else packet.pts) is not None and packet.time_base:
-                    reached = max(reached, float((moment + (packet.duration or 0)) * packet.time_base))
-                try:
-                    yield from stream.decode(packet) if packet.stream_index == stream.index else ()
-                except av.InvalidDataError:
-                    if not self.live:  # where a lost packet is no reason to stop
-                        raise
-            if not self.live and reached < (promised := _stated_seconds(container, stream)) - _SLACK:
-                raise FileError(
-                    self.name, f"is cut short: it ends after {reached - start:.1f} of {promised:.1f} seconds"
-                )
+    @property
+    def _has_given_frames(self) -> bool:
+        return self._number >= len(self.damaged)
 
-    def _open(self) -> av.container.InputContainer:
-        if is_url(self.source):
-            # UDP loses packets, and FFmpeg would gather five seconds of frames before it gave the first.
-            options = dict(rtsp_transport="tcp", analyzeduration="500000")
-            return _open_video(self.source, "r", options=options, timeout=STALL)
-        if not is_camera(self.source):
-            if not Path(self.source).is_file():
-                raise FileError(self.name, "is not a file" if Path(self.source).exists() else "is missing")
-            return _open_video(f"file:{self.source}", "r")
-        number = re.sub(r"\D", "", self.source)
-        if sys.platform == "darwin":
-            return av.open(number, "r", "avfoundation", dict(framerate="30"), timeout=STALL)
-        if sys.platform == "win32":
-            raise FileError(
-                self.name, "Windows has no camera numbers here; read the camera with OpenCV, and call on_bgr"
-            )
-        return av.open(f"/dev/video{number}", "r", "v4l2", timeout=STALL)
+    def _silence(self, cause: str) -> FileError:
+        return FileError(self.name, f"has given no frame for {PATIENCE:.0f} seconds: {cause}")
 
+    def _read_connection(self, connection: Connection) -> bool:
+        """Hand over its frames, and return whether the source has no more to give."""
+        if not self._has_given_frames:
+            self._pace = connection.pace
+        self._previous_first_packet = self._first_packet
+        for picture in self._new_pictures(connection):
+            if self._stopped:
+                break
+            if picture is not None:
+                self._advance(connection, picture)
+                if self._number >= self._first and not self._is_stale(connection):
+                    self._hand_over(Frame(connection.display(picture), self._number, self._time))
+            elif self._pace is Pace.FILE:  # live sources lose packets all the time
+                self._number += 1
+                self.damaged.append(self._number)
+        return Pace.FILE in (self._pace, connection.pace) or self._is_replay(connection)
 
-def _stated_seconds(container: av.container.InputContainer, stream: av.VideoStream) -> float:
-    """When its last frame starts, by its header. It is at most 0 in formats whose length FFmpeg only estimates."""
-    frame = 1 / float(stream.average_rate or 25)
-    if container.format.name == "avi":
-        return (stream.frames - 1) * frame
-    exact = container.format.name.startswith(("mov", "matroska"))
-    return (container.duration or 0) / av.time_base * exact - frame
+    def _is_replay(self, connection: Connection) -> bool:
+        """Whether it began just as the last one did. So does a file from a server that does not state its length."""
+        could_be_a_file = self._pace is Pace.BURSTS and connection.format != "hls"
+        return (
+            could_be_a_file and bool(connection.first_packet) and connection.first_packet == self._previous_first_packet
+        )
 
+    def _new_pictures(self, connection: Connection) -> Iterator[av.VideoFrame | None]:
+        """Its pictures, less those that an earlier connection gave. HLS starts again a few segments back."""
+        given_until = self._timestamp if connection.format == "hls" else None
+        for picture in connection.pictures():
+            self._first_packet = connection.first_packet
+            if self._is_replay(connection):
+                return
+            timestamp = None if picture is None else connection.timestamp(picture)
+            if given_until is None or timestamp is None or not given_until - PATIENCE < timestamp <= given_until:
+                given_until = None
+                yield picture
 
-def _upright(picture: av.VideoFrame) -> np.ndarray:
-    """A phone stores its sensor's rows, and says how far to turn them anticlockwise."""
-    return np.ascontiguousarray(np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90)))
+    def _advance(self, connection: Connection, picture: av.VideoFrame) -> None:
+        """Take the picture's number and time."""
+        arrival, timestamp = time.monotonic(), connection.timestamp(picture)
+        if self._has_given_frames and self._pace is Pace.CAMERA:
+            self._time += arrival - self._arrival
+        elif self._has_given_frames:
+            self._time += connection.seconds_between(self._timestamp, timestamp)
+        self._number += 1
+        self._arrival = arrival
+        self._timestamp = timestamp
+
+    def _is_stale(self, connection: Connection) -> bool:
+        """Whether the caller has fallen so far behind a source of bursts that the latest picture should be dropped."""
+        lag = self._arrival - self._time
+        self._least_lag = min(self._least_lag, lag)
+        allowed = _LAG_ALLOWED_IN_HLS if connection.format == "hls" else _LAG_ALLOWED
+        return self._pace is Pace.BURSTS and len(self._waiting) == FRAMES_AHEAD and lag > self._least_lag + allowed
+
+    def _hand_over(self, frame: Frame) -> None:
+        with self._changed:
+            if self._pace is Pace.CAMERA:
+                self._waiting.clear()
+            self._changed.wait_for(lambda: len(self._waiting) < FRAMES_AHEAD or self._stopped)
+            self._waiting.append(frame)
+            self._changed.notify_all()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable
-from concurrent.futures import wait
 
 import numpy as np
 
@@ -35,18 +34,23 @@ class Workspace:
             self._arena_address = self._arena.ctypes.data
         return self._arena_address
 
-    def share(self, run: Callable[[int, int], None], threads: int) -> None:
-        """Call ``run`` on each thread, with its number and the address of their count of finished steps."""
+    def share(self, run: Callable[[int, int], None], threads: int, in_use: object) -> None:
+        """Call ``run`` on each thread, with its number and the address of their count of finished steps.
+
+        ``in_use`` owns whatever else ``run`` reads or writes. A signal can end the caller's part at any line, so each
+        helper holds on to that, and to this workspace, until it has finished.
+        """
         self._done[0] = 0
-        helpers = []
         try:
             for thread in range(1, threads):
-                helpers.append(self.pool.submit(run, thread, self._done_address))
+                self.pool.submit(self._help, run, thread, in_use)
             run(0, self._done_address)
-        except BaseException:  # Ctrl-C: the helpers must not wait for steps that will never run
+        except BaseException:  # the helpers must not wait for steps that will never run
             self._done[0] = 1 << 30
-            wait(helpers)
             raise
+
+    def _help(self, run: Callable[[int, int], None], thread: int, in_use: object) -> None:
+        run(thread, self._done_address)
 
 
 class Workspaces:

@@ -34,7 +34,8 @@ def test_each_package_imports_only_those_below_it():
 
 
 def test_the_runtime_needs_only_numpy_and_pillow():
-    own_library = dict(onnx_executor={"onnxruntime"}, ncnn_executor={"ncnn"}, video={"av"}, results={"supervision"})
+    own_library = dict(quiet_onnxruntime={"onnxruntime"}, ncnn_executor={"ncnn"}, results={"supervision"})
+    own_library |= dict.fromkeys(["video", "video_connection", "video_pictures"], frozenset(["av"]))
     for file in (ROOT / "shufflenet_runtime").glob("*.py"):
         used = {name.partition(".")[0] for name in imports_in(file)} - sys.stdlib_module_names
         assert used <= {"shufflenet_runtime", "numpy", "PIL", *own_library.get(file.stem, ())}, file

@@ -2,10 +2,17 @@
 
 import argparse
 import sys
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import FileError, InputError
 from . import arguments
+
+if TYPE_CHECKING:
+    from shufflenet_runtime.pipeline import Pipeline
+
+    from ..workflow.results_file import ResultsFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,12 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Write the results of every image and video, and return 1 if any failed."""
     from shufflenet_runtime.boxes import BoxDecoder
-    from shufflenet_runtime.sources import is_video, without_secrets
+    from shufflenet_runtime.sources import is_video
 
-    from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, predict_files, with_gallery
-    from ..workflow.results_file import NAME
+    from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, with_gallery
+    from ..workflow.results_file import job_in
 
-    videos, pictures = [source for source in options.sources if is_video(source)], not options.no_pictures
+    videos = [source for source in options.sources if is_video(source)]
     paths = [Path(source) for source in options.sources if source not in videos]
     files = list_images(paths, options.out or Path("predictions"))
     own = "model", "sources", "out", "no_pictures", "score_threshold", "tile", "labels", "gallery", "false_accept_rate"
@@ -52,33 +59,45 @@ def run(options: argparse.Namespace) -> int:
         model, digest = with_gallery(model, digest, options.gallery, options.false_accept_rate, len(files))
     if options.labels and (videos or not isinstance(model.spec.decoder, BoxDecoder)):
         raise InputError("--labels writes a detector's boxes, for images")
-    out, failures = output_folder(options.out, job := job_of(digest, paths, files, pictures)), list[FileError]()
-    if files:
-        try:
-            done, failures, too_large = predict_files(model, files, out, job, pictures)
-        except (KeyboardInterrupt, OSError):
-            print(f"Stopped. The results so far are in {out / NAME}; the same command does the rest.", file=sys.stderr)
-            raise
-        print(f"{done} of {done + len(failures)} images done: {out / NAME}")
-        if too_large:
-            print(
-                f"{too_large} of them had to be shrunk or squashed so far that small things are lost. Try --tile.",
-                file=sys.stderr,
-            )
-    if options.labels and not failures:
+    job = job_of(digest, options.sources, files, not options.no_pictures)
+    out = output_folder(options.out, job)
+    try:
+        with job_in(out, job, model.classes) as results:
+            if files:
+                _run_images(model, files, results, options)
+            if videos:
+                _run_videos(model, videos, results, options)
+    except (KeyboardInterrupt, OSError):
+        print(f"Stopped. The results so far are in {out}; the same command does the rest.", file=sys.stderr)
+        raise
+    return 1 if results.failures else 0
+
+
+def _run_images(model: "Pipeline", files: dict[Path, str], results: "ResultsFile", options: argparse.Namespace) -> None:
+    from ..workflow.folder_prediction import predict_files
+
+    too_large = predict_files(model, files, results, not options.no_pictures)
+    print(f"{results.count} of {results.count + len(results.failures)} images done: {results.path}")
+    if too_large:
+        cause = "had to be shrunk or squashed so far that small things are lost"
+        print(f"{too_large} of them {cause}. Try --tile.", file=sys.stderr)
+    for failure in results.failures:
+        print(f"error: {failure}", file=sys.stderr)
+    if options.labels and results.count:
         from ..workflow.prelabels import write_prelabels
 
-        print(f"Model-labelled data: {write_prelabels(out / NAME, files, options.labels)}")
-    for video in videos:
-        from ..workflow.video_prediction import predict_video
+        print(f"Model-labelled data: {write_prelabels(results.path, files, options.labels)}")
 
-        try:
-            print(f"{without_secrets(video)} done: {predict_video(model, video, out, pictures)}")
-        except FileError as error:
-            failures.append(error)
-        except KeyboardInterrupt:
-            print(f"Stopped. The frames so far are in {out / 'videos'}.", file=sys.stderr)
-            raise
-    for failure in failures:
-        print(f"error: {failure}", file=sys.stderr)
-    return 1 if failures else 0
+
+def _run_videos(model: "Pipeline", videos: list[str], results: "ResultsFile", options: argparse.Namespace) -> None:
+    from shufflenet_runtime.sources import name_of
+
+    from ..workflow.video_prediction import predict_videos
+
+    def report(failure: FileError) -> None:
+        print(f"error: {failure}", file=sys.stderr)  # at once, since other cameras may go on for days
+        results.failures.append(failure)
+
+    with closing(predict_videos(model, videos, results.path.parent, not options.no_pictures, report)) as finished:
+        for job in finished:
+            print(f"{name_of(job.source)} done: {job.results}")

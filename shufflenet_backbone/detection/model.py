@@ -56,7 +56,10 @@ class PixelDetector(PixelModel, SingleStageDetector):
 
     def predict(self, pixels: Tensor, samples: list[DetDataSample], rescale: bool = True) -> list[DetDataSample]:
         sizes = [Size.of_shape(sample.ori_shape if rescale else pixels.shape[2:]) for sample in samples]
-        for sample, found in zip(samples, self.results(pixels, sizes, samples[0].get("tiled")), strict=True):
+        parts = [Size.of_shape(sample.img_shape) if rescale and "img_shape" in sample else None for sample in samples]
+        tiled = samples[0].get("tiled")
+        results = self.tiled_results(pixels, *tiled) if tiled else self.results(pixels, sizes, parts)
+        for sample, found in zip(samples, results, strict=True):
             boxes, scores, labels = map(torch.tensor, found)
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
         return samples

@@ -13,6 +13,7 @@ SMALLEST_FOUND = 8
 FAINT_OBJECT = 20  # if no input keeps objects larger than this, the model is given tiles
 TILE_INPUT = Size(640, 640)
 MULTIPLE = 32  # the backbone's stride
+HARMLESS_STRETCH = 1.5  # times. On COCO's photos, squashing by this much and padding the rest beat doing either alone
 FEWEST_EPOCHS, MOST_EPOCHS = 20, 50
 
 
@@ -25,12 +26,28 @@ def shares_of_image(data: BoxData) -> np.ndarray:
 def size_for(data: BoxData, least_pixels: int, most_pixels: int) -> tuple[Size, str]:
     """The typical image's shape, large enough that three quarters of the objects are not small; and why."""
     sizes = data.images["size"].astype(float)
-    share, aspect = np.quantile(shares_of_image(data), 0.25), np.median(sizes[:, 0] / sizes[:, 1])
+    share = np.quantile(shares_of_image(data), 0.25)
+    aspect = _typical_aspect(sizes[:, 0] / sizes[:, 1])
     useful = min(SMALL_OBJECT**2 / share, np.median(sizes.prod(1)))  # enlarging an image shows nothing new
     height = math.sqrt(np.clip(useful, least_pixels, most_pixels) / aspect)
     size = Size(*(max(round(side / MULTIPLE), 2) * MULTIPLE for side in (height * aspect, height)))
     across = math.sqrt(share * size.width * size.height)
     return size, f"it has the typical image's shape, and three quarters of the objects are {across:.0f} pixels or more"
+
+
+def _typical_aspect(aspects: np.ndarray) -> float:
+    """The median, unless that would squash a tenth of the images by more than two, as upright ones among wide ones."""
+    narrow, median, wide = np.quantile(aspects, [0.1, 0.5, 0.9])
+    between = math.sqrt(narrow * wide)
+    return float(np.clip(median, min(wide / 2, between), max(narrow * 2, between)))
+
+
+def aspect_limits_for(data: BoxData, size: Size) -> tuple[float, float]:
+    """``SmoothStretch``'s limits: the shapes that training stretches to ``size``, and those that come to no harm."""
+    sizes = data.images["size"]
+    aspects = sizes[:, 0] / sizes[:, 1] / (size.width / size.height)
+    narrow, wide = np.quantile(aspects, [0.02, 0.98], method="nearest").tolist()
+    return min(narrow, 1 / HARMLESS_STRETCH), max(wide, HARMLESS_STRETCH)
 
 
 def window_for(data: BoxData, size: Size) -> Size | None:

@@ -29,10 +29,21 @@ from .augment import SMALLEST_CROP
 from .dataset import BoxData
 from .handedness import is_ambidextrous
 from .metric import COCO_LIMIT
-from .sizing import SMALLEST_FOUND, TILE_INPUT, epochs_for, shares_of_image, size_for, window_for, windows_per_image
+from .sizing import (
+    HARMLESS_STRETCH,
+    SMALLEST_FOUND,
+    TILE_INPUT,
+    aspect_limits_for,
+    epochs_for,
+    shares_of_image,
+    size_for,
+    window_for,
+    windows_per_image,
+)
 
 META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
 _KEPT_BYTES = 400_000_000  # in each worker: decoding a large image costs more than training on a window of it
+_COCO_SIZED = 50_000  # images. With these and COCO's classes, a run keeps the published way of resizing
 BOXES_PER_OBJECT = 2  # of the most crowded image: room for a fuller one, and for some false boxes
 CANDIDATES_PER_BOX = 10
 _DECODING = "score_thr nms_pre nms max_per_img"
@@ -151,6 +162,10 @@ class Detection(Task):
     def fit(self, config: Config, data: LabelledImages, started_from: StoredConfig) -> None:
         assert isinstance(data, BoxData)
         _fit_size_and_epochs(config, data)
+        if not (self.is_benchmark(data.classes) and len(data) > _COCO_SIZED) and not config.get("tile"):
+            for step in steps_in(datasets_in(config), "SmoothStretch"):
+                size = Size.of_setting(config.get("image_size") or step["size"])
+                step.setdefault("aspect_limits", aspect_limits_for(data, size))
         for metric in steps_in(config.get("val_evaluator"), "BoxMetric"):
             metric.setdefault("choose_threshold", True)
         if config.model.type != "SSDLite" or not config.get("fitted_anchors"):
@@ -195,6 +210,9 @@ class Detection(Task):
             step.update(dict(mosaic=config.mosaic) if "mosaic" in config else {})
             step.update(dict(window=tuple(Size.of_setting(config.tile))) if config.get("tile") else {})
         size, trained_size = _input_size(config), _input_size(trained_as or {})
+        if size and trained_size:
+            reshaped = size[0] * trained_size[1] != size[1] * trained_size[0]
+            _keep_aspect_limits(config, trained_as or {}, reshaped)
         if config.model.type != "SSDLite" or size is None or size == trained_size:
             return
         for anchors in steps_in(config.model, "SSDAnchorGenerator"):
@@ -214,6 +232,15 @@ class Detection(Task):
 
     def stock_decoder(self, config: Config) -> ListedBoxes:
         return (ListedInstances if _has_masks(config) else ListedBoxes)(score_threshold=0, most_boxes=sys.maxsize)
+
+
+def _keep_aspect_limits(config: Config, trained_as: StoredConfig, reshaped: bool) -> None:
+    """Pad as the weights were scored. Weights without limits get the usual ones if the input has another shape."""
+    trained = steps_in(trained_as.get("test_dataloader"), "SmoothStretch")
+    limits = trained[0].get("aspect_limits") if trained else None
+    if limits or reshaped:
+        for step in steps_in(datasets_in(config), "SmoothStretch"):
+            step.setdefault("aspect_limits", limits or (1 / HARMLESS_STRETCH, HARMLESS_STRETCH))
 
 
 def _has_masks(config: Config) -> bool:

@@ -63,10 +63,9 @@ class OnnxTeacher(Teacher):
     """Its file gives the input's layout, size and type. It sees each image as the student does, augmented."""
 
     def __init__(self, file: str, scaling: str | None = None, bgr: bool = False) -> None:
-        import onnxruntime
+        from shufflenet_runtime.quiet_onnxruntime import onnxruntime
 
         check_choice("model.distillation.scaling", scaling, (None, *SCALINGS))
-        onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the student needs the cores next

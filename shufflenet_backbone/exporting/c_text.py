@@ -7,13 +7,19 @@ from pathlib import Path
 from string import Template
 
 from shufflenet_runtime import tones
-from shufflenet_runtime.resizing import CentreCrop
+from shufflenet_runtime.resizing import PADDING_GREY, CentreCrop, SmoothStretch
+from shufflenet_runtime.windows import OVERLAP
 
 from .emitters import emitter_for
 from .job import Job
 
 _RESIZING_BYTES, _RESIZING_BYTES_PER_COLUMN = 6200, 54  # enough for resize_scratch
-_PADDING = 6 * 64  # for aligning the workspace and its parts
+_PADDING = 8 * 64  # for aligning the workspace and its parts
+_WINDOW = """\
+/* It was trained on windows of this size, and takes a larger image a window at a time. */
+#define {name}_WINDOW_WIDTH {0}
+#define {name}_WINDOW_HEIGHT {1}
+"""
 
 
 class CText:
@@ -30,6 +36,8 @@ class CText:
         width, height = self.job.size
         buffers = 3 * width * height + self._output_count * (4 if self._real else 1)
         scratch = _RESIZING_BYTES + _RESIZING_BYTES_PER_COLUMN * width + self.emitter.c_scratch_bytes()
+        if tiling := self.job.spec.tiling:
+            scratch += self.emitter.c_tiling_bytes(tiling.window)
         return -(-(self.arena_bytes + buffers + scratch + _PADDING) // 64) * 64
 
     def header(self) -> str:
@@ -42,6 +50,7 @@ class CText:
             target=job.target,
             width=job.size.width,
             height=job.size.height,
+            window=_WINDOW.format(*job.spec.tiling.window, name=job.name.upper()) if job.spec.tiling else "",
             class_count=len(job.spec.classes),
             output_count=self._output_count,
             workspace_bytes=self.workspace_bytes,
@@ -53,14 +62,22 @@ class CText:
     def library(self) -> str:
         """Resizing and decoding, as one translation unit."""
         resizing = self.job.spec.resizing
-        settings = dict(
+        least_aspect, most_aspect = (isinstance(resizing, SmoothStretch) and resizing.aspect_limits) or (1, 0)
+        settings: dict[str, object] = dict(
+            LEAST_ASPECT=least_aspect,
+            MOST_ASPECT=most_aspect,  # 0 for no limit
+            PADDING_GREY=PADDING_GREY,
             RESIZING=type(resizing).__name__,
             CROP_SHARE=resizing.share if isinstance(resizing, CentreCrop) else 1,
             LIGHT_INK=tones.LIGHT_INK,
             LEAST_DARK_SHARE=tones.LEAST_DARK_SHARE,
             ARENA_BYTES=self.arena_bytes,
         )
-        files = map(self._file, ("resize.c", self.emitter.c_file, "predict.c"))
+        names = ["resize.c", self.emitter.c_file, "one_pass.c"]
+        if self.job.spec.tiling:
+            settings |= dict(OVERLAP=OVERLAP, **self.emitter.c_tiling_settings())
+            names += ["windows.c", self.emitter.c_tiling_file]
+        files = map(self._file, [*names, "predict.c"])
         return "\n".join([self.header(), *(f"#define {name} {value}" for name, value in settings.items()), *files])
 
     def entry_points(self, needs: Sequence[Sequence[str]]) -> str:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shufflenet_runtime.export_folder import FORMAT_VERSION, ExportFolder, Library
-from shufflenet_runtime.native_executor import CImage, NativeExecutor, load_library
+from shufflenet_runtime.native_executor import CImage, NativeExecutor
 from shufflenet_runtime.resizing import at_one_size
 from shufflenet_runtime.results import Result
 
@@ -123,7 +123,7 @@ def _tried(job: Job, text: CText, library: Library, folder: Path, copies: Sequen
     )
     address = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(ctypes.c_ssize_t, address, ctypes.c_float, address, ctypes.c_size_t, address)
-    predict = signature((f"{job.name}_predict", load_library(folder, library)))
+    predict = signature((f"{job.name}_predict_untiled", executor.library.code))
 
     def results(pixels: np.ndarray) -> Result:
         pixels, found = np.ascontiguousarray(pixels), np.empty(text.emitter.most_results(), text.emitter.c_result)
@@ -133,7 +133,7 @@ def _tried(job: Job, text: CText, library: Library, folder: Path, copies: Sequen
         return text.emitter.from_c(found[: max(count, 0)])
 
     network = ctypes.CFUNCTYPE(None, *[ctypes.c_int] * 3, *[address] * 4)(
-        (f"{job.name}_network", load_library(folder, library))
+        (f"{job.name}_network", executor.library.code)
     )
 
     def run_copy(copy: int, pixels: np.ndarray) -> list[np.ndarray]:

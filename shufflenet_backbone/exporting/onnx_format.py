@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto
 
 from shufflenet_runtime.export_folder import DETECTIONS
+from shufflenet_runtime.quiet_onnxruntime import onnxruntime
 from shufflenet_runtime.spec import ModelSpec
 
 from ..graph.equalising import equalised
@@ -20,8 +20,6 @@ from .onnx_graph import Builder, Translation
 PRECISIONS = ("fp32", "fp16", "int8")
 STOPS_AT_SCORES = False
 _ALL_BOXES = "all_boxes"
-
-onnxruntime.disable_telemetry_events()
 
 
 def write(job: Job) -> Written:

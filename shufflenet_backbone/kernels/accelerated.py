@@ -105,7 +105,8 @@ class Accelerated:
         count = images.shape[0]
         results = [torch.empty(count, *shape, dtype=dtype) for shape, dtype in plan.results]
         memory = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)]
-        self._run(plan.linked(), [[start + index * size for start, size in memory] for index in range(count)])
+        addresses = [[start + index * size for start, size in memory] for index in range(count)]
+        self._run(plan.linked(), addresses, owners=(images, *results))
         for index, output in enumerate(plan.outputs):
             if output.dtype != results[index].dtype:
                 results[index] = results[index].to(output.dtype)
@@ -134,17 +135,16 @@ class Accelerated:
                 self._plans[key] = _Plan(graph, program)
             return self._plans[key]
 
-    def _run(self, program: Linked, images: list[list[int]], sharing: int | None = None) -> None:
+    def _run(self, program: Linked, images: list[list[int]], owners: object, sharing: int | None = None) -> None:
+        """Helpers keep ``owners``, so the tensors outlive them even if a signal ends the caller's wait."""
         workspace = self._workspaces.take()
         if sharing is None:
             sharing = min(self.threads, len(images)) if program.threads == 1 and images else 1
-        helpers = [workspace.pool.submit(self._run, program, images[start::sharing], 1) for start in range(1, sharing)]
-        try:
-            for addresses in images[::sharing]:
-                program.run(workspace, addresses)
-        finally:
-            for helper in helpers:  # they write to the caller's tensors
-                helper.exception()
+        helpers = [
+            workspace.pool.submit(self._run, program, images[start::sharing], owners, 1) for start in range(1, sharing)
+        ]
+        for addresses in images[::sharing]:
+            program.run(workspace, addresses, owners)
         for helper in helpers:
             helper.result()
         self._workspaces.give_back(workspace)

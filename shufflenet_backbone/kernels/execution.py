@@ -28,8 +28,8 @@ class Linked:
         self._tables = [(table.ctypes.data, len(table)) for table in self._arrays[2:]]
         self._step_count = sum(count for _, count in self._tables)
 
-    def run(self, workspace: Workspace, tensors: Sequence[int]) -> None:
-        """``tensors`` are the addresses of one image and of its results."""
+    def run(self, workspace: Workspace, tensors: Sequence[int], owners: object) -> None:
+        """Run one image. ``tensors`` are its address and those of its results, whose memory ``owners`` holds."""
         blocks = array("Q", [self.constants, workspace.arena(self.arena_bytes), *tensors])
 
         def run_thread(thread: int, done: int) -> None:
@@ -37,4 +37,4 @@ class Linked:
             until = 0 if thread else self._step_count
             self._driver(*self._tables[thread], self._kernels, blocks.buffer_info()[0], done, until)
 
-        workspace.share(run_thread, self.threads)
+        workspace.share(run_thread, self.threads, owners)

@@ -56,6 +56,8 @@ class LiteSegmentor(PixelModel, EncoderDecoder):
 
     def predict(self, pixels: Tensor, samples: list[SegDataSample]) -> list[SegDataSample]:
         sizes = [Size.of_shape(sample.ori_shape) for sample in samples]
-        for sample, mask in zip(samples, self.results(pixels, sizes, samples[0].get("tiled")), strict=True):
+        tiled = samples[0].get("tiled")
+        masks = self.tiled_results(pixels, *tiled) if tiled else self.results(pixels, sizes)
+        for sample, mask in zip(samples, masks, strict=True):
             sample.pred_sem_seg = PixelData(data=torch.from_numpy(mask.labels)[None])
         return samples

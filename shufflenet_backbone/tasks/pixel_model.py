@@ -4,6 +4,7 @@ A quarter as many bytes cross to a GPU, and the fused kernels and exports need n
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 import numpy as np
@@ -114,20 +115,32 @@ class PixelModel:
         tensors = tree_leaves((self.stand_in or self.network)(pixels))
         return [(tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True) for tensor in tensors]
 
-    def results(self, pixels: Tensor, sizes: Sequence[Size], tiled: tuple[Tiling, Resizing] | None = None) -> list[Any]:
-        """The decoder's result for each image of a batch, given the sizes that they had before resizing.
+    def results(self, pixels: Tensor, sizes: Sequence[Size], parts: Sequence[Size | None] = ()) -> list[Any]:
+        """The decoder's result for each image of a batch.
 
-        ``tiled`` is what the ``Tiles`` step left in a sample.
+        Args:
+            sizes: Those that the images had before resizing.
+            parts: How much of the input each takes up, where the rest is padding.
         """
-        if tiled:
-            tiling, resizing = tiled
-
-            def on_window(rgb: np.ndarray) -> Result:
-                return self.results(as_batch(resizing(rgb)).to(pixels.device), [Size.of_shape(rgb.shape)])[0]
-
-            return [tiling(image.permute(1, 2, 0).numpy(force=True), on_window) for image in pixels]
         decoder, outputs, input_size = self.decoder(), self.outputs(pixels), Size.of_shape(pixels.shape[2:])
-        return [decoder([output[row] for output in outputs], input_size, size) for row, size in enumerate(sizes)]
+        results = []
+        for row, (size, part) in enumerate(zip_longest(sizes, parts)):
+            own = [output[row] for output in outputs]
+            if part in (None, input_size):
+                results.append(decoder(own, input_size, size))
+            else:
+                results.append(decoder.without_padding(own, input_size, part, size))
+        return results
+
+    def tiled_results(self, pixels: Tensor, tiling: Tiling, resizing: Resizing) -> list[Any]:
+        """The result for each whole image of a batch, taken a window at a time."""
+
+        def on_window(rgb: np.ndarray) -> Result:
+            size = Size.of_shape(rgb.shape)
+            window = as_batch(resizing(rgb)).to(pixels.device)
+            return self.results(window, [size], [resizing.part_filled(size)])[0]
+
+        return [tiling(image.permute(1, 2, 0).numpy(force=True), on_window) for image in pixels]
 
 
 class ScoresOf(nn.Module):

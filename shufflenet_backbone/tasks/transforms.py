@@ -80,8 +80,10 @@ class ResizingStep:
         if "tiled" in sample:
             return sample | dict(tiled=(sample["tiled"][0], self.resizing))
         image = self.resizing(sample["img"])
-        factors = np.divide(Size.of_shape(image.shape), Size.of_shape(sample["img"].shape)) / sample.get("reduction", 1)
-        return sample | dict(img=image, img_shape=image.shape[:2], scale_factor=tuple(factors.tolist()))
+        before = Size.of_shape(sample["img"].shape)
+        after = self.resizing.part_filled(before) or Size.of_shape(image.shape)
+        factors = np.divide(after, before) / sample.get("reduction", 1)
+        return sample | dict(img=image, img_shape=after[::-1], scale_factor=tuple(factors.tolist()))
 
 
 @TRANSFORMS.register_module()
@@ -94,10 +96,10 @@ class Stretch(ResizingStep):
 
 @TRANSFORMS.register_module()
 class SmoothStretch(ResizingStep):
-    """``Stretch``, after halving a large image, so that fine patterns do not alias."""
+    """``Stretch``, after halving a large image, so that fine patterns do not alias. It pads past ``aspect_limits``."""
 
-    def __init__(self, size: Sequence[int]) -> None:
-        super().__init__(resizing.SmoothStretch(Size(*size)))
+    def __init__(self, size: Sequence[int], aspect_limits: Sequence[float] = ()) -> None:
+        super().__init__(resizing.SmoothStretch(Size(*size), tuple(aspect_limits)))
 
 
 @TRANSFORMS.register_module()

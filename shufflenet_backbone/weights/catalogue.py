@@ -8,12 +8,14 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 import torch.hub
 
+from shufflenet_runtime.addresses import without_secrets
+
 from ..atomic import write_atomically
-from ..errors import InputError
+from ..errors import FileError, InputError
+from .files import read_checkpoint
 from .ncnn_files import unzip_pair
 
 
@@ -123,34 +125,79 @@ def locate(source: str | Path) -> Path:
     if source in FACE_DETECTORS:
         return _download(*FACE_DETECTORS[source])
     if source.startswith(("http://", "https://")):
-        return _download(source, "sha256:")
+        return _download_checkpoint(source)
     path = Path(source).expanduser()
     if "://" in source or (not path.exists() and path.name == source and path.suffix not in (".pth", ".pt")):
-        raise InputError(f"{source}: neither a file nor one of {', '.join([*DETECTORS, *CATALOGUE])}")
+        raise FileError(source, f"neither a file nor one of {', '.join([*DETECTORS, *CATALOGUE])}")
     return path
 
 
 def _download(url: str, *digests: str) -> Path:
-    name = Path(urlparse(url).path).name
-    inner = name if name.endswith("ncnn.zip") else name.removesuffix(".zip")
-    # Many URLs end in the same file name, so the cache tells them apart.
-    key = hashlib.sha256(url.encode()).hexdigest()[:8]
-    cached = Path(torch.hub.get_dir(), "checkpoints", f"{key}-{inner}")
+    """Fetch a catalogue's file, and keep it only if it has these digests."""
+    cached = _place_in_cache(url)
     if cached.is_file():
         return cached
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            torch.hub.download_url_to_file(url, f"{folder}/download")
-            content = Path(folder, "download").read_bytes()
-        if inner != name:
-            content = zipfile.ZipFile(io.BytesIO(content)).read(inner)
-        parts = unzip_pair(content, url) if len(digests) == 2 else [content]
-    except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
-        raise InputError(f"{url}: download failed ({error}). Fetch it yourself and give its path.") from error
+    content = _fetch(url, shown=url)
+    parts = unzip_pair(content, url) if len(digests) == 2 else [content]
     for part, digest in zip(parts, digests, strict=True):
         algorithm, expected = digest.split(":")
         if not hashlib.new(algorithm, part).hexdigest().startswith(expected):
             raise InputError(f"{url}: the download's {algorithm} hash is not {expected}, so it was discarded")
+    return _keep(content, cached)
+
+
+def _download_checkpoint(url: str) -> Path:
+    """Fetch a user's URL. It has no digest, so what shows that it came whole is that it opens."""
+    cached = _place_in_cache(url)
+    if _is_whole(cached):
+        return cached
+    content = _fetch(url, shown=without_secrets(url))
+    if not _is_whole(_keep(content, cached)):
+        cached.unlink()
+        raise FileError(url, "the download was cut off, or is not a checkpoint, so it was discarded")
+    return cached
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    try:
+        read_checkpoint(checkpoint)
+    except InputError:
+        return False
+    return True
+
+
+def _file_name(url: str) -> str:
+    return url.partition("?")[0].rpartition("/")[2]
+
+
+def _unzipped_name(url: str) -> str:
+    name = _file_name(url)
+    return name if name.endswith("ncnn.zip") else name.removesuffix(".zip")
+
+
+def _place_in_cache(url: str) -> Path:
+    # Many URLs end in the same file name, so the cache tells them apart.
+    key = hashlib.sha256(url.encode()).hexdigest()[:8]
+    name = "" if "@" in _file_name(url) else _unzipped_name(url)  # with no path, the last part is the login
+    return Path(torch.hub.get_dir(), "checkpoints", f"{key}-{name}")
+
+
+def _fetch(url: str, shown: str) -> bytes:
+    advice = "Fetch it yourself and give its path."
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            torch.hub.download_url_to_file(url, f"{folder}/download")
+            content = Path(folder, "download").read_bytes()
+        if _unzipped_name(url) != _file_name(url):
+            content = zipfile.ZipFile(io.BytesIO(content)).read(_unzipped_name(url))
+    except (http.client.InvalidURL, ValueError):  # their messages quote the URL
+        raise InputError(f"{shown}: download failed (the URL is malformed, or has a login). {advice}") from None
+    except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
+        raise InputError(f"{shown}: download failed ({error}). {advice}") from None
+    return content
+
+
+def _keep(content: bytes, cached: Path) -> Path:
     cached.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(cached, content)
     return cached

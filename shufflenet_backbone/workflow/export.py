@@ -82,6 +82,7 @@ def export(
     if isinstance((predictor := opened()).spec.resizing, FixedSize) and size:
         predictor = opened(image_size=size)
     model, spec, trained = predictor.model.cpu(), predictor.spec, predictor.trained
+    spec.check_takes_threshold(score_threshold)
     if not isinstance(model, PixelModel):
         raise InputError(f"export takes this package's own models, and {type(model).__name__} is not one")
     if trained.resizing is None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image
 from tqdm import tqdm
@@ -20,10 +20,9 @@ from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import page_count, read_image
 from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.resizing import FixedSize, LimitSize
-from shufflenet_runtime.sources import is_video
+from shufflenet_runtime.sources import is_video, name_of
 from shufflenet_runtime.tiles import Tile
 
-from ..atomic import exclusively
 from ..data.folders import files_under, match_key
 from ..errors import FileError, InputError
 from .outputs import check_output_folder, next_free
@@ -34,14 +33,6 @@ TYPICAL_TILES, TYPICAL_FRAMES = 20, 1000  # for judging whether the kernels will
 MOST_SHRINKING = 5  # times, along one side, before the user is told of tiles
 LONGEST_JPEG_SIDE = 65_500
 LONGEST_NAME = 200  # bytes, which leaves room for a number and a suffix
-
-
-class Outcome(NamedTuple):
-    """How many images have results, those of an earlier attempt included, and why the others failed."""
-
-    done: int
-    failures: list[FileError]
-    too_large: int  # for the model to see small things in
 
 
 def list_images(sources: Sequence[Path], out: Path | None = None) -> dict[Path, str]:
@@ -96,6 +87,7 @@ def open_model(
             source, score_threshold=score_threshold, threads=threads, expected_images=images, tile=tile, **options
         )
         content = stored_bytes(model.trained.path)
+    model.spec.check_takes_threshold(score_threshold)
     settings = os.fsencode(repr((model.spec, score_threshold, options)))
     return model, hashlib.sha256(content + settings).hexdigest()
 
@@ -111,10 +103,11 @@ def with_gallery(
     return recogniser, hashlib.sha256(f"{digest} {rate}".encode() + gallery.read_bytes()).hexdigest()
 
 
-def job_of(model_digest: str, sources: Sequence[Path], files: dict[Path, str], pictures: bool) -> str:
+def job_of(model_digest: str, sources: Sequence[str], files: dict[Path, str], pictures: bool) -> str:
     """A digest of all that decides the results. Files may come and go, unless that renames another's."""
     renamed = {file: name for file, name in files.items() if Path(name).name != file.stem}
-    return hashlib.sha256(os.fsencode(repr((model_digest, Path.cwd(), sources, renamed, pictures)))).hexdigest()[:32]
+    named = [Path(name_of(source)) for source in sources]  # a digest would let a password be guessed
+    return hashlib.sha256(os.fsencode(repr((model_digest, Path.cwd(), named, renamed, pictures)))).hexdigest()[:32]
 
 
 def output_folder(given: Path | None, job: str) -> Path:
@@ -124,8 +117,9 @@ def output_folder(given: Path | None, job: str) -> Path:
     return next_free(Path("predictions"), lambda folder: has_work_left(folder, job))
 
 
-def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: str, pictures: bool) -> Outcome:
-    """Write the results of every readable image as they come."""
+def predict_files(predictor: Pipeline, files: dict[Path, str], results: ResultsFile, pictures: bool) -> int:
+    """Add each readable image's results as they come. Return how many were too large to see small things in."""
+    out, failures = results.path.parent, results.failures
     too_large: list[bool] = []
 
     def save(picture: Image.Image, name: str) -> str:
@@ -165,20 +159,13 @@ def predict_files(predictor: Pipeline, files: dict[Path, str], out: Path, job: s
                 (file, p) for p in (range(pages) if pages > 1 else [None]) if (str(file), p) not in results.done
             )
 
-    with exclusively(out):
-        results, finished = ResultsFile(out, job, predictor.classes), False
-        failures: list[FileError] = []
-        try:
-            with closing(_in_order(process, pending(), min(usable_cores(), len(files), MOST_THREADS))) as futures:
-                for future in futures:
-                    try:
-                        results.add(future.result())
-                    except FileError as error:
-                        failures.append(error)
-            finished = True
-        finally:
-            results.close(failures, finished)
-    return Outcome(results.count, failures, sum(too_large))
+    with closing(_in_order(process, pending(), min(usable_cores(), len(files), MOST_THREADS))) as futures:
+        for future in futures:
+            try:
+                results.add(future.result())
+            except FileError as error:
+                failures.append(error)
+    return sum(too_large)
 
 
 def _shrinking(predictor: Pipeline, size: Size) -> float:

@@ -1,9 +1,11 @@
 """A detector's results as a data set, for a person to correct in a labelling tool."""
 
+import hashlib
 import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +35,8 @@ class Labelled(NamedTuple):
 
 def write_prelabels(results: Path, names: dict[Path, str], format: str) -> Path:
     """Write a folder beside ``predictions.json``, with a copy of each image that it has results for."""
-    content, folder, images = json.loads(results.read_text()), results.with_name(FOLDER), []
+    content, images = json.loads(results.read_text()), []
+    folder = _folder_for_draft(results.parent)
     label_of = {name: label for label, name in enumerate(content["classes"])}
     taken = set[str]()
     with new_folder(folder) as scratch:
@@ -55,7 +58,30 @@ def write_prelabels(results: Path, names: dict[Path, str], format: str) -> Path:
             boxes = [(label, box) for label, box in boxes if box[0] < box[2] and box[1] < box[3]]
             images.append(Labelled(Path(copy.name), Size(record["width"], record["height"]), boxes))
         WRITERS[format](scratch, images, content["classes"])
+    _receipt(folder).write_text(_state_of(folder))
     return folder
+
+
+def _folder_for_draft(out: Path) -> Path:
+    """A rerun replaces its earlier draft, but never one that someone has begun to correct."""
+    folders = (out / (f"{FOLDER}_{number}" if number > 1 else FOLDER) for number in count(1))
+    folder = next(folder for folder in folders if not folder.exists() or _is_untouched(folder))
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
+
+
+def _is_untouched(folder: Path) -> bool:
+    return _receipt(folder).is_file() and _receipt(folder).read_text() == _state_of(folder)
+
+
+def _receipt(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.written")
+
+
+def _state_of(folder: Path) -> str:
+    """A digest that changes when any file in the folder does."""
+    files = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.rglob("*"))]
+    return hashlib.sha256(json.dumps(files).encode()).hexdigest()
 
 
 def _made(file: Path) -> Path:

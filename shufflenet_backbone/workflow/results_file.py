@@ -2,10 +2,10 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..atomic import write_atomically
+from ..atomic import exclusively, write_atomically
 from ..errors import FileError
 
 NAME = "predictions.json"
@@ -41,6 +41,7 @@ class ResultsFile:
                 if Path(record["image"]).stat().st_mtime_ns <= self.path.stat().st_mtime_ns:
                     self.done.add((record["image"], record.get("page")))
                     lines.append(line)
+        self.failures: list[FileError] = []
         body = _opening(job) + f'"classes": {json.dumps(list(classes))},\n"images": ['.encode()
         body += b",".join(b"\n" + line for line in lines)
         write_atomically(self.path, body + _ending())
@@ -52,10 +53,10 @@ class ResultsFile:
         self._write_end(line + _ending())
         self._length, self.count = self._length + len(line), self.count + 1
 
-    def close(self, failures: Sequence[FileError], finished: bool) -> None:
+    def close(self, finished: bool) -> None:
         """Write the failures and whether the job ran to its end, and close the file."""
         with self._file:
-            self._write_end(_ending(failures, finished))
+            self._write_end(_ending(self.failures, finished))
 
     def _write_end(self, content: bytes) -> None:
         try:
@@ -69,3 +70,15 @@ class ResultsFile:
         while content:
             content = content[self._file.write(content) :]
         self._file.truncate()
+
+
+@contextlib.contextmanager
+def job_in(folder: Path, job: str, classes: Sequence[str]) -> Iterator[ResultsFile]:
+    """Hold the folder for a job. Its file says that it is finished only if the whole block ran."""
+    with exclusively(folder):
+        results, finished = ResultsFile(folder, job, classes), False
+        try:
+            yield results
+            finished = True
+        finally:
+            results.close(finished)

@@ -90,7 +90,8 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, train
     ]:
         save_image(inputs / name, pixels, orientation)
     (inputs / "bad.jpg").write_bytes(b"nothing")
-    assert run("predict", trained[task] / "best.pth", inputs, "--out", out, "--score-threshold", 0.05) == 1
+    threshold = ("--score-threshold", 0.05) if task == "detection" else ()
+    assert run("predict", trained[task] / "best.pth", inputs, "--out", out, *threshold) == 1
     assert "bad.jpg: is not an image" in capsys.readouterr().err
     written = json.loads((out / "predictions.json").read_text())
     first, *others = written["images"]

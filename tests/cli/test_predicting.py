@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import signal
 
 import numpy as np
@@ -80,3 +81,32 @@ def test_naming_files_of_one_name_takes_linear_work(tmp_path, monkeypatch):
     monkeypatch.setattr(folder_prediction, "match_key", lambda name: keys.append(name) or match_key(name))
     assert len(set(folder_prediction.list_images(files).values())) == 300
     assert len(keys) < 10 * 300
+
+
+def test_a_bad_photo_costs_only_its_own_labels_and_a_rerun_spares_corrections(checkpoints, tmp_path):
+    for name in "abc":
+        save_image(tmp_path / f"photos/{name}.png", photo(ord(name)))
+    for name in "de":
+        (tmp_path / f"photos/{name}.png").write_bytes(b"broken")
+    command = "predict", checkpoints["detection"], tmp_path / "photos", "--labels", "yolo", "--out", tmp_path / "out"
+
+    def drafted(folder):
+        return "".join(sorted(file.stem for file in (tmp_path / "out" / folder).glob("labels/*")))
+
+    assert (run(*command), drafted("labelled")) == (1, "abc")
+    save_image(tmp_path / "photos/d.png", photo(4))
+    assert (run(*command), drafted("labelled")) == (1, "abcd")
+    (tmp_path / "out/labelled/labels/a.txt").write_text("corrected")
+    save_image(tmp_path / "photos/e.png", photo(5))
+    assert (run(*command), drafted("labelled_2")) == (0, "abcde")
+    assert (tmp_path / "out/labelled/labels/a.txt").read_text() == "corrected"
+
+
+def test_a_job_that_stopped_before_its_labels_is_finished(checkpoints, tmp_path, monkeypatch):
+    image = save_image(tmp_path / "a.png", photo(0))
+    command = "predict", checkpoints["detection"], image, "--labels", "voc", "--out", tmp_path / "out"
+    with monkeypatch.context() as patched:
+        patched.setattr(shutil, "copyfile", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        assert run(*command) == 130
+    assert run(*command) == 0
+    assert (tmp_path / "out/labelled/Annotations/a.xml").exists()

@@ -264,3 +264,21 @@ def test_a_new_export_in_the_same_place_is_loaded_afresh(checkpoints, tmp_path):
         assert found.scores[0] == pytest.approx(
             Predictor(checkpoints[name], engine="torch")(photo(0), 0).scores[0], abs=1e-4
         )
+
+
+@pytest.mark.parametrize("name", ["nanodet", "segmentation"])
+def test_the_c_call_takes_windows_as_python_does(name, checkpoints, tiny_data, tmp_path, monkeypatch):
+    sources, compile_c = [], toolchain.compile_c
+    monkeypatch.setattr(toolchain, "compile_c", lambda text, target: sources.append(text) or compile_c(text, target))
+    export(checkpoints[name], "native", tmp_path, size=64, target="x86-64-avx2", cfg_options=dict(tile=(72, 56)))
+    (tmp_path / "library.c").write_text(sources[0])
+    flags = "-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-I."
+    output_of("cc", *flags, CALLER, "library.c", "libmodel.a", "-lm", "-o", "caller", cwd=tmp_path)
+    scenes = [np.array(Image.open(file)) for file in sorted(tiny_data["detection"].glob("images/val/*"))]
+    collage = np.vstack([np.hstack(scenes[:3]), np.hstack(scenes[3:6])])
+    tiled, untiled = (Model(tmp_path, threads=1, tile=tile) for tile in (None, False))
+    for image in (collage, collage[:50], collage[:, :70], collage[:100, :130]):
+        wanted = tiled(image, THRESHOLD)
+        found = c_result([tmp_path / "caller"], type(wanted), image, RGB, gap=3)
+        assert_same(found, wanted, 0 if name == "segmentation" else 5e-4)
+    assert not np.array_equal(untiled(collage)[0], tiled(collage)[0])

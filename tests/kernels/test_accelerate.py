@@ -5,6 +5,7 @@ import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -197,13 +198,12 @@ threading.Thread(target=lambda: threading.main_thread().join() or print(fast(ima
 
 
 def test_helper_threads_end_with_their_model():
-    images, before = torch.randn(2, 3, 8, 8), set(threading.enumerate())
+    images, before = torch.randn(2, 3, 8, 8), set(Path("/proc/self/task").iterdir())
     fast = accelerate(nn.ReLU(), images, threads=2)
-    (helper,) = set(threading.enumerate()) - before
+    (helper,) = set(Path("/proc/self/task").iterdir()) - before
     del fast
     gc.collect()
-    helper.join(60)
-    assert not helper.is_alive()
+    assert any(not helper.exists() or time.sleep(0.01) for _ in range(6000))
 
 
 def test_memory_is_flat_over_ten_thousand_calls():

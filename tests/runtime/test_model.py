@@ -16,7 +16,9 @@ import torchvision
 from PIL import Image
 
 from shufflenet_backbone import Predictor, evaluate, export, train
+from shufflenet_backbone.exporting import native_format
 from shufflenet_runtime import InputError, Model, resampling
+from shufflenet_runtime.export_folder import checksum
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.model import FORMATS
 from shufflenet_runtime.nms import suppress
@@ -94,9 +96,95 @@ def test_what_is_no_image_is_refused(image, exports):
 def test_a_folder_that_cannot_run_says_why(change, message, exports, tmp_path):
     folder = shutil.copytree(exports["native"], tmp_path / "out")
     change(content := json.loads((folder / "model.json").read_text()))
-    (folder / "model.json").write_text(json.dumps(content))
+    (folder / "model.json").write_text(json.dumps(content | dict(checksum=checksum(content))))
     with pytest.raises(InputError, match=message):
         Model(folder)
+
+
+@pytest.mark.parametrize("version", [3, 4])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda content: content["input"].update(width=2 * content["input"]["width"]),
+        lambda content: content["input"].update(height=32),
+        lambda content: content["library"].update(workspace_bytes=64),
+        lambda content: content["outputs"]["scores_0"].update(shape=[1, 1, 1, 1]),
+        lambda content: content["outputs"]["scores_0"].update(dtype="uint8"),
+        lambda content: content["decoder"]["strides"][0].__setitem__(0, 3),
+        lambda content: content["classes"].pop(),
+    ],
+)
+def test_a_description_that_no_longer_fits_its_network_is_refused(change, version, exports, tmp_path):
+    file = shutil.copytree(exports["native"], tmp_path / "out") / "model.json"
+    content = json.loads(file.read_text()) | dict(format_version=version, classes=["a", "b", "c"])
+    file.write_text(json.dumps(content))
+    assert Model(file.parent).classes == ["a", "b", "c"]
+    change(content)
+    file.write_text(json.dumps(content))
+    with pytest.raises(InputError, match="has been edited"):
+        Model(file.parent)
+
+
+@pytest.mark.parametrize(("format", "name"), [("onnx", "model.onnx"), ("ncnn", "model.bin")])
+def test_a_changed_weight_is_refused(format, name, exports, tmp_path):
+    file = shutil.copytree(exports[format], tmp_path / "out") / name
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+    with pytest.raises(InputError, match=f"{name}: is incomplete, or has changed"):
+        Model(file.parent)
+
+
+def test_a_library_may_be_overwritten_in_use_and_reloaded_without_a_leak(exports, tmp_path):
+    folder = shutil.copytree(exports["native"], tmp_path / "out")
+    code = f"""
+import os, pathlib, numpy
+from shufflenet_runtime import Model
+file, image = pathlib.Path("{folder}/libmodel.so"), numpy.zeros((9, 9), "u1")
+content, held = file.read_bytes(), []
+for _ in range(6):
+    model = Model("{folder}")
+    wanted = model(image, 0).scores
+    file.write_bytes(b"")  # as cp begins
+    assert (model(image, 0).scores == wanted).all()
+    file.write_bytes(content)
+    del model
+    held.append((len(os.listdir("/proc/self/fd")), pathlib.Path("/proc/self/maps").read_text().count("memfd:")))
+print(held[0] == held[-1], held[-1][1])"""
+    assert python("-c", code).split() == ["True", "0"]
+
+
+def test_signals_that_raise_leave_the_threads_their_memory(checkpoints, tmp_path, monkeypatch):
+    monkeypatch.setattr(native_format, "WORK_PER_THREAD", 1)
+    export(checkpoints["detection"], "native", tmp_path, size=640, target="x86-64-avx2")
+    code = f"""
+import random, signal, numpy
+from shufflenet_runtime import Model
+model, image = Model("{tmp_path}", threads=4), numpy.zeros((640, 640, 3), "u1")
+wanted, armed, raised = model(image, 0).scores, False, 0
+def ring(*_):
+    if armed:
+        raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, ring)
+for _ in range(150):
+    try:
+        try:
+            armed = True
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3), 5e-5)
+            model.executor.run(image, None)
+        finally:
+            armed = False
+    except KeyboardInterrupt:
+        armed, raised = False, raised + 1
+    signal.setitimer(signal.ITIMER_REAL, 0)
+print(raised > 20, (model(image, 0).scores == wanted).all())"""
+    unmapping = os.environ | dict(MALLOC_MMAP_THRESHOLD_="4096")  # so that touching freed memory is fatal
+    assert python("-c", code, env=unmapping).split() == ["True", "True"]
+
+
+def test_the_host_still_gets_pillows_warning_of_a_huge_image():
+    code = "import shufflenet_runtime, warnings; print(any('Bomb' in str(each) for each in warnings.filters))"
+    assert python("-c", code).strip() == "False"
 
 
 def test_a_library_that_was_cut_short_is_not_loaded(exports, tmp_path):

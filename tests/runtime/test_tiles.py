@@ -1,5 +1,7 @@
+import cv2
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 
 from shufflenet_backbone import Predictor, evaluate, export, train
@@ -30,15 +32,45 @@ def test_objects_across_seams_come_out_once_and_whole(seed):
     np.testing.assert_allclose(sorted(found.boxes.round().tolist()), sorted(blobs(image).boxes.tolist()), atol=1)
 
 
+@pytest.mark.parametrize("with_whole", [False, True])
+def test_slanted_bars_come_out_whole(with_whole):
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        image = np.zeros((*random.integers(300, 700, 2), 3), np.uint8)
+        ends = random.integers(0, image.shape[1::-1], (2, 2)).tolist()
+        cv2.line(image, *ends, (1, 1, 1), int(random.integers(3, 20)))
+        found = Tiling(Size(160, 128), with_whole)(image, blobs)
+        np.testing.assert_allclose(found.boxes, blobs(image).boxes, atol=1, err_msg=f"seed {seed}")
+
+
+def test_one_large_animal_is_one_box(real_data):
+    photograph = Image.open(real_data / "coco281/val2017/000000519611.jpg")
+    model = Predictor(real_data / "weights/nanodet-plus-m_416.param", engine="kernels", tile=True)
+    found = model(photograph.resize((2560, 1920), Image.Resampling.BICUBIC))
+    assert [model.classes[label] for label in found.labels] == ["bear"]
+
+
 @pytest.mark.parametrize("seed", range(10))
-def test_masks_have_no_seams_if_a_window_sees_an_eighth_of_itself_past_them(seed):
-    random = np.random.default_rng(seed)
-    image = random.integers(0, 256, (*random.integers(20, 400, 2), 3), np.uint8)
+def test_a_mask_takes_nothing_from_a_windows_blind_edge(seed):
+    image = np.asarray(Image.fromarray(photo(seed)).resize(np.random.default_rng(seed).integers(100, 400, 2).tolist()))
 
     def segment(rgb):
-        return Mask(ndimage.uniform_filter(rgb[..., 0], 15, mode="constant"))
+        labels = np.full(rgb.shape[:2], 9, np.uint8)
+        labels[2:-2, 2:-2] = rgb[2:-2, 2:-2, 0] // 64
+        return Mask(labels)
 
-    np.testing.assert_array_equal(Tiling(Size(64, 96), False)(image, segment).labels, segment(image).labels)
+    found = Tiling(Size(64, 96), False)(image, segment).labels
+    assert (found != segment(image).labels).mean() < 0.001
+
+
+def test_a_boundary_that_two_windows_place_apart_has_no_step():
+    heights = iter([250, 262])
+    found = Tiling(Size(512, 512), False)(
+        np.zeros((512, 896, 3), np.uint8), lambda rgb: Mask((np.indices((512, 512))[0] < next(heights)).astype("u1"))
+    )
+    boundary = found.labels.sum(0).astype(int)
+    assert (boundary[0], boundary[-1]) == (250, 262)
+    assert np.abs(np.diff(boundary)).max() <= 6
 
 
 def test_a_model_sees_in_a_tile_what_it_sees_in_that_part_alone(checkpoints, tmp_path):

@@ -6,8 +6,11 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from fractions import Fraction
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
+from itertools import islice
 
 import av
 import cv2
@@ -16,17 +19,19 @@ import pytest
 from PIL import Image
 
 from shufflenet_backbone import Predictor, export
-from shufflenet_runtime import Model, video
+from shufflenet_runtime import Model, video, video_connection
+from shufflenet_runtime.addresses import without_secrets
 from shufflenet_runtime.errors import FileError
-from shufflenet_runtime.sources import without_secrets
+from shufflenet_runtime.results import Boxes
 from tests.support import photo, run, succeed
 
 
-def write_video(path, pictures, rotation=0):
-    with av.open(path, "w") as file:
-        stream = file.add_stream("h264", 10, dict(crf="10", preset="ultrafast"))
+def write_video(path, pictures, rotation=0, mirrored=False, pixel_aspect=1, **container):
+    with av.open(path, "w", **container) as file:
+        stream = file.add_stream("h264", 10, dict(crf="10", preset="ultrafast", g="10"))
         stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
-        stream.set_display_rotation(rotation)
+        stream.set_display_rotation(rotation, hflip=mirrored)
+        stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         for picture in pictures:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         file.mux(stream.encode(None))
@@ -168,3 +173,138 @@ def test_tracking_counts_the_people_who_cross_a_street(real_data):
         (rows[:, 2] + rows[:, 4] / 2 > 320)[[0, -1]] for id in set(truth[:, 1]) for rows in [truth[truth[:, 1] == id]]
     ]
     assert line.in_count + line.out_count == pytest.approx(sum(first != last for first, last in sides), abs=1)
+
+
+@contextmanager
+def web_server(reply, with_length=True):
+    """HTTP on loopback, without ranges. ``reply`` gives the bytes for a path."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = reply(self.path[1:])
+            self.send_response(200)
+            if with_length:
+                self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def photos(count):
+    return [photo(number) for number in range(count)]
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+def test_a_mirrored_clip_is_turned_and_then_mirrored(tmp_path, rotation):
+    (frame,) = video.frames(write_video(tmp_path / "selfie.mp4", [photo(0)[:48]], rotation, mirrored=True))
+    assert np.abs(frame.rgb - np.rot90(photo(0)[:48], rotation // 90)[:, ::-1].astype(int)).mean() < 3
+
+
+def test_pixels_come_out_square(tmp_path):
+    (frame,) = video.frames(write_video(tmp_path / "dvd.mp4", photos(1), pixel_aspect=1.5))
+    assert np.abs(frame.rgb - cv2.resize(photo(0), (96, 64)).astype(int)).mean() < 3
+
+
+def test_hdr_comes_out_as_the_picture_that_was_graded(tmp_path):
+    """By ITU-R BT.2087's matrix and BT.2100's PQ curve, with white at BT.2408's 203 nits."""
+    to_2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    power = ((photo(0) / 255) ** 2.4 @ to_2020.T * 203 / 10_000) ** (2610 / 16384)
+    signal = ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    picture = av.VideoFrame.from_ndarray((65535 * signal).astype(np.uint16), "rgb48le")
+    with av.open(tmp_path / "hdr.mkv", "w") as file:
+        stream = file.add_stream("ffv1", 10, width=64, height=64, pix_fmt="yuv444p10le")
+        codec = stream.codec_context
+        codec.color_trc, codec.color_primaries, codec.colorspace = 16, 9, 9
+        picture = picture.reformat(format="yuv444p10le", dst_colorspace=9, dst_color_range=1)
+        file.mux([*stream.encode(picture), *stream.encode(None)])
+    (frame,) = video.frames(tmp_path / "hdr.mkv")
+    assert np.abs(frame.rgb - photo(0).astype(int)).mean() < 4 < np.abs(255 * signal - photo(0)).mean() / 4
+
+
+def test_times_follow_a_raw_streams_rate_and_go_on_across_a_splice(tmp_path):
+    part = write_video(tmp_path / "part.ts", photos(5)).read_bytes()
+    (tmp_path / "joined.ts").write_bytes(2 * part)
+    for file in (write_video(tmp_path / "pi.264", photos(10), format="h264"), tmp_path / "joined.ts"):
+        assert [frame.time for frame in video.frames(file)] == pytest.approx(np.arange(10) / 10)
+
+
+def test_a_damaged_frame_is_named_and_the_rest_are_done(exported, tmp_path, capsys):
+    file = write_video(tmp_path / "dashcam.mp4", photos(30))
+    with av.open(file) as opened:
+        start = [packet.pos for packet in opened.demux(video=0)][15]
+    content = bytearray(file.read_bytes())
+    content[start : start + 16] = bytes(16)
+    file.write_bytes(content)
+    assert run("predict", exported, file, "--out", tmp_path / "out") == 1
+    lines = (tmp_path / "out/videos/dashcam.jsonl").read_text().splitlines()
+    assert [json.loads(line)["frame"] for line in lines] == [*range(15), *range(16, 30)]
+    assert "dashcam.mp4: has damaged frames, which were passed over: 15" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("with_length", [True, False])
+def test_a_file_by_url_is_read_once(tmp_path, with_length):
+    content = write_video(tmp_path / "clip.mkv", photos(20), options=dict(live="1")).read_bytes()
+    with web_server(lambda path: content, with_length) as url:
+        found = list(islice(video.frames(f"{url}/clip.mkv"), 50))
+    assert [frame.time for frame in found] == pytest.approx(np.arange(20) / 10)
+
+
+def test_live_hls_loses_no_frame(tmp_path):
+    write_video(tmp_path / "s.m3u8", photos(30), format="hls", options=dict(hls_time="1", hls_list_size="0"))
+    asked = []
+
+    def reply(path):
+        if path != "live.m3u8":
+            return (tmp_path / path).read_bytes()
+        asked.append(path)
+        segments = [f"#EXTINF:1.0,\ns{number}.ts\n" for number in range(min(len(asked), 3))]
+        end = "#EXT-X-ENDLIST\n" if len(asked) > 2 else ""
+        return "".join(["#EXTM3U\n#EXT-X-TARGETDURATION:1\n", *segments, end]).encode()
+
+    with web_server(reply) as url:
+        times = [frame.time for frame in islice(video.frames(f"{url}/live.m3u8"), 50)]
+    assert times == pytest.approx(np.arange(30) / 10)
+
+
+def test_a_camera_whose_driver_blocks_is_given_up(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(video_connection, "_open", lambda source: released.wait())
+    monkeypatch.setattr(video, "PATIENCE", 0)
+    monkeypatch.setattr(video, "STALL", -1)
+    with pytest.raises(FileError, match="camera 7: has given no frame"):
+        list(video.frames(7))
+    released.set()
+
+
+def test_two_cameras_run_side_by_side(exported, tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "PATIENCE", 0)
+    both_open, open_source = threading.Barrier(2), video_connection._open
+    monkeypatch.setattr(video_connection, "_open", lambda source: (both_open.wait(20), open_source(source))[1])
+    with camera([80]) as first, camera([80]) as second:
+        run("predict", exported, first, second, "--out", tmp_path)
+    assert [bool(file.read_text()) for file in tmp_path.glob("videos/*.jsonl")] == [True, True]
+
+
+def test_a_stopped_video_is_finished_by_the_same_command(exported, tmp_path, monkeypatch):
+    files = [write_video(tmp_path / f"{name}.mp4", photos(12)) for name in "ab"]
+    succeed("predict", exported, *files, "--out", tmp_path / "unbroken")
+    drawn, draw = [], Boxes.draw
+
+    def draw_until_the_disk_fills(*arguments):
+        drawn.append(None)
+        if len(drawn) == 18:
+            raise OSError("No space left on device")
+        return draw(*arguments)
+
+    monkeypatch.setattr(Boxes, "draw", draw_until_the_disk_fills)
+    assert run("predict", exported, *files, "--out", tmp_path / "out") == 1
+    succeed("predict", exported, *files, "--out", tmp_path / "out")
+    assert len(drawn) == 24 + 1
+    assert sorted(file.name for file in (tmp_path / "out/videos").iterdir()) == ["a.jsonl", "a.mp4", "b.jsonl", "b.mp4"]
+    assert (tmp_path / "out/videos/b.jsonl").read_text() == (tmp_path / "unbroken/videos/b.jsonl").read_text()
+    found, wanted = (np.array(read_by_opencv(tmp_path / each / "videos/b.mp4"), int) for each in ("out", "unbroken"))
+    assert np.abs(found - wanted).mean() < 5

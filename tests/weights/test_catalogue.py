@@ -94,3 +94,15 @@ def test_the_model_index_agrees_with_the_catalogue_and_the_configs():
         backbone = read_config(str(ROOT / model["Config"])).model.backbone
         backbone.pop("type")
         assert ShuffleNet(**backbone).channels == ShuffleNet(**entry.backbone).channels
+
+
+def test_a_download_that_was_cut_off_is_fetched_again(server, tmp_path):
+    whole = (tmp_path / "w.pth").read_bytes()
+    url = CATALOGUE[NAME].url.removesuffix(".zip") + "?token=hunter2"
+    (tmp_path / "w.pth").write_bytes(whole[:1000])
+    with pytest.raises(InputError, match="cut off") as refusal:
+        locate(url)
+    assert "hunter2" not in str(refusal.value)
+    (tmp_path / "w.pth").write_bytes(whole)
+    locate(url).write_bytes(whole[:1000])  # as an earlier release would have kept it
+    assert locate(url).read_bytes() == whole

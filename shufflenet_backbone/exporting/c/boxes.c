@@ -106,16 +106,25 @@ static float overlap(const model_result *a, const model_result *b) {
 static ptrdiff_t decode(const float *outputs, const model_image *image, float threshold, model_result *boxes,
                         size_t capacity, decode_scratch *scratch) {
     int count = find_candidates(outputs, threshold, scratch->heap);
+    int part_width, part_height;
+    part_filled(image, &part_width, &part_height);
+    float width = image->width * ((float)MODEL_WIDTH / part_width), height = image->height * ((float)MODEL_HEIGHT / part_height);
     size_t kept = 0;
     for (const candidate *found = scratch->heap; found < scratch->heap + count; found++) {
-        if (kept == capacity || kept == MODEL_MOST_RESULTS) break;
+        if (kept == capacity || kept == MODEL_MOST_IN_A_PASS) break;
         model_result box = {.score = found->score, .label = found->label};
-        place(found, 0, image->width, &box.x1, &box.x2);
-        place(found, 1, image->height, &box.y1, &box.y2);
+        place(found, 0, width, &box.x1, &box.x2);
+        place(found, 1, height, &box.y1, &box.y2);
         int wanted = box.x2 > box.x1 && box.y2 > box.y1;
         for (size_t i = 0; wanted && i < kept; i++)
             wanted = boxes[i].label != box.label || overlap(&boxes[i], &box) <= MODEL_IOU_THRESHOLD;
         if (wanted) boxes[kept++] = box;
     }
-    return kept;
+    size_t in_image = 0; /* and not in its padding */
+    for (size_t i = 0; i < kept; i++) {
+        model_result box = boxes[i];
+        box.x2 = clamped(box.x2, 0, image->width), box.y2 = clamped(box.y2, 0, image->height);
+        if (box.x2 > box.x1 && box.y2 > box.y1) boxes[in_image++] = box;
+    }
+    return in_image;
 }

@@ -52,7 +52,7 @@ static int chosen_copy(void) {
 
 void model_network(int copy, int threads, int thread, const uint8_t *pixels, void *outputs, void *arena, int *done);
 int model_prepare_unchecked(const model_image *, uint8_t *, void *);
-ptrdiff_t model_predict_unchecked(const model_image *, float, model_result *, size_t, void *);
+ptrdiff_t model_predict_unchecked(const model_image *, int, float, model_result *, size_t, void *);
 
 int model_supported(void) { return chosen_copy() != MODEL_UNSUPPORTED; }
 
@@ -73,5 +73,9 @@ int model_prepare(const model_image *image, uint8_t *pixels, void *workspace) {
 }
 
 ptrdiff_t model_predict(const model_image *image, float threshold, model_result *results, size_t capacity, void *workspace) {
-    return model_supported() ? model_predict_unchecked(image, threshold, results, capacity, workspace) : MODEL_UNSUPPORTED;
+    return model_supported() ? model_predict_unchecked(image, 1, threshold, results, capacity, workspace) : MODEL_UNSUPPORTED;
+}
+
+ptrdiff_t model_predict_untiled(const model_image *image, float threshold, model_result *results, size_t capacity, void *workspace) {
+    return model_supported() ? model_predict_unchecked(image, 0, threshold, results, capacity, workspace) : MODEL_UNSUPPORTED;
 }

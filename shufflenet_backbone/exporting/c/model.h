@@ -12,7 +12,7 @@
 #define MODEL_OUTPUTS $output_count
 #define MODEL_WORKSPACE_BYTES $workspace_bytes
 #define MODEL_LONGEST_SIDE 1000000
-
+$window
 #if MODEL_CLASSES
 static const char *const model_class_names[MODEL_CLASSES] = {$class_names};
 #endif
@@ -45,6 +45,10 @@ int model_supported(void);
    `threshold`, from 0 to 1, is the score that a box must pass. Other results have none. */
 ptrdiff_t model_predict(const model_image *image, float threshold, model_result *results, size_t capacity,
                         void *workspace);
+
+/* The same, but in one pass even if the model was trained on windows. */
+ptrdiff_t model_predict_untiled(const model_image *image, float threshold, model_result *results, size_t capacity,
+                                void *workspace);
 
 /* Its first step: fits the image to MODEL_HEIGHT rows of MODEL_WIDTH RGB triples. Returns 0, or a negative error. */
 int model_prepare(const model_image *image, uint8_t *pixels, void *workspace);

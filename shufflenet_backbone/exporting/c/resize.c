@@ -41,9 +41,24 @@ static span span_of(axis side, int place) {
     return (span){start, {next, end, end}, {(1 - (centre - first)) / side.block, (centre - first) / side.block, 0}};
 }
 
+/* The top left part of the input that the image takes up. The rest is padding. */
+static void part_filled(const model_image *image, int *width, int *height) {
+    double aspect = (double)image->width * MODEL_HEIGHT / ((double)image->height * MODEL_WIDTH);
+    *width = MODEL_WIDTH, *height = MODEL_HEIGHT;
+    if (!MOST_ASPECT) return;
+    *width = __builtin_fmax(__builtin_rint(MODEL_WIDTH * __builtin_fmin(aspect / LEAST_ASPECT, 1)), 1);
+    *height = __builtin_fmax(__builtin_rint(MODEL_HEIGHT * __builtin_fmin(MOST_ASPECT / aspect, 1)), 1);
+}
+
+static void pad(int width, int height, uint8_t *out) {
+    for (int y = 0; y < MODEL_HEIGHT; y++)
+        for (int i = y < height ? 3 * width : 0; i < ROW_VALUES; i++) out[y * ROW_VALUES + i] = PADDING_GREY;
+}
+
 static void choose_axes(const model_image *image, axis *across, axis *down) {
     *across = (axis){0, image->width, 1, MODEL_WIDTH, RESIZING == Squash && image->width > MODEL_WIDTH};
     *down = (axis){0, image->height, 1, MODEL_HEIGHT, RESIZING == Squash && image->height > MODEL_HEIGHT};
+    part_filled(image, &across->fitted, &down->fitted);
     for (axis *side = across; RESIZING == SmoothStretch && side; side = side == across ? down : NULL)
         while (side->blocks / 2 >= side->fitted) side->blocks /= 2, side->block *= 2;
     if (RESIZING != CentreCrop || (image->width == MODEL_WIDTH && image->height == MODEL_HEIGHT)) return;
@@ -160,22 +175,22 @@ INLINE void average(const model_image *image, axis down, int block, int format, 
     }
 }
 
-INLINE void resize_from(const model_image *image, int format, resize_scratch *scratch, uint8_t *out) {
+INLINE void resize_from(const model_image *image, int format, int ground, resize_scratch *scratch, uint8_t *out) {
     axis across, down;
     choose_axes(image, &across, &down);
     for (int x = 0; x < MODEL_WIDTH; x++) scratch->columns[x] = span_of(across, x);
-    int ground = ground_of(image);
     if (!across.averaged && !down.averaged && across.block * down.block == 1) sample(image, down, format, ground, scratch, out);
     else if (RESIZING == SmoothStretch && across.block == 2) average(image, down, 2, format, ground, scratch, out);
     else average(image, down, 0, format, ground, scratch, out);
+    pad(across.fitted, down.fitted, out);
 }
 
 /* A copy of the loops for each format keeps that choice out of them. */
-static void resize(const model_image *image, resize_scratch *scratch, uint8_t *out) {
+static void resize(const model_image *image, int ground, resize_scratch *scratch, uint8_t *out) {
     switch (image->format) {
-    case MODEL_RGB: resize_from(image, MODEL_RGB, scratch, out); break;
-    case MODEL_BGR: resize_from(image, MODEL_BGR, scratch, out); break;
-    case MODEL_RGBA: resize_from(image, MODEL_RGBA, scratch, out); break;
-    default: resize_from(image, MODEL_GREY, scratch, out);
+    case MODEL_RGB: resize_from(image, MODEL_RGB, ground, scratch, out); break;
+    case MODEL_BGR: resize_from(image, MODEL_BGR, ground, scratch, out); break;
+    case MODEL_RGBA: resize_from(image, MODEL_RGBA, ground, scratch, out); break;
+    default: resize_from(image, MODEL_GREY, ground, scratch, out);
     }
 }

@@ -6,7 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from shufflenet_runtime import tiled_boxes
 from shufflenet_runtime.boxes import AnchoredBoxes, ListedBoxes
+from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.nms import overlaps
 from shufflenet_runtime.results import Boxes
 
@@ -19,10 +21,14 @@ LARGEST_SHIFT = {"fp32": 1e-3, "fp16": 0.02, "int8": 0.1}  # of a level's typica
 _ANCHORS_JUDGED = 8  # the most confident of each level and image
 _SAME_OBJECT = 0.45  # NMS may keep either of two boxes that overlap by about this
 _CANDIDATE_BYTES = 24
+_OBJECT_BYTES = 48
+MOST_TILED_OBJECTS = 65_536  # that the C call can join, in one image
+MOST_TILED_RESULTS = 4096  # the room that the header suggests for them
 _DECLARATIONS = """\
 /* model_predict gives boxes in the image's own pixels, the best first. */
 typedef struct {{ float x1, y1, x2, y2, score; int label; }} model_result;
-#define MODEL_MOST_RESULTS {decoder.most_boxes}
+#define MODEL_MOST_RESULTS {most_results}
+#define MODEL_MOST_IN_A_PASS {decoder.most_boxes}
 #define MODEL_SCORE_THRESHOLD {threshold}f /* the one that the export was given */
 
 /* The rest is for decoding model_run's outputs yourself. */
@@ -46,6 +52,7 @@ class BoxEmitter(Emitter[Boxes]):
     """For ``AnchoredBoxes``."""
 
     c_file = "boxes.c"
+    c_tiling_file = "tiled_boxes.c"
     c_result = np.dtype([("box", "f4", 4), ("score", "f4"), ("label", "i4")])
     c_threshold = "MODEL_SCORE_THRESHOLD"
     c_printing = """\
@@ -85,6 +92,7 @@ class BoxEmitter(Emitter[Boxes]):
         ]
         return _DECLARATIONS.format(
             decoder=self.decoder,
+            most_results=max(self.decoder.most_boxes, MOST_TILED_RESULTS if self.job.spec.tiling else 0),
             threshold=float(self.decoder.score_threshold),
             levels=self.levels,
             rows=", ".join(map(braced, rows)),
@@ -95,6 +103,20 @@ class BoxEmitter(Emitter[Boxes]):
 
     def c_scratch_bytes(self) -> int:
         return _CANDIDATE_BYTES * self.decoder.most_candidates
+
+    def c_tiling_settings(self) -> dict[str, float]:
+        return dict(
+            MOST_OBJECTS=MOST_TILED_OBJECTS,
+            SAME_OBJECT=tiled_boxes.SAME_OBJECT,
+            PIECED_TOGETHER=tiled_boxes.PIECED_TOGETHER,
+            AT_THE_EDGE=tiled_boxes.AT_THE_EDGE,
+            HELD=tiled_boxes.HELD,
+            NEARLY_AS_SURE=tiled_boxes.NEARLY_AS_SURE,
+            FILLS_ITS_WINDOW=tiled_boxes.FILLS_ITS_WINDOW,
+        )
+
+    def c_tiling_bytes(self, window: Size) -> int:
+        return _OBJECT_BYTES * MOST_TILED_OBJECTS + self.c_result.itemsize * self.decoder.most_boxes
 
     def most_results(self) -> int:
         return self.decoder.most_boxes

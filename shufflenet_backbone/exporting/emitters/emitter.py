@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from shufflenet_runtime.decoders import Decoder
+from shufflenet_runtime.geometry import Size
 
 from ..job import Job, Written
 from ..onnx_graph import Builder
@@ -33,6 +34,7 @@ class Emitter(Generic[Found]):
     """C text calls its names ``model_`` and ``MODEL_``; the writer renames them."""
 
     c_file: ClassVar[str]  # in c/, with ``decode`` and ``decode_scratch``
+    c_tiling_file: ClassVar[str]  # with ``in_windows`` and ``tiling_scratch``, if its results can be joined
     c_result: ClassVar[np.dtype]  # the layout of ``model_result``
     c_printing: ClassVar[str]  # the example's lines for ``count`` of its ``results``
     c_capacity: ClassVar[str] = "MODEL_MOST_RESULTS"
@@ -48,6 +50,14 @@ class Emitter(Generic[Found]):
     def c_scratch_bytes(self) -> int:
         """The size of ``decode_scratch``."""
         return 1
+
+    def c_tiling_settings(self) -> dict[str, float]:
+        """The constants that ``c_tiling_file`` needs."""
+        raise NotImplementedError
+
+    def c_tiling_bytes(self, window: Size) -> int:
+        """The size of ``tiling_scratch``."""
+        raise NotImplementedError
 
     def most_results(self) -> int:
         """That the C call gives for an image of the input's size."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shufflenet_runtime import tiled_masks
+from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.results import Mask
 
 from .emitter import Emitter
@@ -13,6 +15,7 @@ class MaskEmitter(Emitter[Mask]):
     """For ``Argmax``."""
 
     c_file = "mask.c"
+    c_tiling_file = "tiled_masks.c"
     c_result = np.dtype("u1")
     c_capacity = "(size_t)width * height"
     c_printing = """\
@@ -26,6 +29,12 @@ class MaskEmitter(Emitter[Mask]):
             "   model_run gives that of each of the input's. */\n"
             "typedef uint8_t model_result;"
         )
+
+    def c_tiling_settings(self) -> dict[str, float]:
+        return dict(VOTERS=tiled_masks.VOTERS, VOTERS_APART=tiled_masks.VOTERS_APART)
+
+    def c_tiling_bytes(self, window: Size) -> int:
+        return 2 * window.width * window.height
 
     def most_results(self) -> int:
         return self.job.size.width * self.job.size.height

@@ -1,0 +1,37 @@
+"""Keeping the passwords in URLs out of messages and files."""
+
+import os
+import re
+
+_URL = re.compile(r"[A-Za-z][\w+.-]+://")
+# What a slip of the hand, or pathlib, makes of a URL: rtsp:/host, rtsp//host, rtsp:\\host, or a space or quote first.
+_SCHEME = re.compile(r"""[\s"'<]*([A-Za-z][\w+.-]+)(?::+\s*[/\\]+|;?//)""")
+_LOGIN = re.compile(r"(?![A-Za-z]:[/\\]).*:.*@|.*[?&](?:pass|pwd|key|token|auth)\w*=", re.IGNORECASE | re.DOTALL)
+_KNOWN_SCHEME = re.compile(r"(?:https?|rt[sm]ps?|srt|ftp|tcp|udp)$", re.IGNORECASE)
+# With an @ past the host, what looks like the host may be part of a password. Then this does not match.
+_HOST = re.compile(r"(?:[^/?#]*@)?(?P<host>(?:[\w.-]+|\[[\w:]+\])(?::\d+)?)(?:[/?#][^@]*)?")
+
+
+def is_url(source: object) -> bool:
+    """Whether it is a well-formed URL, such as ``rtsp://camera/stream``."""
+    return bool(_URL.match(str(source)))
+
+
+def may_hold_secrets(source: object) -> bool:
+    """Whether it is a URL, or was probably meant as one. The name of an existing file is not."""
+    text = str(source)
+    scheme = _SCHEME.match(text)
+    resembles_url = bool(_LOGIN.match(text) or (scheme and _KNOWN_SCHEME.match(scheme[1])))
+    return is_url(text) or (resembles_url and not os.path.lexists(text))
+
+
+def without_secrets(source: object) -> str:
+    """The source as text. A URL keeps only its scheme and host, since cameras put passwords in any part."""
+    text = str(source)
+    if not may_hold_secrets(text):
+        return text
+    scheme = _SCHEME.match(text)
+    if not scheme or not (is_url(text) or _KNOWN_SCHEME.match(scheme[1])):
+        return "a malformed URL"
+    address = _HOST.fullmatch(text[scheme.end() :])
+    return f"{scheme[1]}://{address['host']}/..." if address else f"{scheme[1]}://..."
