@@ -19,7 +19,8 @@ from shufflenet_backbone.tasks.configs import dicts_in
 from shufflenet_backbone.tasks.pixel_model import as_batch
 from shufflenet_backbone.workflow.configs import read_config, shipped_configs
 from shufflenet_runtime import Model, Recogniser
-from shufflenet_runtime.faces import LEAST_SCORE, SEARCHED_SIDE, TEMPLATE
+from shufflenet_runtime.faces import LEAST_SCORE, TEMPLATE, searched_side_for
+from shufflenet_runtime.geometry import Size
 
 from .peers import Peers, Runner, fastest
 from .timing import interleaved, print_header, print_row
@@ -70,10 +71,12 @@ def time_networks(folder: Path) -> None:
         )
 
 
-def peer_job(detector: cv2.FaceDetectorYN, embed: Runner, gallery: np.ndarray, flag: int, file: str) -> list[int]:
+def peer_job(
+    detector: cv2.FaceDetectorYN, embed: Runner, gallery: np.ndarray, flag: int, side: int, file: str
+) -> list[int]:
     """The same steps, with OpenCV around the fastest peer."""
     image = cv2.imread(file, flag)
-    scale = SEARCHED_SIDE / max(image.shape)
+    scale = side / max(image.shape)
     small, rows = cv2.resize(image, None, fx=scale, fy=scale), []
     detector.setInputSize(small.shape[1::-1])
     for face in detector.detect(small)[1]:
@@ -101,7 +104,10 @@ def time_jobs(options: argparse.Namespace, folder: Path) -> None:
             file := str(folder / "photo.jpg"),
             cv2.resize(cv2.imread(str(options.photo)), size, interpolation=cv2.INTER_CUBIC),
         )
-        jobs = dict(peer=partial(peer_job, detector, embed, gallery.vectors, flag, file), ours=partial(ours, file))
+        jobs = dict(
+            peer=partial(peer_job, detector, embed, gallery.vectors, flag, searched_side_for(Size(*size)), file),
+            ours=partial(ours, file),
+        )
         ms = interleaved(jobs, rounds=9)
         print_row("{}x{}".format(*size), *ms.values(), ms["peer"] / ms["ours"])
 

@@ -38,17 +38,18 @@ class ImpostorTail(NamedTuple):
     threshold_1_in_1e6: float
 
     @classmethod
-    def through(cls, rates: np.ndarray, cosines: np.ndarray) -> "ImpostorTail":
-        """The line that fits these measurements, raised until it lies under none."""
+    def through(cls, rates: np.ndarray, cosines: np.ndarray, doubt: float = 0) -> "ImpostorTail":
+        """The line that fits these measurements, raised until it lies under none, and made steeper by ``doubt``."""
         deviations, heights = _deviations(rates.tolist()), fisher_z(cosines)
         slope = np.polyfit(deviations, heights, 1)[0]
-        line = (heights - slope * deviations).max() + slope * _deviations(_KNOWN_RATES)
+        line = (heights - slope * deviations).max() + (1 + doubt) * slope * _deviations(_KNOWN_RATES)
         return cls(*np.tanh(line).tolist())
 
     def threshold(self, rate: float) -> float:
         """The cosine that this share of such pairs exceed."""
-        line = np.polyfit(_deviations(_KNOWN_RATES), fisher_z(np.array(self)), 1)
-        return float(np.tanh(np.polyval(line, _deviations([rate])[0])))
+        first, second, wanted = _deviations([*_KNOWN_RATES, rate])
+        low, high = fisher_z(np.array(self))
+        return float(np.tanh(low + (high - low) * (wanted - first) / (second - first)))
 
 
 @dataclass(frozen=True)

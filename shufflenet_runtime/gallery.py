@@ -1,16 +1,19 @@
 """The identities that a recogniser knows. It is biometric data: names and embeddings, and no pictures."""
 
 import io
+import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from .errors import FileError, InputError
-from .files import write_atomically
+from .private_files import locked, replace_privately
 
 FORMAT_VERSION = 1
 MOST_ENTRIES = 1_000_000
@@ -18,20 +21,40 @@ LONGEST_NAME = 200  # characters
 _MOST_BYTES = 4 << 30
 
 
+_changing = threading.RLock()  # so that no thread sees one gallery's names beside another's vectors
+
+
+@contextmanager
+def _changing_alone() -> Iterator[None]:
+    with _changing:
+        yield
+
+
+class _Stored(NamedTuple):
+    """A gallery's file, as it was when it was last read or written."""
+
+    path: Path
+    stamp: tuple[int, ...]
+    names: list[str]
+    vectors: np.ndarray
+
+
 @dataclass
 class Gallery:
-    """An entry for each enrolled photo."""
+    """An entry for each enrolled photo. One that came from a file follows the changes that others make to that file."""
 
     weights_digest: str  # of the model that made it
     face_detector: bytes  # its ONNX file, so that faces are always aligned alike. Empty where whole images are compared
     names: list[str] = field(default_factory=list)
     vectors: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    _stored: _Stored | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def read(cls, path: str | Path) -> "Gallery":
         """Raise ``FileError`` unless the file is a whole gallery."""
         if not Path(path).is_file():
             raise FileError(path, "no such gallery; `shufflenet enrol` makes one")
+        stamp = _stamp(Path(path))  # first, so that a change during the reading is noticed later
         try:
             with np.load(path) as stored:
                 if sum(member.file_size for member in stored.zip.infolist()) > min(
@@ -43,14 +66,53 @@ class Gallery:
                 names, vectors = stored["names"].tobytes().decode().splitlines(), stored["vectors"].astype(np.float32)
                 if vectors.ndim != 2 or len(names) != len(vectors) or not np.isfinite(vectors).all():
                     raise ValueError("its names and vectors do not match")
-                return cls(str(stored["weights_digest"]), stored["face_detector"].tobytes(), names, vectors)
+                origin = _Stored(Path(path).absolute(), stamp, names, vectors)
+                return cls(str(stored["weights_digest"]), stored["face_detector"].tobytes(), [*names], vectors, origin)
         except (FileError, PermissionError):
             raise
         except Exception:  # a damaged archive can raise nearly anything
             raise FileError(path, "is damaged, or is not a gallery") from None
 
     def write(self, path: str | Path) -> None:
-        """Replace the file in one step. Only its owner can read it."""
+        """Replace the file in one step. Only its owner can read it.
+
+        If the gallery came from that file, only its own changes are applied: whoever was removed meanwhile stays so.
+        """
+        file = Path(path).resolve()  # no copy stays behind a link
+        with locked(file), _changing:
+            if self._stored and self._stored.path.exists():
+                self._catch_up()
+            replace_privately(file, self._as_bytes())
+            if self._stored is None or self._stored.path.resolve() == file:
+                self._stored = _Stored(Path(path).absolute(), _stamp(file), [*self.names], self.vectors)
+
+    def will_be_at(self, path: Path) -> None:
+        """Say where a new, empty gallery is going. If someone else starts one there first, ``write`` adds to that."""
+        self._stored = _Stored(path.absolute(), (), [], self.vectors)
+
+    def latest_entries(self) -> tuple[list[str], np.ndarray]:
+        """The names and their vectors, once any change to the file has been taken in."""
+        with _changing:
+            self._catch_up()
+            return self.names, self.vectors
+
+    def _catch_up(self) -> None:
+        """If the file has changed, start again from it, and repeat the changes that were made here."""
+        before = self._stored
+        if before is None or (before.path.exists() and _stamp(before.path) == before.stamp):
+            return
+        latest = Gallery.read(before.path)
+        if (latest.weights_digest, latest.face_detector) != (self.weights_digest, self.face_detector):
+            raise FileError(before.path, "has been replaced by another model's gallery")
+        if self.vectors is not before.vectors or self.names != before.names:
+            then, now = _entries(before.names, before.vectors), _entries(self.names, self.vectors)
+            removed = {name for name, _ in then.keys() - now.keys()}
+            latest.remove(removed.intersection(latest.names))
+            added = [entry for entry in now if entry not in then or entry[0] in removed]
+            latest.add([name for name, _ in added], [now[entry] for entry in added])
+        self.names, self.vectors, self._stored = latest.names, latest.vectors, latest._stored
+
+    def _as_bytes(self) -> bytes:
         np.savez(
             content := io.BytesIO(),
             format_version=FORMAT_VERSION,
@@ -59,12 +121,13 @@ class Gallery:
             names=np.frombuffer("\n".join(self.names).encode(), np.uint8),
             vectors=self.vectors.astype(np.float16),
         )
-        write_atomically(Path(path).resolve(), content.getvalue(), private=True)  # no copy stays behind a link
+        return content.getvalue()
 
     def photo_counts(self) -> Counter[str]:
         """By name."""
         return Counter(self.names)
 
+    @_changing_alone()
     def add(self, names: Sequence[str], vectors: Sequence[np.ndarray]) -> None:
         """Enrol a vector for each name. One that the name has already counts once, and another's is refused."""
         old = zip(self.names, self.vectors.astype(np.float16), strict=True)
@@ -79,6 +142,7 @@ class Gallery:
             self.names = [name for name, _ in entries.values()]
             self.vectors = np.array([vector for _, vector in entries.values()], np.float32)
 
+    @_changing_alone()
     def remove(self, names: str | Iterable[str]) -> None:
         """Forget all their entries. Raise, and forget none, if one is not enrolled."""
         leaving = set(map(plain_name, [names] if isinstance(names, str) else names))
@@ -86,6 +150,15 @@ class Gallery:
             raise InputError(f"{min(unknown)!r} is not enrolled")
         kept = [row for row, name in enumerate(self.names) if name not in leaving]
         self.names, self.vectors = [self.names[row] for row in kept], self.vectors[kept]
+
+
+def _entries(names: Sequence[str], vectors: np.ndarray) -> dict[tuple[str, bytes], np.ndarray]:
+    return {(name, vector.astype(np.float16).tobytes()): vector for name, vector in zip(names, vectors, strict=True)}
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def plain_name(name: str) -> str:

@@ -1,7 +1,7 @@
 """Whatever a caller has for an image, as an array."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ class Picture:
 
     rgb: np.ndarray
     size: Size
+    read_again: Callable[[Size], np.ndarray] | None = None  # a reduced one's pixels, at no less than a given size
 
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Picture
@@ -40,7 +41,10 @@ def as_picture(
         stored = decode(os.fspath(image), page, halves_to=halves_to)
     else:
         raise InputError(f"an image must be a path, bytes, a PIL image or an array; got {type(image).__name__}")
-    return Picture(stored.pixels(levels), stored.size)
+    rgb = stored.pixels(levels)
+    if Size.of_shape(rgb.shape) == stored.size:
+        return Picture(rgb, stored.size)
+    return Picture(rgb, stored.size, lambda least: as_picture(image, levels, least, page).rgb)
 
 
 def as_rgb(image: ImageLike, levels: Sequence[float] | None = None, from_bgr: bool = False) -> np.ndarray:

@@ -66,9 +66,7 @@ class Pipeline:
 
     def on_bgr(self, frame: np.ndarray, score_threshold: float | None = None) -> Result:
         """For a frame from OpenCV."""
-        if not isinstance(frame, np.ndarray):
-            raise InputError(f"a frame must be one array; got {type(frame).__name__}")
-        return self(as_rgb(frame, self.spec.levels, from_bgr=True), score_threshold)
+        return self(self._rgb_of(frame), score_threshold)
 
     def stream(
         self,
@@ -93,6 +91,11 @@ class Pipeline:
         with closing(frames(source, first_frame, on_damage)) as decoded:
             for frame in decoded:
                 yield frame, result_of(Picture(frame.rgb, Size.of_shape(frame.rgb.shape)), frame.time)
+
+    def _rgb_of(self, frame: np.ndarray) -> np.ndarray:
+        if not isinstance(frame, np.ndarray):
+            raise InputError(f"a frame must be one array; got {type(frame).__name__}")
+        return as_rgb(frame, self.spec.levels, from_bgr=True)
 
     def _watcher(self, score_threshold: float | None) -> Callable[[Picture, float], Result]:
         """A function from each frame of one video, and its time, to its result."""

@@ -83,7 +83,10 @@ class SmoothStretch(FixedSize):
         return None if part == self.size else part
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        part = self.part_filled(Size.of_shape(image.shape)) or self.size
+        return self.into(image, self.part_filled(Size.of_shape(image.shape)) or self.size)
+
+    def into(self, image: np.ndarray, part: Size) -> np.ndarray:
+        """The input, with the image stretched over this top left part of it."""
         fitted = bilinear(halved(image, part), part)
         if part == self.size:
             return fitted

@@ -101,8 +101,8 @@ def write_identities(root, identities, views=3, first=0):
 def write_tiny_data(task, root, names=SHAPES):
     if task == "embedding":
         write_identities(root / "train", 11, views=2)
-        return write_identities(root / "val", 8, first=100).parent
-    for split, count in dict(train=22, val=7).items():
+        return write_identities(root / "val", 50, first=100).parent
+    for split, count in dict(train=22, val=10).items():
         images, boxes = [], []
         for number, scene in enumerate(scenes(split, count, 64, grid=1)):
             name, label = f"{split}{number}.png", scene.labels[0]

@@ -10,7 +10,7 @@ train_dataloader = dict(batch_size=4, dataset=dict(pipeline=_base_.mild_pipeline
 
 amp = True
 optim_wrapper = dict(optimizer=dict(lr=0.0014, fused=True))
-fine_tuning = dict(backbone_lr_mult=0.3, frozen_stages=1)
+fine_tuning = dict(backbone_lr_mult=0.3, frozen_stages=1, known_classes_lr_mult=0.3)
 auto_scale_lr = dict(base_batch_size=4, power=0.5)
 custom_hooks = [dict(_base_.custom_hooks[0], momentum=0.005, gamma=100)]
 train_cfg = dict(by_epoch=True, max_epochs=30, val_interval=5)

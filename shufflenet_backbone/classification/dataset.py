@@ -6,6 +6,7 @@ import numpy as np
 from mmengine.registry import DATASETS
 
 from ..data.dataset import LabelledImages, pack_paths
+from ..data.hold_out import Sightings
 from ..data.tree import Tree
 from .layouts import Layout
 
@@ -42,8 +43,12 @@ class ClassFolders(LabelledImages):
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes))
 
-    def strata(self) -> np.ndarray:
-        return self.labels
+    def sightings(self) -> Sightings:
+        return Sightings(np.arange(len(self)), self.labels)
+
+    def extend(self, other: "ClassFolders") -> None:
+        super().extend(other)
+        self.labels = np.concatenate([self.labels, other.labels])
 
     def keep(self, rows: np.ndarray) -> None:
         super().keep(rows)

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from ..data.folders import class_name, match_key, read_lines
 from ..data.pairing import ImageFinder
-from ..data.problems import Fault, few, quoted
+from ..data.problems import MOST_DROPPED, Fault, few, quoted
 from ..data.split_names import split_of
 from ..data.tables import CLASS_COLUMNS, SPLIT_COLUMNS, Table, cell
 from ..data.tree import name_of, stem_of
 
 _IMAGENET_COLUMN = "predictionstring"  # a class, and then boxes
 _PLACE_COLUMNS = "xmin", "x1", "xcenter", "cx", "bbox", "bboxx", "w", "encodedpixels", "rle"  # of boxes or masks
+_NO_CLASS = ("unlabeled", "unlabelled")  # Roboflow's column for images that have none
 _SAMPLED = 20
 
 
@@ -95,16 +96,25 @@ def read_table(file: str, finder: ImageFinder, label_column: str | None) -> Rows
     )
     if label_column and label_column not in heading:
         rows.doubt = f"has no column {quoted(label_column)}, only {few(heading)}"
-    elif not others or table.column(_PLACE_COLUMNS) is not None:
+    elif not others or table.column(_PLACE_COLUMNS) is not None or (table.column(["x"]) and table.column(["y"])):
         return None
     elif label is None and len(others) > 1 and not one_hot:
         columns = few([heading[at] for at in others])
         rows.doubt = f"its classes could be in any of {columns}; choose with --cfg-options label_column=NAME"
+    elif label is None and one_hot and _is_multi_label([row for _, row in body], others):
+        rows.doubt = "is multi-label data, which gives an image several classes, and a classifier here takes one"
     label = others[0] if label is None and len(others) == 1 else label
     for number, row in () if rows.doubt else body:
         if label is None:
             classes = [heading[at] for at in others if cell(row, at).startswith("1")]
         else:
             classes = cell(row, label).split()[:1] if label == table.column([_IMAGENET_COLUMN]) else [cell(row, label)]
-        rows.add(number, cell(row, image), classes, cell(row, subset))
+        if label is not None or [name.lower() for name in classes] not in ([each] for each in _NO_CLASS):
+            rows.add(number, cell(row, image), classes, cell(row, subset))
     return rows
+
+
+def _is_multi_label(rows: Sequence[list[str]], columns: Sequence[int]) -> bool:
+    """Whether too many rows mark several of these columns for them to be slips."""
+    several = sum(sum(cell(row, at).startswith("1") for at in columns) > 1 for row in rows)
+    return several > max(MOST_DROPPED * len(rows), 1)

@@ -20,4 +20,6 @@ class TopAccuracy(BaseMetric):
 
     def compute_metrics(self, results: list[list[bool]]) -> dict[str, float]:
         top1, top5 = (100 * np.mean(results, 0)).tolist()
-        return dict(top1=top1, top5=top5)
+        # Agresti and Coull's two more of each kind, so that full marks on a few images are not taken for certain.
+        share = (top1 / 100 * len(results) + 2) / (len(results) + 4)
+        return dict(top1=top1, top5=top5, top1_stderr=100 * (share * (1 - share) / (len(results) + 4)) ** 0.5)

@@ -36,6 +36,8 @@ def run(options: argparse.Namespace) -> int:
 
     exported = export(**arguments.given(options))
     images = f"{exported.trials} {'of your' if exported.on_own_images else 'generated'} images"
+    if options.precision == "int8":
+        images += ", in varied light"
     agreement = f"its results agree with PyTorch's {exported.agreement:.0%}"
     print(f"Wrote {exported.folder}, and {exported.check} at {exported.size}; on {images}, {agreement}.")
     return 0

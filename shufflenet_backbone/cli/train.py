@@ -43,11 +43,15 @@ def run(options: argparse.Namespace) -> int:
     """Train, and print the best score and where the results are."""
     from mmengine.dist import is_main_process
 
+    from ..tasks.uncertainty import with_uncertainty
     from ..workflow.train import train
 
     folder, steps, best = train(**arguments.given(options))
     if best:
-        print(f"\nBest validation {best.name}: {best.score:.3f}, at step {best.step} of {steps}")
+        score = with_uncertainty(best.score, best.standard_error)
+        print(f"\nBest validation {best.name}: {score}, at step {best.step} of {steps}")
+        if best.step == 0:
+            print("Training did not improve on the starting weights, so those are kept. More labelled images may help.")
         print(f"  checkpoint   {best.checkpoint}")
         print(f"  curves       {folder / 'curves.png'}\n  predictions  {folder / 'predictions.png'}")
     elif is_main_process():

@@ -24,6 +24,8 @@ from .tree import Tree
 
 MOST_UNREADABLE = 20  # in a row; more means that the disk has gone
 MAX_CLASSES = 1_000_000
+FEW_TO_VALIDATE = 30  # images
+LEAST_TO_SPARE_ONE = 5  # training images of a class, before one is taken because validation has none
 Step = Mapping[str, object] | Callable[..., object]  # of a pipeline: a transform, or its config
 Data = TypeVar("Data", bound="LabelledImages")
 
@@ -125,9 +127,15 @@ class LabelledImages(BaseDataset):
         """Whether it has labels to learn from or to score."""
         return bool(self.counts().any())
 
-    def strata(self) -> np.ndarray:
-        """A number from 0 for each image, such that holding out a share of each number does so for each class."""
+    def sightings(self) -> holding_out.Sightings:
+        """Which classes each image shows."""
         raise NotImplementedError
+
+    def extend(self: Data, other: Data) -> None:
+        """Add the images of another split, which has the same classes."""
+        self.paths = np.concatenate([self.paths, other.paths])
+        self.images = np.concatenate([self.images, other.images])
+        self.places = np.concatenate([self.places, other.places])
 
     def keep(self, rows: np.ndarray) -> None:
         """Narrow the data to these images, in this order. Arrays are replaced, so copies keep their own."""
@@ -148,9 +156,32 @@ class LabelledImages(BaseDataset):
         self.places = np.arange(len(paths))[::-1]
         return readable
 
-    def hold_out(self, seen: Seen, radius: int) -> np.ndarray:
-        """Which images should validate. None is one that the starting weights have ``seen``."""
-        return holding_out.choose(self.paths, self.images, self.strata(), seen.covers(self.images), radius)
+    def hold_out(self, seen: Seen, radius: int, given: "LabelledImages | None" = None) -> np.ndarray:
+        """Which images should validate, beside any ``given`` ones. None is one that the starting weights have seen."""
+        count, scored = holding_out.usual_count(len(self)), np.zeros(0, int)
+        if given is not None:
+            enough = min(holding_out.usual_count(len(self) + len(given)), holding_out.ENOUGH_TO_CHOOSE_BY)
+            count = enough - len(given) if self._is_too_few(len(given)) else 0
+            scored = np.flatnonzero(given.counts())
+        return holding_out.choose(
+            self.paths, self.images, self.sightings(), seen.covers(self.images), radius, count, scored
+        )
+
+    def shortcoming_of(self, val: "LabelledImages") -> str | None:
+        """Why a validation split needs some of these training images too, in words; or None if it does not."""
+        if self._is_too_few(len(val)):
+            return f"has only {len(val):,} validation images"
+        images, labels = self.sightings()
+        pairs = np.unique(images.astype(np.int64) * len(self.classes) + labels)
+        can_spare = np.bincount(pairs % max(len(self.classes), 1), minlength=len(self.classes)) >= LEAST_TO_SPARE_ONE
+        unscored = [self.classes[label] for label in np.flatnonzero(can_spare & (val.counts() == 0))]
+        return f"has no validation image of {few(unscored)}" if unscored else None
+
+    def _is_too_few(self, count: int) -> bool:
+        """Whether so many validation images are far fewer than these training images could spare."""
+        total = len(self) + count
+        can_be_enough = count < holding_out.FEWEST_TO_CHOOSE_BY <= holding_out.usual_count(total)
+        return can_be_enough or count < min(total // 10, FEW_TO_VALIDATE)
 
     def for_validation(self: Data, rows: np.ndarray, pipeline: Sequence[Step]) -> Data:
         """Some of these images, as a data set of their own."""
@@ -220,14 +251,6 @@ class LabelledImages(BaseDataset):
 def pack_paths(paths: Sequence[str]) -> np.ndarray:
     """The paths as one array of bytes, which forked workers can share."""
     return np.array([os.fsencode(path) for path in paths], np.bytes_)
-
-
-def rarest_labels(images: np.ndarray, labels: np.ndarray, image_count: int) -> np.ndarray:
-    """Strata for images that have many labels each: 0 for none, and otherwise by the rarest class in view."""
-    ranks = np.argsort(np.argsort(-np.bincount(labels), kind="stable")) + 1
-    strata = np.zeros(image_count, int)
-    np.maximum.at(strata, images, ranks[labels])
-    return strata
 
 
 def _spelling_key(name: str) -> str:

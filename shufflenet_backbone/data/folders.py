@@ -3,7 +3,8 @@
 import json
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from shufflenet_runtime.images import SUFFIXES, is_image
@@ -14,6 +15,7 @@ MAX_TEXT_BYTES = 256 << 20
 MAX_LINE = 1 << 20  # characters; a polygon may be long
 MAX_PATH = 4096
 _IMAGE_ENDINGS = tuple(SUFFIXES)
+_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"}
 _START_BYTES = 1 << 14
 _NEVER_IMAGES = (
     ".txt",
@@ -79,6 +81,18 @@ def read_lines(path: Path, longest: int = MAX_PATH, limit: int = MAX_TEXT_BYTES)
     return lines
 
 
+def check_no_gap(path: Path, numbers: Sequence[int]) -> None:
+    """Raise if a list that numbers its names by their lines has a blank line, which may or may not stand for a class.
+
+    ``numbers`` are those of the lines that have text. A list that is spaced evenly throughout has no gap.
+    """
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    if len(set(steps)) > 1 or (len(steps) == 1 and steps != [1]):
+        line = next(number for number, step in zip(numbers, steps, strict=False) if step > min(*steps, max(steps) - 1))
+        cause = f"line {line + 1} is blank, so the classes after it could be numbered in two ways"
+        raise FileError(path, f"{cause}; delete that line, or name the class that it stands for")
+
+
 def clean_name(name: str) -> str:
     """macOS stores accents apart from their letters; other systems join them."""
     return unicodedata.normalize("NFC", name.strip())
@@ -96,7 +110,7 @@ def match_key(name: str) -> str:
 
 def is_visible(name: str) -> bool:
     """Whether it is the user's own, and not a program's or a system's."""
-    return not name.startswith(".") and name != "__MACOSX"
+    return not name.startswith(".") and name not in _SYSTEM_FOLDERS
 
 
 def is_image_file(path: str) -> bool:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ..errors import FileError
 from .folders import is_image_file, is_visible
+from .own_results import own_results
 from .split_names import SplitNames, is_split_name
 
 MAX_FILES = 30_000_000
 _MOST_ALIASES = 4  # of one folder, through links
-_OWN_RESULTS = {"trained_config.py", "predictions.json", "samples.jpg"}  # a folder with one of these is ours
 
 
 class Tree:
@@ -77,8 +77,10 @@ class Tree:
             visits[real] += 1
             with os.scandir(folder) as listing:
                 entries = sorted((entry for entry in listing if is_visible(entry.name)), key=lambda entry: entry.name)
-            if visits[real] > _MOST_ALIASES or (len(visits) > 1 and _is_own(entries)):
+            if visits[real] > _MOST_ALIASES:
                 continue
+            if own := own_results(folder, {entry.name for entry in entries}):
+                entries = [entry for entry in entries if entry.name not in own]
             if (count := count + len(entries)) > MAX_FILES:
                 raise FileError(self.root, f"has more than {MAX_FILES:,} files")
             inner = []
@@ -92,11 +94,6 @@ class Tree:
                 elif _is_worth_following(Path(entry), real):
                     inner.append((f"{folder}/{entry.name}", Path(entry).resolve()))
             pending += reversed(inner)
-
-
-def _is_own(entries: Sequence[os.DirEntry[str]]) -> bool:
-    names = {entry.name for entry in entries}
-    return "trained_config.py" in names or (len(names) < 5 and not names.isdisjoint(_OWN_RESULTS))
 
 
 def _is_worth_following(link: Path, folder: Path) -> bool:

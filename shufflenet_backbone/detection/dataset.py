@@ -12,15 +12,18 @@ from pycocotools import mask as coco_masks
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import Orientation
 
-from ..data.dataset import LabelledImages, pack_paths, rarest_labels
+from ..data.dataset import LabelledImages, pack_paths
 from ..data.folders import NoSuchSplit, class_name
 from ..data.formats import Annotations, formats_in, read_annotations
 from ..data.formats.annotations import BOX, LARGEST_COORDINATE
 from ..data.formats.box_checks import likelier_reading
 from ..data.formats.coco import Coco
 from ..data.formats.outlines import Outline
+from ..data.formats.unlabelled import settle_unlabelled
+from ..data.hold_out import Sightings
 from ..data.tree import Tree
 from ..errors import FileError
+from .marks import without_marks
 
 MAX_BOXES_PER_IMAGE = 50_000
 MOST_CROWDS = 1 / 3  # of all boxes. COCO has 1%, and VOC marks about 15% as difficult
@@ -37,6 +40,7 @@ class BoxData(LabelledImages):
         image_dir: The folder of that file's images, likewise.
         crowds_are_objects: Whether boxes marked as crowds, or as difficult, are ordinary objects. By default they are
             not, and data that is full of them is refused.
+        unlabelled: What images with no label file are: ``"skip"`` or ``"background"``. By default, the data tells.
         with_masks: Give each object's mask too, drawn from its polygons or runs.
     """
 
@@ -49,10 +53,12 @@ class BoxData(LabelledImages):
         image_dir: str | None = None,
         crowds_are_objects: bool | None = None,
         with_masks: bool = False,
+        unlabelled: str | None = None,
         **common: Any,
     ) -> None:
         self.format, self.json_file, self.image_dir = format, ann_file, image_dir
         self.crowds_are_objects, self.with_masks = crowds_are_objects, with_masks
+        self.unlabelled = unlabelled
         self._outlines: list[Outline | None] = []
         self.boxes = np.empty(0, BOX)
         self.image_ids, self.class_ids = dict[str, int | str](), dict[str, int | str]()  # of a split that is scored
@@ -63,7 +69,9 @@ class BoxData(LabelledImages):
         return " and ".join(each.title for each in formats_in(tree).values()) or None
 
     def read(self, tree: Tree) -> None:
-        found = self._annotations(tree)
+        found = settle_unlabelled(self._annotations(tree), self.unlabelled, self.problems)
+        self._check_crowds(found)
+        found = without_marks(found, self.classes)
         self.label_files, self.class_ids = pack_paths(found.files), found.class_ids
         self.image_ids = found.image_ids if self.split != "train" else {}
         # An image that is listed twice is one image, with the boxes of both.
@@ -84,7 +92,6 @@ class BoxData(LabelledImages):
         self.keep(np.flatnonzero(usable))
         if len(self.boxes):
             self._mend_boxes(found)
-            self._check_crowds(found)
         if len(self) and self.split == "train" and not self.counts().any() and not self.problems.errors:
             raise FileError(found.source, "has no boxes to train on")
 
@@ -132,9 +139,18 @@ class BoxData(LabelledImages):
     def counts(self) -> np.ndarray:
         return np.bincount(self.boxes["label"][~self.boxes["crowd"]], minlength=len(self.classes))
 
-    def strata(self) -> np.ndarray:
+    def sightings(self) -> Sightings:
         objects = self.boxes[~self.boxes["crowd"]]
-        return rarest_labels(objects["image"], objects["label"], len(self))
+        return Sightings(objects["image"], objects["label"])
+
+    def extend(self, other: "BoxData") -> None:
+        boxes = other.boxes.copy()
+        boxes["image"] += len(self)
+        if self.with_masks:
+            boxes["outline"] += len(self._outlines)
+            self._outlines = self._outlines + other._outlines
+        super().extend(other)
+        self._set_boxes(np.concatenate([self.boxes, boxes]))
 
     def most_objects(self) -> int:
         """In any one image."""
@@ -219,7 +235,7 @@ class BoxData(LabelledImages):
         self._set_boxes(boxes[~(empty | repeated)])
 
     def _check_crowds(self, found: Annotations) -> None:
-        crowds = self.boxes["crowd"]
+        crowds = found.boxes["crowd"]
         if self.crowds_are_objects:
             crowds[:] = False
         elif self.crowds_are_objects is None and self.split == "train" and crowds.sum() > MOST_CROWDS * len(crowds):

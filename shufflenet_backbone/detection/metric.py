@@ -13,6 +13,8 @@ from mmengine.registry import METRICS
 
 from shufflenet_runtime.results import Boxes
 
+from ..data.hold_out import FEWEST_TO_CHOOSE_BY
+from ..tasks.uncertainty import jackknife
 from .mistakes import best_threshold, judge
 from .scoring import evaluate
 
@@ -43,18 +45,20 @@ class BoxMetric(BaseMetric):
         limits = {f"AR_{limit}": limit for limit in (1, 10, COCO_LIMIT)}
         if max((~truth["crowd"]).sum() for truth in truths) > COCO_LIMIT:
             limits["AR_all"] = sys.maxsize
-        precision, recall = evaluate(truths, [Boxes(*found) for _, *found in results], len(classes), [*limits.values()])
+        detections = [Boxes(*found) for _, *found in results]
+        precision, recall, without_blocks = evaluate(truths, detections, len(classes), [*limits.values()])
         sizes = dict(s=1, m=2, l=3)
         figures = dict(mAP=precision[:, 0], mAP_50=precision[:, 0, 0], mAP_75=precision[:, 0, 5])
         figures |= {f"mAP_{name}": precision[:, size] for name, size in sizes.items()}
         figures |= {name: recall[:, limit, 0] for limit, name in enumerate(limits)}
         figures |= {f"AR_{name}": recall[:, -1, size] for name, size in sizes.items()}
+        scored = (~np.isnan(without_blocks)).sum(0)
+        figures["mAP_stderr"] = np.array(jackknife(np.nansum(without_blocks, 0)[scored > 0] / scored[scored > 0]))
         for name, own in zip(classes, precision[:, 0], strict=True):
             if self.per_class and not np.isnan(own).all():
                 figures[f"class/{name}"] = own
-        if self.choose_threshold and (
-            chosen := best_threshold([judge(truth, Boxes(*found)) for truth, *found in results])
-        ):
+        may_choose = self.choose_threshold and len(truths) >= FEWEST_TO_CHOOSE_BY
+        if may_choose and (chosen := best_threshold(list(map(judge, truths, detections)))):
             figures["score_threshold"] = np.array(chosen)
         return {name: -1.0 if np.isnan(each).all() else float(np.nanmean(each)) for name, each in figures.items()}
 

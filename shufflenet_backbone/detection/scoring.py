@@ -11,6 +11,8 @@ import numpy as np
 
 from shufflenet_runtime.results import Boxes
 
+from ..tasks.uncertainty import blocks_of
+
 OVERLAPS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 SIZES = np.array([(0, 1e10), (0, 32**2), (32**2, 96**2), (96**2, 1e10)])  # areas: all, small, medium and large
@@ -22,6 +24,7 @@ class Curves(NamedTuple):
 
     precision: np.ndarray  # classes x sizes x overlaps, averaged over RECALLS
     recall: np.ndarray  # classes x limits x sizes, averaged over OVERLAPS
+    without_blocks: np.ndarray  # classes x blocks of images: the AP of all sizes without that block
 
 
 class _Pairs(NamedTuple):
@@ -51,7 +54,12 @@ def evaluate(truths: Sequence[np.ndarray], found: Sequence[Boxes], classes: int,
     wrong = ~right & ~excused & _in_sizes(_areas(boxes))[..., None]
 
     shape = len(SIZES), len(OVERLAPS)
-    curves = Curves(np.full((classes, *shape), np.nan), np.full((classes, len(limits), len(SIZES)), np.nan))
+    block_of = blocks_of(len(truths))
+    block_count = block_of[-1] + 1
+    shapes = shape, (len(limits), len(SIZES)), (block_count,)
+    curves = Curves(*(np.full((classes, *each), np.nan) for each in shapes))
+    by_block = np.zeros((classes, block_count))
+    np.add.at(by_block, (truth["label"], block_of[truth_groups % len(truths)]), counted[:, 0])
     objects = np.stack([np.bincount(truth["label"], column, classes) for column in counted.T], 1)
     starts = np.searchsorted(labels, np.arange(classes + 1))
     for label, size in zip(*np.nonzero(objects), strict=True):
@@ -59,6 +67,9 @@ def evaluate(truths: Sequence[np.ndarray], found: Sequence[Boxes], classes: int,
         hits, total = right[rows, size], objects[label, size]
         curves.precision[label, size] = _average_precisions(hits, wrong[rows, size], total)
         curves.recall[label, :, size] = [hits[ranks[rows] < limit].sum() / len(OVERLAPS) / total for limit in limits]
+        if size == 0:
+            blocks = block_of[groups[rows] % len(truths)]
+            curves.without_blocks[label] = _without_each_block(hits, wrong[rows, 0], blocks, by_block[label])
     return curves
 
 
@@ -128,3 +139,20 @@ def _average_precisions(right: np.ndarray, wrong: np.ndarray, objects: float) ->
         best_from_here = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
         averages.append(float(best_from_here[np.searchsorted(found / objects, RECALLS)].mean()))
     return averages
+
+
+def _without_each_block(right: np.ndarray, wrong: np.ndarray, blocks: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """A class's AP without each block of images in turn, as the area under its curve. ``objects`` is by block."""
+    count, areas = len(objects), np.zeros(len(objects))
+    for hits, misses in zip(right.T, wrong.T, strict=True):
+        hit_count = np.count_nonzero(hits)
+        # Only the precision at each hit matters, so misses are counted by the hit that they come before.
+        places = np.cumsum(hits)[misses] + blocks[misses] * (hit_count + 1)
+        misses_in_block = np.bincount(places, minlength=count * (hit_count + 1)).reshape(count, -1)[:, :-1].cumsum(1)
+        is_kept = blocks[hits] != np.arange(count)[:, None]
+        found = is_kept.cumsum(1)
+        precision = found / (found + misses_in_block.sum(0) - misses_in_block).clip(1)
+        best_from_here = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
+        areas += (best_from_here * is_kept).sum(1)
+    others = objects.sum() - objects
+    return np.where(others > 0, areas / len(OVERLAPS) / others.clip(1), np.nan)

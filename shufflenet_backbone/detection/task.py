@@ -1,6 +1,7 @@
 """Detection, as the commands see it."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,6 +44,7 @@ from .sizing import (
 
 META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
 _KEPT_BYTES = 400_000_000  # in each worker: decoding a large image costs more than training on a window of it
+_COCO_SPLIT = re.compile(rb"(val|test)201[457]")
 _COCO_SIZED = 50_000  # images. With these and COCO's classes, a run keeps the published way of resizing
 BOXES_PER_OBJECT = 2  # of the most crowded image: room for a fuller one, and for some false boxes
 CANDIDATES_PER_BOX = 10
@@ -81,6 +83,7 @@ class Detection(Task):
         training_pixels=(),
         crowds_are_objects=(),
         label_format=(),
+        unlabelled=(),
         tile=["ZoomCropFlip"],
     )
     stock_sections: ClassVar = {"model.train_cfg": "assigner sampler allowed_border pos_weight"} | {
@@ -132,6 +135,10 @@ class Detection(Task):
 
     def is_benchmark(self, classes: Sequence[str]) -> bool:
         return set(classes) == set(CocoDataset.METAINFO["classes"])
+
+    def is_benchmark_split(self, data: LabelledImages) -> bool:
+        # Anything that a COCO model has labelled has COCO's classes, so the folder's name must say so too.
+        return super().is_benchmark_split(data) and all(map(_COCO_SPLIT.search, data.paths))
 
     def may_mirror(self, data: LabelledImages) -> bool:
         assert isinstance(data, BoxData)

@@ -11,12 +11,13 @@ from mmengine.registry import DATASETS
 from ..classification.layouts import Labelled, Layout
 from ..data.dataset import LabelledImages, pack_paths
 from ..data.folders import NoSuchSplit, match_key
-from ..data.hold_out import HOLD_OUT_EVERY
+from ..data.hold_out import HOLD_OUT_EVERY, Sightings
 from ..data.problems import Problems
 from ..data.repeats import Seen
 from ..data.tree import Tree, by_folder, name_of
 from ..errors import FileError
 from .pair_lists import pairs_file, read_pairs
+from .verification import FEWEST_IDENTITIES, FEWEST_IMAGES
 
 MOST_HELD_OUT = 1000  # identities. More would cost training, and tell no more
 _MANY_IDENTITIES, _FEW_IMAGES = 100, 10  # folders like that are unlikely to be classes
@@ -91,19 +92,39 @@ class IdentityFolders(LabelledImages):
         """Whether some images show the same identity, and some do not."""
         return 1 < self.identity_count < len(self)
 
-    def strata(self) -> np.ndarray:
-        return np.zeros(len(self), int)
+    def sightings(self) -> Sightings:
+        return Sightings(np.zeros(0, int), np.zeros(0, int))
 
-    def hold_out(self, seen: Seen, radius: int) -> np.ndarray:
+    def extend(self, other: "IdentityFolders") -> None:
+        super().extend(other)
+        self.numbers = np.concatenate([self.numbers, other.numbers])
+        self.keep(np.arange(len(self)))  # which numbers the identities
+
+    def shortcoming_of(self, val: LabelledImages) -> str | None:
+        assert isinstance(val, IdentityFolders)
+        can_give_thresholds = len(val) >= FEWEST_IMAGES and val.identity_count >= FEWEST_IDENTITIES
+        has_enough = len(self) + len(val) >= 2 * FEWEST_IMAGES and self.identity_count >= 2 * FEWEST_IDENTITIES
+        if has_enough and val.identity_count and not can_give_thresholds:
+            return f"has only {len(val):,} validation images, of {val.identity_count:,} identities"
+        return None
+
+    def hold_out(self, seen: Seen, radius: int, given: LabelledImages | None = None) -> np.ndarray:
         """Whole identities, in the order of their digests, which adding others seldom changes."""
         if not self.identity_count:
-            return super().hold_out(seen, radius)
+            return super().hold_out(seen, radius, given)
         sizes, trained_on = np.bincount(self.labels), np.bincount(self.labels, seen.covers(self.images)) > 0
-        chosen = []
+        chosen = np.zeros(len(sizes), bool)
         for kind, least in ((sizes > 1, 2), (sizes == 1, 0)):  # only the first gives pairs of one identity
             count = np.clip(kind.sum() // HOLD_OUT_EVERY, min(least, kind.sum() // 2), MOST_HELD_OUT)
-            chosen.append(np.flatnonzero(kind & ~trained_on)[:count])
-        return np.isin(self.labels, np.concatenate(chosen))
+            chosen[np.flatnonzero(kind & ~trained_on)[:count]] = True
+
+        # A gallery's thresholds need more than a small set's fifth. Up to half of it goes to them, if that is enough.
+        others = np.flatnonzero(~chosen & ~trained_on)
+        images = sizes[chosen].sum() + np.cumsum([0, *sizes[others]])
+        identities = chosen.sum() + np.arange(len(images))
+        is_enough = (images >= FEWEST_IMAGES) & (identities >= FEWEST_IDENTITIES) & (2 * images <= len(self))
+        chosen[others[: is_enough.argmax()]] = True
+        return chosen[self.labels]
 
     def keep(self, rows: np.ndarray) -> None:
         super().keep(rows)

@@ -28,6 +28,7 @@ from ..weights.files import State
 from .augment import NudgeFlip
 from .dataset import IdentityFolders
 from .teachers import OnnxTeacher, open_teacher
+from .verification import FEWEST_IDENTITIES, FEWEST_IMAGES
 
 _TRIED_ON_TEACHER, _SEARCHED_FOR_NEIGHBOURS = 48, 200  # images
 
@@ -94,6 +95,10 @@ class Embedding(Task):
                 )
 
     def fit_limits(self, config: Config, data: LabelledImages) -> None:
+        assert isinstance(data, IdentityFolders)
+        if data.split != "train" and (len(data) < FEWEST_IMAGES or 0 < data.identity_count < FEWEST_IDENTITIES):
+            needed = f"{FEWEST_IMAGES} validation images of {FEWEST_IDENTITIES} identities"
+            data.problems.note(data.root, f"is too small for any gallery to use the model, which takes {needed}")
         if data.split == "train" or data.is_labelled():
             return
         if not config.model.get("distillation"):

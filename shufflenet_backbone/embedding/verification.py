@@ -13,6 +13,8 @@ THRESHOLDS = np.arange(-1000, 1001) / 1000
 MOST_MADE_PAIRS = 10_000  # of each kind
 MOST_COMPARED = 4000  # images that are each compared with all the others
 CLEARLY_ONE = 6  # deviations above the usual cosine of two images
+# Thresholds need this many. From 20 of LFW's images, the one for 1 in 100,000 let in 40 times as many.
+FEWEST_IMAGES, FEWEST_IDENTITIES = 150, 20
 LEAST_ACCEPTED = 10  # a rate that lets fewer impostors through is too uncertain to measure
 
 
@@ -64,6 +66,8 @@ class Impostors(NamedTuple):
 
     cosines: np.ndarray
     rivals: np.ndarray  # a number for each one's two identities
+    images: int  # that they were made from
+    identities: int
 
     @classmethod
     def among(cls, images: Sequence[Embedded], by_teacher: Sequence[Embedded] = ()) -> "Impostors":
@@ -78,7 +82,8 @@ class Impostors(NamedTuple):
             differing[differing] = heights <= middle + CLEARLY_ONE * (middle - low)
         first, second = np.nonzero(differing)
         order = np.argsort(-(cosines := (vectors @ vectors.T)[differing]))
-        return cls(cosines[order], (identities[first] * (identities.max() + 1) + identities[second])[order])
+        rivals = identities[first] * (identities.max() + 1) + identities[second]
+        return cls(cosines[order], rivals[order], len(identities), len(np.unique(identities)))
 
     def threshold_at(self, rate: float) -> float | None:
         """The cosine that this share of them exceed, if they are enough to tell."""
@@ -87,10 +92,15 @@ class Impostors(NamedTuple):
 
     def tail(self) -> ImpostorTail | None:
         """Fitted to the rarest rates that several rivals show. One person in two folders would be all of the rarest."""
+        if self.images < FEWEST_IMAGES or self.identities < FEWEST_IDENTITIES:
+            return None
         firsts = np.sort(np.unique(self.rivals[: len(self.rivals) // 8][:100_000], return_index=True)[1])
         counts = max([LEAST_ACCEPTED, *firsts[:LEAST_ACCEPTED]]) * 3 ** np.arange(5)
         counts = counts[counts < len(self.cosines) / 2]
-        return ImpostorTail.through(counts / len(self.cosines), self.cosines[counts]) if len(counts) > 1 else None
+        doubt = self.images**-0.5  # of the tail's width
+        return (
+            ImpostorTail.through(counts / len(self.cosines), self.cosines[counts], doubt) if len(counts) > 1 else None
+        )
 
 
 def _columns(images: Sequence[Embedded]) -> tuple[np.ndarray, ...]:

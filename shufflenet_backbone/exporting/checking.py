@@ -10,7 +10,6 @@ from .emitters import emitter_for
 from .emitters.emitter import Trial
 from .job import Job, Runner, Written
 
-LEAST_AGREEMENT = {"fp32": 0.98, "fp16": 0.95, "int8": 0.75}
 LARGEST_DIFFERENCE = {"fp32": 1e-3, "fp16": 0.05, "int8": 0.5}
 
 
@@ -37,8 +36,8 @@ def check_export(job: Job, written: Written, reference: Runner, images: Sequence
             _refuse(job, f"its code for another instruction set differs from PyTorch by {by_copy:.2g}")
     if fault := emitter.fault_in(written, trials):
         _refuse(job, fault)
-    if not (agreement := emitter.agreement(wanted, found)) >= LEAST_AGREEMENT[job.precision]:
-        _refuse(job, f"on {len(images)} images, the export's results agree with PyTorch's only {agreement:.0%}")
+    if not (agreement := emitter.agreement(wanted, found)) >= emitter.least_agreement[job.precision]:
+        _refuse(job, f"on {len(images)} images, the export's results agree with PyTorch's only {agreement:.1%}")
     return Verdict(agreement, difference)
 
 

@@ -12,10 +12,11 @@ from shufflenet_runtime.export_folder import DETECTIONS
 from shufflenet_runtime.quiet_onnxruntime import onnxruntime
 from shufflenet_runtime.spec import ModelSpec
 
-from ..graph.equalising import equalised
+from ..graph.tensor_quantising import TensorQuantisation
 from .emitters import emitter_for
 from .job import Job, Runner, Written
 from .onnx_graph import Builder, Translation
+from .onnx_int8 import Int8Translation
 
 PRECISIONS = ("fp32", "fp16", "int8")
 STOPS_AT_SCORES = False
@@ -46,9 +47,13 @@ def write(job: Job) -> Written:
 
 def _build(job: Job, opened_up: bool = False) -> tuple[onnx.ModelProto, ModelSpec]:
     builder, spec = Builder(), job.spec
-    graph, ranges = equalised(job.graph, job.statistics) if job.statistics else (job.graph, None)
-    # Padding suits CPU runtimes' FP32 layouts. The other two precisions are for GPUs, and for small files.
-    translation = Translation(graph, builder, job.precision == "fp16", 16 if job.precision == "fp32" else 1, ranges)
+    translation: Translation
+    if job.statistics:
+        translation = Int8Translation(TensorQuantisation(job.graph, job.statistics), builder)
+    else:  # padding suits CPU runtimes' layouts, and FP16 is for GPUs
+        half = job.precision == "fp16"
+        translation = Translation(job.graph, builder, half, vector=1 if half else 16)
+    graph = translation.graph
     maps = [translation.output(output.view) for output in graph.outputs]
     decoding = None if job.raw else emitter_for(job).add_to_onnx(builder, maps)
     described: dict[str, tuple[int, Sequence[int | str | None]]] = {}

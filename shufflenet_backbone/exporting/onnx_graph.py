@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
 from ..graph.graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View, is_dense
-from ..graph.quantising import LARGEST_WEIGHT
 
 OPSET = 17
 PADDING = -1  # in place of a channel's number
@@ -30,6 +29,26 @@ class OnnxTensor(NamedTuple):
         """The position in this tensor of each of these channels, all of which it must hold."""
         order = np.argsort(self.channels)
         return order[np.searchsorted(self.channels, channels, sorter=order)]
+
+
+class Placing(NamedTuple):
+    """Where a convolution's weights go in those of its ``Conv``, whose channels are padded and in another order."""
+
+    shape: tuple[int, ...]
+    rows: np.ndarray
+    columns: np.ndarray  # for each row
+
+    def of_weight(self, weight: np.ndarray) -> np.ndarray:
+        """The weight in its place, among zeros."""
+        placed = np.zeros(self.shape)
+        placed[self.rows[:, None], self.columns] = weight
+        return placed
+
+    def of_rows(self, values: np.ndarray, padding: float = 0) -> np.ndarray:
+        """A value for each output channel, in its place."""
+        placed = np.full(self.shape[0], padding, float)
+        placed[self.rows] = values
+        return placed
 
 
 class Builder:
@@ -71,17 +90,12 @@ class Builder:
 
 
 class Translation:
-    """Adds ``graph`` to ``builder``, reading batch x height x width x RGB from ``pixels``.
+    """Adds ``graph`` to ``builder``, reading batch x height x width x RGB from ``pixels``."""
 
-    With ``ranges``, each channel's largest magnitude, convolutions read through quantise and dequantise ops.
-    """
-
-    def __init__(
-        self, graph: Graph, builder: Builder, half: bool = False, vector: int = 16, ranges: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, builder: Builder, half: bool = False, vector: int = 16) -> None:
         grouped = any(is_dense(node) and node.groups > 1 for node in graph.nodes)
         self.graph, self.op, self.vector = graph, builder.op, 1 if grouped else vector  # padded groups measure slower
-        self.real, self.ranges = np.float16 if half else np.float32, ranges
+        self.real = np.float16 if half else np.float32
         self.takes_any_size = True
         self._tensor_of: dict[Node, OnnxTensor] = {}
         self._joined: dict[object, OnnxTensor] = {}
@@ -89,12 +103,12 @@ class Translation:
             held = self._translate(node)
             if node.residual:
                 sum_of = self._renumbered(held, node.output, node.residual)
-                held = held._replace(name=self.op("Add", held.name, self._in_order(node.residual, sum_of)))
+                held = held._replace(name=self._add_residual(held.name, self._read(node.residual, sum_of), node))
             self._tensor_of[node] = held._replace(name=self._activate(held.name, node))
 
     def output(self, view: View) -> str:
         """In its true order, and in FP32 unless it holds labels."""
-        name = self._in_order(view, view.channels)
+        name = self._read(view, view.channels)
         labels = isinstance(self.graph.whole_producer(view), Argmax)
         return name if labels or self.real == np.float32 else self.op("Cast", name, to=TensorProto.FLOAT)
 
@@ -125,6 +139,17 @@ class Translation:
             "Gather", held.name, np.where(real, held.places(np.where(real, wanted, wanted.max())), 0), axis=1
         )
 
+    def _read(self, view: View, wanted: np.ndarray) -> str:
+        """``_in_order``, as real numbers."""
+        return self._as_real(self._in_order(view, wanted), view)
+
+    def _as_real(self, name: str, view: View) -> str:
+        """The values of a tensor that holds this view, as it is stored between nodes."""
+        return name
+
+    def _add_residual(self, name: str, residual: str, node: Node) -> str:
+        return self.op("Add", name, residual)
+
     @staticmethod
     def _renumbered(held: OnnxTensor, before: View, after: View) -> np.ndarray:
         """``held``'s channels, with those of ``before`` replaced by their counterparts and the rest by padding."""
@@ -152,19 +177,17 @@ class Translation:
         if is_dense(node):
             return self._dense(node)
         if isinstance(node, Argmax):
-            logits = self._resize(self._in_order(node.source, node.source.channels), node)
+            logits = self._resize(self._read(node.source, node.source.channels), node)
             labels = self.op("Cast", self.op("ArgMax", logits, axis=1, keepdims=0), to=TensorProto.INT32)
             return OnnxTensor(labels, node.output.channels)
 
         source = self._in_any_order(node.source)
+        source = source._replace(name=self._as_real(source.name, node.source))
         channels = self._renumbered(source, node.source, node.output)
         if isinstance(node, Conv):
-            weight, bias = np.zeros((len(channels), *node.weight.shape[1:])), np.zeros(len(channels))
-            weight[source.places(node.source.channels)], bias[source.places(node.source.channels)] = (
-                node.weight,
-                node.bias,
-            )
-            name = self._convolve(source.name, weight, bias, len(channels), node)
+            rows = source.places(node.source.channels)
+            placing = Placing((len(channels), 1, *node.window.kernel), rows, np.zeros((len(rows), 1), int))
+            name = self._convolve(source.name, placing, len(channels), node)
         elif isinstance(node, MaxPool):
             window = node.window
             name = self.op(
@@ -173,7 +196,7 @@ class Translation:
         elif isinstance(node, Mean):
             name = self.op("GlobalAveragePool", source.name)
         elif isinstance(node, Combine):
-            other = self._in_order(node.other, self._renumbered(source, node.source, node.other))
+            other = self._read(node.other, self._renumbered(source, node.source, node.other))
             if node.multiply or node.other.size == node.source.size:
                 name = self.op("Mul" if node.multiply else "Add", source.name, other)
             else:  # OpenCV 5 would fuse an Add into the one pixel's convolution, and then fail
@@ -186,46 +209,30 @@ class Translation:
     def _dense(self, node: Conv) -> OnnxTensor:
         from_input = self.graph.producers(node.source) == [self.graph.input]
         read = self._channel_order(node.source, node.groups, self._in_any_order(node.source), node.source)
-        source = OnnxTensor(self._in_order(node.source, read), read)
+        source = OnnxTensor(self._read(node.source, read), read)
         residual = self._in_any_order(node.residual) if node.residual else None
         result = OnnxTensor("", self._channel_order(node.output, node.groups, residual, node.residual or node.output))
 
         rows, per_group = result.places(node.output.channels), len(read) // node.groups
         columns = np.repeat(source.places(node.source.channels).reshape(node.groups, -1), len(rows) // node.groups, 0)
-        weight, bias = (
-            np.zeros((len(result.channels), per_group, *node.window.kernel)),
-            np.zeros(len(result.channels)),
-        )
-        weight[rows[:, None], columns % per_group], bias[rows] = node.weight, node.bias
+        placing = Placing((len(result.channels), per_group, *node.window.kernel), rows, columns % per_group)
         padding = self.graph.input.padding if from_input else (0, 0)
-        return result._replace(name=self._convolve(source.name, weight, bias, node.groups, node, padding))
+        return result._replace(name=self._convolve(source.name, placing, node.groups, node, padding))
+
+    def _parameters(self, node: Conv, placing: Placing) -> Sequence[str | np.ndarray]:
+        """The weight and the bias of the node's ``Conv``."""
+        return placing.of_weight(node.weight).astype(self.real), placing.of_rows(node.bias).astype(self.real)
 
     def _convolve(
-        self,
-        source: str,
-        weight: np.ndarray,
-        bias: np.ndarray,
-        groups: int,
-        node: Conv,
-        padding: tuple[int, int] = (0, 0),
+        self, source: str, placing: Placing, groups: int, node: Conv, padding: tuple[int, int] = (0, 0)
     ) -> str:
         if node.window.kernel == node.source.size != (1, 1) and not (any(node.window.padding) or any(padding)):
             self.takes_any_size = False  # its filters are made for the whole map
         pads = np.add(node.window.padding, padding).tolist() * 2
-        parameters: list[str | np.ndarray] = [weight.astype(self.real), bias.astype(self.real)]
-        if self.ranges is not None:  # as TensorRT requires: signed, with zero points of 0 and one scale for a map
-            step = max(self.ranges[node.source.channels].max(), 1e-8) / LARGEST_WEIGHT, np.int8(0)
-            if source.startswith("concat"):
-                # OpenVINO would quantise each piece instead, and then join them wrongly. It drops a Clip to -128.
-                source = self.op("Clip", source, *(sign * LARGEST_WEIGHT * float(step[0]) for sign in (-1, 1)))
-            source = self.op("DequantizeLinear", self.op("QuantizeLinear", source, *step), *step)
-            steps = np.abs(weight).max((1, 2, 3)).clip(1e-20) / LARGEST_WEIGHT
-            integers = np.rint(weight / steps[:, None, None, None]).astype(np.int8)
-            parameters[0] = self.op("DequantizeLinear", integers, steps, np.zeros(len(steps), np.int8), axis=0)
         return self.op(
             "Conv",
             source,
-            *parameters,
+            *self._parameters(node, placing),
             group=groups,
             kernel_shape=node.window.kernel,
             strides=node.window.stride,

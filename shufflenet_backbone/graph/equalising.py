@@ -9,17 +9,27 @@ import numpy as np
 import torch
 
 from .graph import Activation, Argmax, Combine, Conv, Graph, Input, Node, View
-from .quantising import Statistics, by_weight
-
-_COMMUTE_WITH_SCALING = (Activation(), Activation(low=0))
+from .quantising import by_weight
 
 
-def equalised(graph: Graph, statistics: Statistics) -> tuple[Graph, np.ndarray]:
+def equalised(graph: Graph, ranges: np.ndarray) -> tuple[Graph, np.ndarray]:
     """The same function, with each channel divided by its range wherever convolutions can undo that.
 
-    Also returns each channel's largest magnitude afterwards.
+    Channels whose range is NaN stay as they are. Also returns what each channel was divided by.
     """
-    family = np.arange(graph.channel_count)  # channels that flow into each other unchanged must share a scale
+    family, is_fixed = _families(graph)
+    widest = np.full(len(family), np.nan)
+    np.fmax.at(widest, family, ranges)
+    # Those that cannot be scaled may share a tensor with those that can, so the rest are brought to their range.
+    kept = ranges[is_fixed & ~np.isnan(ranges)]
+    divisors = np.where(is_fixed | np.isnan(widest[family]), 1, widest[family] / (kept.max() if len(kept) else 1))
+    nodes = [_rescaled(node, divisors) for node in graph.nodes]
+    return Graph(nodes, graph.outputs, graph.structure), divisors
+
+
+def _families(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, a number for those that must share its scale, and whether that scale must stay 1."""
+    family = np.arange(graph.channel_count)  # channels that flow into each other unchanged
     fixed: list[View] = [output.view for output in graph.outputs]
     for node in graph.nodes:
         tied = [node.residual] if node.residual else []
@@ -34,14 +44,14 @@ def equalised(graph: Graph, statistics: Statistics) -> tuple[Graph, np.ndarray]:
             renamed = np.arange(len(family))
             renamed[family[node.output.channels]] = family[view.channels]
             family = renamed[family]
-        if isinstance(node, Input) or node.activation not in _COMMUTE_WITH_SCALING:
+        if isinstance(node, Input) or not _commutes_with_scaling(node.activation):
             fixed.append(node.output)
 
-    largest, ranges = np.fmax(statistics.high, -statistics.low), np.full(len(family), 1e-6)
-    np.fmax.at(ranges, family, largest)
-    ranges[family[np.concatenate([view.channels for view in fixed])]] = 1
-    nodes = [_rescaled(node, ranges[family]) for node in graph.nodes]
-    return Graph(nodes, graph.outputs, graph.structure), largest / ranges[family]
+    return family, np.isin(family, family[np.concatenate([view.channels for view in fixed])])
+
+
+def _commutes_with_scaling(activation: Activation) -> bool:
+    return activation.function in (None, "leaky_relu") and activation.low in (0, -np.inf) and activation.high == np.inf
 
 
 def _rescaled(node: Node, ranges: np.ndarray) -> Node:

@@ -56,7 +56,7 @@ class Quantisation:
             if isinstance(node, MaxPool):  # it picks one of its inputs, and so needs no new scale
                 for table in (self._integer, self._scale, self._zero):
                     table[channels] = table[node.source.channels]
-            elif not _stays_float(graph, node):
+            elif not stays_float(graph, node):
                 if np.isnan(statistics.mean[channels]).any():
                     raise InputError("the calibration images were too small for this input; use larger ones")
                 low, high = np.minimum(statistics.low[channels], 0), np.maximum(statistics.high[channels], 0)
@@ -79,15 +79,8 @@ class Quantisation:
     def integer_weights(self, node: Conv) -> IntegerWeights:
         """The filters, with the source's scales folded in, rounded to 8 bits by output channel."""
         assert self._statistics is not None
-        source_scale = by_weight(node, self._scale[node.source.channels])
-        folded = node.weight * source_scale
-        scale = np.maximum(np.abs(folded).max((1, 2, 3), keepdims=True), 1e-30) / LARGEST_WEIGHT
-        weight = _rounded_evenly(folded / scale)
-        # Rounding the weights shifts the average output, and the bias can take that back.
-        drift = (weight * scale / source_scale - node.weight) * by_weight(
-            node, self._statistics.mean[node.source.channels]
-        )
-        return IntegerWeights(weight, scale.ravel(), node.bias - drift.sum((1, 2, 3)))
+        source = node.source.channels
+        return rounded_weights(node, self._scale[source], self._statistics.mean[source])
 
     def parameters(self, node: Conv) -> tuple[np.ndarray, np.ndarray]:
         """The real-valued weight and bias that the kernels' arithmetic amounts to."""
@@ -95,6 +88,19 @@ class Quantisation:
             return node.weight, node.bias
         weight, scale, bias = self.integer_weights(node)
         return weight * scale[:, None, None, None] / by_weight(node, self._scale[node.source.channels]), bias
+
+
+def rounded_weights(
+    node: Conv, source_scales: np.ndarray, source_means: np.ndarray, largest: int = LARGEST_WEIGHT
+) -> IntegerWeights:
+    """The node's filters times their source channels' scales, as whole numbers of at most ``largest``."""
+    source_scale = by_weight(node, source_scales)
+    folded = node.weight * source_scale
+    scale = np.maximum(np.abs(folded).max((1, 2, 3), keepdims=True), 1e-30) / largest
+    weight = _rounded_evenly(folded / scale).clip(-largest, largest)
+    # Rounding the weights shifts the average output, and the bias can take that back.
+    drift = (weight * scale / source_scale - node.weight) * by_weight(node, source_means)
+    return IntegerWeights(weight, scale.ravel(), node.bias - drift.sum((1, 2, 3)))
 
 
 def by_weight(node: Conv, values: np.ndarray) -> np.ndarray:
@@ -113,10 +119,10 @@ def _rounded_evenly(weight: np.ndarray) -> np.ndarray:
     errors = taps - np.rint(taps)
     owed = np.rint(errors.sum(2, keepdims=True))
     turned = np.argsort(np.argsort(-errors * np.sign(owed), 2), 2) < np.abs(owed)  # those that were nearest to a tie
-    return (np.rint(taps) + np.sign(owed) * turned).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT).reshape(weight.shape)
+    return (np.rint(taps) + np.sign(owed) * turned).reshape(weight.shape)
 
 
-def _stays_float(graph: Graph, node: Node) -> bool:
+def stays_float(graph: Graph, node: Node) -> bool:
     """Results are not rounded, and nor are pooled vectors, which cost next to nothing."""
 
     def is_result(reader: Node | Output) -> bool:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..data.folders import class_name, read_lines
+from ..data.folders import check_no_gap, class_name, read_lines
 from ..data.tree import Tree, name_of
 from ..errors import FileError
 
@@ -32,14 +32,21 @@ def read(tree: Tree) -> tuple[Path, list[str]] | None:
 
 
 def _names(file: Path) -> list[str] | None:
-    lines = [class_name(line) for _, line in read_lines(file, longest=1000, limit=MAX_BYTES)]
-    lines = [line for line in lines if not line.startswith(("#", "//"))]
+    numbered_lines = read_lines(file, longest=1000, limit=MAX_BYTES)
+    line_numbers, lines = list[int](), list[str]()
+    for place, (number, line) in enumerate(numbered_lines):
+        if not class_name(line).startswith(("#", "//")):
+            line_numbers.append(number - (place - len(lines)))  # as if the comments were not there
+            lines.append(class_name(line))
     if len(lines) > 2 and (_HEADING.fullmatch(lines[0]) or _heads_a_table(lines, file)):
         lines = lines[1:]
     if lines[1:] and all(map(_COLOUR.search, lines[1:])):
         return None
     if len(lines) == 1 and not _numbered(lines, file):
-        lines = [name.strip() for name in re.split("[,;]", lines[0]) if name.strip()]
+        lines = [name.strip() for name in re.split("[,;]", lines[0].strip(",; "))]
+        if "" in lines:
+            raise FileError(file, "has two commas together, so the classes after them could be numbered in two ways")
+        line_numbers = []
     if lines[:1] == ["__ignore__"]:  # labelme numbers it -1
         lines = lines[1:]
     if numbered := _numbered(lines, file):
@@ -51,6 +58,7 @@ def _names(file: Path) -> list[str] | None:
         raise FileError(
             file, "it is unclear which value each line names; start every line with its value, as in '0 sky'"
         )
+    check_no_gap(file, line_numbers[-len(lines) :])
     return lines
 
 

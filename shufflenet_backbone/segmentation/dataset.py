@@ -12,9 +12,11 @@ from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import Orientation
 from shufflenet_runtime.results import IGNORE
 
-from ..data.dataset import LabelledImages, pack_paths, rarest_labels
+from ..data.dataset import LabelledImages, pack_paths
 from ..data.folders import NoSuchSplit, class_name
 from ..data.formats import Annotations, formats_in, read_annotations
+from ..data.formats.unlabelled import settle_unlabelled
+from ..data.hold_out import Sightings
 from ..data.membership import members
 from ..data.survey import examine_all
 from ..data.tree import Tree, spread
@@ -49,6 +51,7 @@ class MaskData(LabelledImages):
             named "void" are ignored in training and scoring.
         white_is_a_class: 255 is the second of two classes. By default, so if the masks hold only 0 and 255.
         format: Of polygons, where the data has several or has masks too.
+        unlabelled: What images with no file of polygons are: ``"skip"`` or ``"background"``.
         mask_colours: Rows of a palette index and its RGBA colour in the training masks. These must agree.
     """
 
@@ -60,13 +63,16 @@ class MaskData(LabelledImages):
         white_is_a_class: bool | None = None,
         mask_colours: Sequence[Sequence[int]] = (),
         format: str | None = None,
+        unlabelled: str | None = None,
         **common: Any,
     ) -> None:
         self.mask_classes, self.white_is_a_class = [class_name(str(n)) for n in mask_classes or ()], white_is_a_class
         self.mask_colours, self.by_grey = list(map(list, mask_colours)), False
         self.format, self.colours = format, tuple[Colour, ...]()
+        self.unlabelled = unlabelled
         self.masks, self.turns = np.array([], np.bytes_), np.zeros((0, 3), bool)  # and each one's Orientation
         self.pixel_counts = np.zeros((0, 0), np.int32)  # images x classes
+        self.readings = np.empty(0, object)  # how each mask's values become labels; many share one
         super().__init__(**common)
 
     @classmethod
@@ -83,7 +89,7 @@ class MaskData(LabelledImages):
         elif not self.format and (pairs := find_pairs(tree)).mask_of:
             mask_of = self._read_masks(tree, pairs)
         elif objects := read_annotations(tree, self.split, self.problems, self.format, outlines=True):
-            mask_of = self._read_polygons(objects)
+            mask_of = self._read_polygons(settle_unlabelled(objects, self.unlabelled, self.problems))
         elif not self.format and pairs.orphans:
             raise FileError(
                 pairs.orphans[0],
@@ -93,6 +99,7 @@ class MaskData(LabelledImages):
             raise NoSuchSplit(self.root, f"has no {self.split} images and masks. {self.expected_layouts()}")
         readable, self.masks = list(mask_of), pack_paths([mask_of.get(row, "") for row in range(len(self))])
         self.turns, self.pixel_counts = np.zeros((len(self), 3), bool), np.zeros((len(self), len(self.classes)), "i4")
+        self.readings = np.empty(len(self), object)
         examined = zip(readable, examine_all(self._examine, readable, self.problems, "masks"), strict=True)
         contents = self._settle_palettes({row: found for row, found in examined if found is not None})
         self._settle_white(contents)
@@ -106,6 +113,7 @@ class MaskData(LabelledImages):
             np.add.at(self.pixel_counts[row], labels[labels != IGNORE], found.pixels[labels != IGNORE])
             self.turns[row] = self.images["orientation"][row] & found.on_stored_pixels
             usable.append(row)
+        self.readings = self._readings()
         self.keep(np.array(usable, int))
         if usable and self.split != "test" and not self.pixel_counts.any() and not self.problems.errors:
             raise FileError(self.root, "every pixel of every mask is ignored")
@@ -202,7 +210,10 @@ class MaskData(LabelledImages):
         return os.fsdecode(self.masks[row])
 
     def _table_of(self, row: int) -> np.ndarray:
-        return self.tables[-1 if self._mask(row).endswith(cityscapes.LABEL_IDS_SUFFIX) else 0]
+        return self.tables[self._table_number(row)]
+
+    def _table_number(self, row: int) -> int:
+        return -1 if self._mask(row).endswith(cityscapes.LABEL_IDS_SUFFIX) else 0
 
     def _examine(self, row: int) -> _Contents:
         mask, size = read_mask(self._mask(row), self.colours), tuple(self.images["size"][row].tolist())
@@ -259,12 +270,14 @@ class MaskData(LabelledImages):
         if self.white_is_a_class:
             self.tables[0, WHITE] = self.tables[0, 1]
 
+    def _readings(self) -> np.ndarray:
+        options = dict(mask_by_grey=self.by_grey, mask_colours=self.colours)
+        by_table = np.array([dict(options, mask_table=table.astype(np.uint8)) for table in self.tables], object)
+        return by_table[np.array([self._table_number(row) for row in range(len(self))], int)]
+
     def labels_of(self, index: int) -> dict[str, object]:
-        reading = dict(
-            mask_table=self._table_of(index).astype(np.uint8), mask_by_grey=self.by_grey, mask_colours=self.colours
-        )
         turn = Orientation(*self.turns[index])
-        return dict(seg_map_path=self._mask(index), mask_orientation=turn, seg_fields=[], **reading)
+        return dict(seg_map_path=self._mask(index), mask_orientation=turn, seg_fields=[], **self.readings[index])
 
     def class_settings(self) -> dict[str, Any]:
         own = dict(
@@ -275,13 +288,20 @@ class MaskData(LabelledImages):
     def counts(self) -> np.ndarray:
         return self.pixel_counts.sum(0, np.int64) if self.pixel_counts.size else np.zeros(len(self.classes), np.int64)
 
-    def strata(self) -> np.ndarray:
-        images, labels = np.argwhere(self.pixel_counts).T
-        return rarest_labels(images, labels, len(self))
+    def sightings(self) -> Sightings:
+        return Sightings(*np.nonzero(self.pixel_counts))
+
+    def extend(self, other: "MaskData") -> None:
+        super().extend(other)
+        self.masks = np.concatenate([self.masks, other.masks])
+        self.turns = np.concatenate([self.turns, other.turns])
+        self.pixel_counts = np.concatenate([self.pixel_counts, other.pixel_counts])
+        self.readings = np.concatenate([self.readings, other.readings])
 
     def keep(self, rows: np.ndarray) -> None:
         super().keep(rows)
         self.masks, self.turns, self.pixel_counts = self.masks[rows], self.turns[rows], self.pixel_counts[rows]
+        self.readings = self.readings[rows]
 
 
 def _with_background(names: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from shufflenet_runtime.results import IGNORE
 
+from ..tasks.uncertainty import blocks_of, jackknife
 from . import cityscapes
 
 
@@ -52,4 +53,15 @@ class MaskMetric(BaseMetric):
         names = self.dataset_meta["classes"]
         ious = {f"class/{names[label]}": float(100 * right[label] / unions[label]) for label in np.flatnonzero(unions)}
         overall = dict(mIoU=float(np.mean(list(ious.values()))), aAcc=float(100 * right.sum() / true.sum()))
+        if len(results) > 1:
+            overall["mIoU_stderr"] = _standard_error(np.array(results))
         return overall | ious if self.per_class else overall
+
+
+def _standard_error(counts: np.ndarray) -> float:
+    """That of the mean IoU, from images x (right, true, predicted) x classes."""
+    blocks = blocks_of(len(counts))
+    by_block = np.add.reduceat(counts, np.unique(blocks, return_index=True)[1])
+    right, true, predicted = (by_block.sum(0) - by_block).transpose(1, 0, 2)
+    unions = true + predicted - right
+    return jackknife(100 * (right / unions.clip(1)).sum(1) / (unions > 0).sum(1).clip(1))

@@ -1,5 +1,6 @@
 """Which of a tree's pictures are masks, and which image each belongs to."""
 
+import filecmp
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from ..data.split_names import split_of
 from ..data.tree import Tree, by_folder, name_of, parent_of, spread, stem_of
 from ..errors import FileError
 
-USUAL_FOLDERS = ("masks", "ann_dir", "segmentationclass", "annotations", "labels")  # of several, the first is read
+_VOC_FOLDER = "segmentationclass"  # which stands beside masks of its objects
 _SAMPLED = 200  # of a folder's masks, to learn how they are named
 _LEAST_FLAT = 0.8  # the share of a mask's pixels that equal their neighbour
 _LAST_WORD = re.compile(r"(?:[ _.-]+[a-z]+\d?|(?<=\d)[a-z]+)$")
@@ -147,14 +148,13 @@ def _naming(
 
 
 def _likelier(tree: Tree, image: str, first: str, second: str) -> str:
-    def merit(mask: str) -> tuple[int, int]:
-        folders = tree.folders_of(mask)
-        usual = min(
-            (USUAL_FOLDERS.index(name) for name in folders if name in USUAL_FOLDERS), default=len(USUAL_FOLDERS)
-        )
-        return -usual, len({*folders} & {*tree.folders_of(image)})
+    """Of two masks for one image. The names of their folders do not say which holds the labels, except in VOC."""
 
-    if merit(first) == merit(second):
+    def merit(mask: str) -> tuple[bool, int]:
+        folders = tree.folders_of(mask)
+        return _VOC_FOLDER in folders, len({*folders} & {*tree.folders_of(image)})
+
+    if merit(first) == merit(second) and not filecmp.cmp(first, second, shallow=False):
         apart = (first, second) if parent_of(first) == parent_of(second) else (parent_of(first), parent_of(second))
         raise tree.two_readings(*apart, f"mask {name_of(image)}")
     return max(first, second, key=merit)

@@ -20,7 +20,7 @@ from ..tasks.configs import datasets_in, dicts_in, replace_dataset, steps_in
 from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names
 from ..training.schedule import set_epochs
-from .cityscapes import LABEL_IDS
+from .cityscapes import IMAGE_SUFFIX, LABEL_IDS
 from .dataset import MaskData
 from .detail import class_lost_by
 
@@ -43,7 +43,12 @@ class Segmentation(Task):
         """
     )
     settings: ClassVar = dict(
-        balance_classes=["HardPixelLoss"], white_is_a_class=(), label_format=(), tile=["ScaleCropFlip"], typical_size=()
+        balance_classes=["HardPixelLoss"],
+        white_is_a_class=(),
+        label_format=(),
+        unlabelled=(),
+        tile=["ScaleCropFlip"],
+        typical_size=(),
     )
     stock_sections: ClassVar = {"model.test_cfg": "mode crop_size stride"}
 
@@ -73,6 +78,9 @@ class Segmentation(Task):
 
     def is_benchmark(self, classes: Sequence[str]) -> bool:
         return set(classes) == LABEL_IDS.keys()
+
+    def is_benchmark_split(self, data: LabelledImages) -> bool:
+        return super().is_benchmark_split(data) and all(path.endswith(IMAGE_SUFFIX.encode()) for path in data.paths)
 
     def adopt(self, config: Config, any_dataset: bool) -> None:
         for loader, stock in datasets_in(config).items():

@@ -65,6 +65,10 @@ class Task:
         """Whether these are the classes of the public set whose published recipe and scoring must stay as they are."""
         return False
 
+    def is_benchmark_split(self, data: LabelledImages) -> bool:
+        """Whether these are that public set's own validation or test images, which papers score whole."""
+        return self.is_benchmark(data.classes) and not data.unsplit and data.split != "train"
+
     def published_classes(self) -> Sequence[str]:
         """Those of a published file, which names none."""
         return ()

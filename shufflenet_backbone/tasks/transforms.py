@@ -79,9 +79,14 @@ class ResizingStep:
     def __call__(self, sample: Sample) -> Sample:
         if "tiled" in sample:
             return sample | dict(tiled=(sample["tiled"][0], self.resizing))
-        image = self.resizing(sample["img"])
         before = Size.of_shape(sample["img"].shape)
-        after = self.resizing.part_filled(before) or Size.of_shape(image.shape)
+        # Loading may have halved one side more than the other, so the padding goes by the image's own shape.
+        part = self.resizing.part_filled(Size.of_shape(sample.get("ori_shape", sample["img"].shape)))
+        if isinstance(self.resizing, resizing.SmoothStretch):
+            image = self.resizing.into(sample["img"], part or self.resizing.size)
+        else:
+            image = self.resizing(sample["img"])
+        after = part or Size.of_shape(image.shape)
         factors = np.divide(after, before) / sample.get("reduction", 1)
         return sample | dict(img=image, img_shape=after[::-1], scale_factor=tuple(factors.tolist()))
 

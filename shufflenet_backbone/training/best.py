@@ -17,7 +17,8 @@ class Best(NamedTuple):
     checkpoint: Path
     name: str  # of the figure
     score: float
-    step: int
+    step: int  # 0 for the starting weights
+    standard_error: float | None = None
 
 
 class Criterion(NamedTuple):

@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..weights.files import read_checkpoint
 
 BEST = "best.pth"
+START = "best_at_start.pth"  # kept only where a later validation may give best.pth back to it
 _COMPANIONS = ("curves.png", "predictions.png", "trained_config.py", "*.int8", "best_*.pth")
 _RESUMABLE = re.compile(r"(epoch|iter)_\d+\.pth")
 

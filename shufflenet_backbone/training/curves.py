@@ -20,6 +20,7 @@ class History:
     scores: list[tuple[float, float]] = field(default_factory=list)
     pending: list[tuple[float, float]] = field(default_factory=list)
     score_name: str | None = None
+    standard_errors: dict[int, float | None] = field(default_factory=dict)  # of the scores, by step
     bests: dict[str, float] = field(default_factory=dict)  # of any further figures that keep a checkpoint
 
     def add_loss(self, step: int, loss: float, total_steps: int) -> None:

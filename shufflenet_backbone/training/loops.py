@@ -12,6 +12,7 @@ from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
 from ..errors import FileError, InputError, Interrupted
 from .loading import seeded_loader
+from .unfolding import unfold_on
 from .workers import workers_kept_alive
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class _Resumable:
     def run(self) -> torch.nn.Module:
         with self._signals_deferred(), workers_kept_alive():
             self.runner.call_hook("before_train")
+            if self.runner.scores_its_start and self.runner.val_loop is not None:
+                self.runner.record_validation(self.runner.val_loop.run())
+            if self._iter == 0:
+                unfold_on(self.dataloader, self.runner.bare_model)
             if self.runner.owes_validation:
                 self._validate_and_save(self._epoch if self.unit == "epoch" else self._iter)
             while self._iter < self._max_iters and not self.stop_training:

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..graph.calibration import CALIBRATION_IMAGES, calibrate
+from ..graph.lighting import with_other_lights
 from ..graph.quantising import Quantisation, Statistics
 from ..graph.reference import run_graph
 from ..graph.tracing import trace
-from ..tasks.pixel_model import PixelModel
+from ..tasks.pixel_model import PixelModel, as_batch
 from ..weights.files import Checkpoint
 
 if TYPE_CHECKING:
@@ -42,7 +43,10 @@ class QuantisationAwareHook(Hook):
             raise InputError(f"--qat takes this package's own models, and {type(model).__name__} is not one")
         if self.statistics is None:
             loaded = islice(runner.train_dataloader, -(-CALIBRATION_IMAGES // runner.cfg.train_dataloader.batch_size))
-            batches = (self.model.data_preprocessor(batch)["inputs"] for batch in loaded)
+            inputs = (self.model.data_preprocessor(batch)["inputs"] for batch in loaded)
+            images = [image.permute(1, 2, 0).numpy(force=True) for batch in inputs for image in batch]
+            device = self.model.data_preprocessor.device
+            batches = (as_batch(image).to(device) for image in with_other_lights(images, len(images)))
             self.model.eval()
             shared = [calibrate(lambda batch: trace(model.network, batch.shape[1:], batch.dtype), batches).stored()]
             broadcast_object_list(shared)

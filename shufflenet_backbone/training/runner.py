@@ -24,12 +24,14 @@ from torch import nn
 
 from shufflenet_runtime.cores import usable_cores
 
-from ..atomic import exclusively
+from ..atomic import exclusively, write_atomically
 from ..backbone import ShuffleNet
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
+from ..data.hold_out import FEWEST_TO_CHOOSE_BY
 from ..errors import InputError
 from ..tasks.configs import LOADERS, dataset_holder
 from ..tasks.pixel_model import PixelModel, StackPixels
+from ..tasks.uncertainty import standard_error_of, with_uncertainty
 from ..weights.files import Checkpoint, State, write_checkpoint
 from ..weights.pretrained import load_what_fits, unfilled
 from . import checkpoints
@@ -53,6 +55,7 @@ class Trainer(Runner):
     provenance: Mapping[str, object] = {}  # more entries for each checkpoint's ``meta``
     owes_validation = False  # at this step, to a run that was stopped during it
     initial_state: State | None = None  # weights to start from
+    scores_its_start = False  # they know the classes already, so training must beat them
     resumed: Checkpoint | None = None
 
     @classmethod
@@ -256,8 +259,15 @@ class Trainer(Runner):
             history.scores = []
         history.score_name = names[0]
         history.scores.append((self.iter, metrics[names[0]]))
-        self.logger.info(f"Step {self.iter:,} of {self.max_iters:,}: {names[0]} {metrics[names[0]]:.3f}")
-        files = [checkpoints.BEST] if (best := self.best()) and best.step == self.iter else []
+        history.standard_errors[self.iter] = standard_error_of(names[0], metrics)
+        score = with_uncertainty(metrics[names[0]], history.standard_errors[self.iter])
+        self.logger.info(f"Step {self.iter:,} of {self.max_iters:,}: {names[0]} {score}")
+        best = self.best()
+        files = [checkpoints.BEST] if best and best.step == self.iter else []
+        if self.iter == 0 and len(self.val_dataloader.dataset) < FEWEST_TO_CHOOSE_BY:
+            files.append(checkpoints.START)
+        elif best and best.step == 0 and (folder / checkpoints.START).exists():  # later weights led for a while
+            write_atomically(folder / checkpoints.BEST, (folder / checkpoints.START).read_bytes())
         for name, (_, sign) in zip(names[1:], self.criteria[1:], strict=True):
             if sign * metrics[name] >= sign * history.bests.get(name, metrics[name]):
                 history.bests[name] = metrics[name]
@@ -269,12 +279,18 @@ class Trainer(Runner):
         history.draw(folder / "curves.png")
 
     def best(self) -> Best | None:
-        """The best validation so far. Of equals, the later."""
+        """The best validation so far. Of equals, the later.
+
+        On too few images the highest of many scores is luck, so only the latest competes with the starting weights'.
+        """
         if not (scores := self.history.scores):
             return None
         name, sign = self.criteria[0]
+        if len(self.val_dataloader.dataset) < FEWEST_TO_CHOOSE_BY:
+            scores = [point for point in scores if point[0] in (0, scores[-1][0])]
         step, score = max(scores, key=lambda point: (np.nan_to_num(sign * point[1], nan=-np.inf), point[0]))
-        return Best(Path(self.work_dir, checkpoints.BEST), self.history.score_name or name, score, int(step))
+        error = self.history.standard_errors.get(int(step))
+        return Best(Path(self.work_dir, checkpoints.BEST), self.history.score_name or name, score, int(step), error)
 
     def save(self, name: str) -> Path:
         """Write a resumable checkpoint to the work folder, retire old ones, and return its path."""

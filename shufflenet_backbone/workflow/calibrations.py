@@ -21,6 +21,7 @@ from ..data.folders import files_under
 from ..data.repeats import Seen
 from ..errors import FileError, InputError
 from ..graph.calibration import CALIBRATION_IMAGES, calibrate
+from ..graph.lighting import with_other_lights
 from ..graph.quantising import Statistics
 from ..graph.tracing import trace
 from ..tasks.pixel_model import as_batch
@@ -31,6 +32,7 @@ from .trained import Trained
 CALIBRATIONS_KEPT = 8
 SPARED_SHARE = 10  # one in so many of a folder's images is never calibrated on, so that exports can be checked on it
 _TRAINING_DATA = "the training data"
+_METHOD = ", in varied light"  # a calibration that was made in another way is made again, if its images are at hand
 
 
 def saved_calibration(
@@ -47,6 +49,7 @@ def saved_calibration(
     inputs = _digest(model, trained.pipeline, size, hashlib.sha256(stored_bytes(trained.path)).hexdigest())
     files = calibration_images(trained, image_root) if image_root else []
     source = _digest([(name, os.path.getmtime(name)) for name in files]) if image_root else _TRAINING_DATA  # noqa: PTH204
+    source += _METHOD
     entries = []
     with contextlib.suppress(InputError):
         entries = read_checkpoint(file)["meta"].get("calibrations", [])
@@ -84,14 +87,17 @@ def _calibrate(
     files: Sequence[str],
     size: Size | None,
 ) -> Statistics:
-    def batch_of(number: int, file: str) -> torch.Tensor:
+    def read(number: int, file: str) -> np.ndarray:
         image = read_bgr(file, trained.levels, page=0)
-        image = trained.tiling.one_of(image, number) if trained.tiling else image
-        if size:
-            return as_batch(Squash(size)(image)[..., ::-1])
-        return model.data_preprocessor(trained.batch_of(image))["inputs"]
+        return trained.tiling.one_of(image, number) if trained.tiling else image
 
-    batches = map(batch_of, count(), tqdm(files, "Calibrating", leave=False, disable=None))
+    def batch_of(bgr: np.ndarray) -> torch.Tensor:
+        if size:
+            return as_batch(Squash(size)(bgr)[..., ::-1])
+        return model.data_preprocessor(trained.batch_of(bgr))["inputs"]
+
+    images = map(read, count(), tqdm(files, "Calibrating", leave=False, disable=None))
+    batches = map(batch_of, with_other_lights(images, len(files)))
     return calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), batches)
 
 
@@ -108,11 +114,11 @@ def calibration_images(trained: Trained, image_root: str | None) -> list[str]:
 
 
 def trial_images(trained: Trained, image_root: str | None) -> list[str]:
-    """Typical images that calibration does not use: the validation split's, or else the rest of ``image_root``."""
+    """Typical images, from the validation split or else from ``image_root``. Those that calibration uses come last."""
     val = read_training_data(trained.meta, "val")
     files = _shuffled(val.paths.tolist()) if val else _images_under(image_root) if image_root else []
     used = set(calibration_images(trained, image_root)) if image_root or (val and val.unsplit) else set()
-    return [file for file in files if file not in used]
+    return sorted(files, key=used.__contains__)
 
 
 def _images_under(root: str) -> list[str]:

@@ -23,7 +23,10 @@ from .settings import RUNNER_SETTINGS, check_file, override
 
 FIXED_SIZE_STEPS = tuple(name for name, kind in RESIZINGS.items() if issubclass(kind, FixedSize))
 _DATA_SETTINGS = {  # each with the data set's name for it
-    **{name: name for name in ("skip_bad", "ignore", "label_column", "crowds_are_objects", "white_is_a_class")},
+    **{
+        name: name
+        for name in ("skip_bad", "ignore", "label_column", "crowds_are_objects", "white_is_a_class", "unlabelled")
+    },
     "label_format": "format",
 }
 
@@ -43,6 +46,8 @@ def read_config(name: str, options: Mapping[str, object] | None = None) -> Confi
     path, shipped, options = Path(name), shipped_configs(), dict(options or {})
     if not path.is_file():
         stem = path.name.removesuffix(".py")
+        if stem in shipped and name != stem:  # a path means that file, which may be an edited copy
+            raise InputError(f"{name}: no such file. For the shipped config, give only its name: {stem}")
         if stem not in shipped:
             nearest = ", ".join(difflib.get_close_matches(stem, shipped, 3, 0))
             raise InputError(f"{name}: no such config. The nearest shipped ones are {nearest}")

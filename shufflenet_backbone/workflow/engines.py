@@ -38,6 +38,8 @@ class EngineChoice:
         check_choice("precision", self.precision, ("fp32", "int8"))
         if (self.engine, self.precision) == ("torch", "int8"):
             raise InputError("int8 runs only on the kernels")
+        if self.threads is not None and self.threads < 1:
+            raise InputError(f"threads must be at least 1; got {self.threads}")
 
     @property
     def allows_gpu(self) -> bool:

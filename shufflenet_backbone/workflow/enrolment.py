@@ -1,23 +1,21 @@
 """Changing a gallery's file, and aligning faces to train on. A gallery changes whole or not at all."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-import filelock
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
 from shufflenet_runtime.cores import usable_cores
-from shufflenet_runtime.faces import TEMPLATE_SIDE, FaceFinder, aligned
+from shufflenet_runtime.faces import READ_AT_LEAST, TEMPLATE_SIDE, FaceFinder
 from shufflenet_runtime.gallery import Gallery
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import SUFFIXES
 from shufflenet_runtime.inputs import as_picture
 from shufflenet_runtime.pipeline import Pipeline
-from shufflenet_runtime.recogniser import READ_AT_LEAST, Recogniser
+from shufflenet_runtime.recogniser import Recogniser
 
 from ..data.folders import is_visible
 from ..errors import FileError, InputError
@@ -57,27 +55,30 @@ def enrol(
     embedder: Pipeline, file: Path, photos: Sequence[tuple[str, Path]], face_detector: str | None, whole_images: bool
 ) -> Gallery:
     """Add the named photos. The other arguments are for a gallery that does not exist yet."""
-    with _locked(file):
-        if file.exists():
-            recogniser = Recogniser(embedder, file)
-            if whole_images or face_detector:
-                asked = b"" if whole_images else _detector_file(face_detector).read_bytes()
-                if asked != recogniser.gallery.face_detector:
-                    cause = "was started with another --face-detector or --whole-images"
-                    raise FileError(file, f"{cause}; leave the flag out")
-        else:
-            detector = None if whole_images else _detector_file(face_detector)
-            recogniser = Recogniser(embedder, Recogniser.new_gallery(embedder, detector))
-        recogniser.enrol(tqdm(photos, "Enrolling", leave=False, disable=None))
-        recogniser.gallery.write(file)
+    if not file.resolve().parent.is_dir():
+        raise FileError(file.parent, "no such folder")
+    if file.exists():
+        recogniser = Recogniser(embedder, file)
+        if whole_images or face_detector:
+            asked = b"" if whole_images else _detector_file(face_detector).read_bytes()
+            if asked != recogniser.gallery.face_detector:
+                cause = "was started with another --face-detector or --whole-images"
+                raise FileError(file, f"{cause}; leave the flag out")
+    else:
+        detector = None if whole_images else _detector_file(face_detector)
+        gallery = Recogniser.new_gallery(embedder, detector)
+        gallery.will_be_at(file)
+        recogniser = Recogniser(embedder, gallery)
+    recogniser.enrol(tqdm(photos, "Enrolling", leave=False, disable=None))
+    recogniser.gallery.write(file)
     return recogniser.gallery
 
 
 def remove(file: Path, names: Sequence[str]) -> Gallery:
     """Take out all the entries of these names."""
-    with _locked(file):
-        (gallery := Gallery.read(file)).remove(names)
-        gallery.write(file)
+    gallery = Gallery.read(file)
+    gallery.remove(names)
+    gallery.write(file)
     return gallery
 
 
@@ -99,11 +100,12 @@ def align_folder(source: Path, out: Path, face_detector: str | None) -> tuple[in
 
 
 def _main_face(finder: FaceFinder, file: Path) -> np.ndarray:
-    boxes, landmarks = finder(image := Image.fromarray(as_picture(file, None, READ_AT_LEAST, page=0).rgb))
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    if (rivals := (areas > areas.max(initial=0) / 4).sum()) != 1:  # one of half the width is a bystander's
+    faces = finder(as_picture(file, None, READ_AT_LEAST, page=0), Size.of_setting(TEMPLATE_SIDE))
+    areas = np.array([np.prod(face.box[2:] - face.box[:2]) for face in faces])
+    rivals = (areas > areas.max(initial=0) / 4).sum()  # one of half the width is a bystander's
+    if rivals != 1:
         raise FileError(file, f"has {rivals} faces of about one size" if rivals else "has no face")
-    return aligned(image, landmarks[areas.argmax()], Size.of_setting(TEMPLATE_SIDE))
+    return faces[areas.argmax()].crop
 
 
 def _detector_file(source: str | None) -> Path:
@@ -117,12 +119,3 @@ def _detector_file(source: str | None) -> Path:
         return locate(source or USUAL_DETECTOR)
     except InputError as error:
         raise InputError(f"{str(error).rstrip('.')} with --face-detector") from None
-
-
-@contextmanager
-def _locked(file: Path) -> Iterator[None]:
-    """Two changes at once would lose one, and could bring back someone who was removed."""
-    if not (real := file.resolve()).parent.is_dir():
-        raise FileError(file.parent, "no such folder")
-    with filelock.FileLock(real.with_name(f".{real.name}.lock")):
-        yield

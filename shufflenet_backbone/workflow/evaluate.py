@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 from mmengine import Config
 from mmengine.dist import is_main_process
 from mmengine.registry import METRICS
@@ -17,6 +18,7 @@ from shufflenet_runtime.tiles import Tile, chosen_tiling
 from ..atomic import write_atomically
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
+from ..data.repeats import Seen
 from ..errors import FileError, InputError, check_choice
 from ..tasks.configs import dicts_in
 from ..tasks.report import Report
@@ -58,9 +60,8 @@ def evaluate(
     The report is written only with ``work_dir``.
     """
     check_choice("split", split, (None, "train", "val", "test"))
-    flags = {
-        name: value for name, value in dict(skip_bad=skip_bad, ignore=ignore, image_size=image_size).items() if value
-    }
+    flags = dict(skip_bad=skip_bad or None, ignore=ignore or None, image_size=image_size)
+    flags = {name: value for name, value in flags.items() if value is not None}
     trained = Trained.read(checkpoint, as_text(config), {**(cfg_options or {}), **flags})
     if label_ids:
         trained.task.write_label_ids(trained.config, trained.classes, str(label_ids))
@@ -95,7 +96,7 @@ def _data_to_score(
         score_in_tiles(config, chosen_tiling(tile, trained.tiling, trained.resizing or Resizing()))
         config.tile = None
     follow_settings(config, trained.task, trained_as=config.to_dict())
-    if (data := _images_to_score(trained, split, score_seen or split == "train", unlabelled)) is not None:
+    if (data := _images_to_score(trained, split, score_seen, unlabelled)) is not None:
         trained.task.fit_limits(config, data)
     return data
 
@@ -146,19 +147,40 @@ def _images_to_score(trained: Trained, split: str | None, score_seen: bool, unla
     if data is None:
         return None
     data.problems.raise_errors()
-    if not score_seen:
-        was_labelled = data.is_labelled()
-        leave_out_seen(data, seen := seen_by(trained.meta, trained.path, data, _ADVICE))
-        if not (len(data) or split or data.unsplit) and (train := read(split="train")) and not train.problems.errors:
-            leave_out_seen(train, seen)  # what training held out, if its validation split was all repeats
-            train.problems[:0], data = data.problems, train
+    was_labelled = data.is_labelled()
+    if split == "train" and not score_seen:
+        _keep_those_trained_on(data, trained)
+    elif not score_seen:
+        seen = seen_by(trained.meta, trained.path, data, _ADVICE)
+        leave_out_seen(data, seen, trained.task.is_benchmark_split(data))
+        was_held_out = not (split or data.unsplit) and (trained.meta.get("topped_up") or not len(data))
+        if was_held_out and (train := read(split="train")) and not train.problems.errors:
+            _add_held_out(data, train, seen)
         if not len(data):
             cause = f"has nothing to score, since every image is or repeats one that {trained.path} was trained on"
             raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
-        if was_labelled and not data.is_labelled():
-            cause = f"has too few labelled images to score, besides those that {trained.path} was trained on"
-            raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
     writes_masks = any(part.get("label_ids_dir") for part in dicts_in(trained.config.test_evaluator))
     if not (data.is_labelled() or writes_masks or unlabelled):
+        if was_labelled:
+            cause = f"has too few labelled images to score, besides those that {trained.path} was trained on"
+            raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
         raise InputError(f"{data.root}: the {data.split} split has no labels, so there is nothing to score")
     return data
+
+
+def _add_held_out(val: LabelledImages, train: LabelledImages, seen: Seen) -> None:
+    """Add the training split's images that the run validated on, because its validation split was not enough."""
+    total = len(train)
+    leave_out_seen(train, seen)
+    if len(train) and (2 * len(train) <= total or not len(val)):  # otherwise it is some other run's training split
+        val.extend(train)
+        val.problems.note(val.root, f"{len(train):,} training images that the run held out are scored as well")
+
+
+def _keep_those_trained_on(data: LabelledImages, trained: Trained) -> None:
+    """Leave out the images that the run held out. Data that it never saw stays whole."""
+    seen = Seen.load(trained.meta) or Seen()
+    is_trained_on = np.isin(data.images["digest"], seen.prints["digest"])
+    if 2 * is_trained_on.sum() >= len(data) > is_trained_on.sum():
+        data.problems.note(data.root, f"{(~is_trained_on).sum():,} images were not trained on, and are left out")
+        data.keep(np.flatnonzero(is_trained_on))

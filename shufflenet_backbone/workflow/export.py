@@ -24,14 +24,17 @@ from ..exporting.checking import check_export
 from ..exporting.description import describe
 from ..exporting.job import Job
 from ..exporting.targets import DEFAULT_TARGET, TARGETS
+from ..graph.lighting import with_other_lights
 from ..graph.tracing import trace
 from ..tasks.pixel_model import PixelModel, ScoresOf, as_batch
 from ..tasks.shapes import scenes
 from .calibrations import saved_calibration, trial_images
 from .outputs import as_text, check_output_folder
 from .predictor import Predictor
+from .settings import check_value
 
-TRIALS = 32
+TRIAL_IMAGES = 20
+TRIALS = 40  # the rest are those images in other light
 GENERATED_SIDE = 512
 
 
@@ -74,6 +77,11 @@ def export(
         raise InputError(f"the name {name!r} would clash with the system's libraries or with the example")
     if format != "native" and (name, target) != ("model", DEFAULT_TARGET):
         raise InputError("a name and a target are only for the native format")
+    if raw and format != "onnx":
+        raise InputError("--raw is for the ONNX format; the others always give raw maps too")
+    if calibration_root is not None and not Path(calibration_root).is_dir():
+        raise FileError(calibration_root, "no such folder")
+    check_value("image_size", size)
     folder, image_root = check_output_folder(Path(out)), as_text(calibration_root)
 
     opened = partial(
@@ -92,7 +100,9 @@ def export(
     input_size = _input_size(predictor, size, included)
     fit = at_one_size(spec.resizing, input_size)
     typical = list(map(fit, _typical_images(predictor, image_root)))
-    trials = [fit(included)] * bool(sample) + (typical or list(map(fit, _generated(TRIALS // 8))))
+    images = [fit(included)] * bool(sample) + (typical or list(map(fit, _generated(TRIAL_IMAGES // 5))))
+    # Only INT8 depends on the light.
+    trials = list(with_other_lights(images, len(images), TRIALS - len(images))) if precision == "int8" else images
     graph = trace(model.network, (3, input_size.height, input_size.width), torch.uint8)
     calibration = model, model.network, trained, image_root, None if fit == spec.resizing else input_size
     statistics = saved_calibration(*calibration) if precision == "int8" else None
@@ -108,7 +118,7 @@ def export(
 
         verdict = check_export(job, written, reference, trials)
         describe(job, format, written, verdict, fit(included), trained.scores)
-    return Exported(folder, input_size, written.check, len(trials), bool(typical), verdict.agreement)
+    return Exported(folder, input_size, written.check, len(images), bool(typical), verdict.agreement)
 
 
 def _input_size(predictor: Predictor, asked: int | tuple[int, int] | None, included: np.ndarray) -> Size:
@@ -126,7 +136,7 @@ def _generated(count: int) -> list[np.ndarray]:
 
 def _typical_images(predictor: Predictor, calibration_root: str | None) -> Iterator[np.ndarray]:
     """To check on. They may be private, so they never go into the export."""
-    for number, file in enumerate(trial_images(predictor.trained, calibration_root)[:TRIALS]):
+    for number, file in enumerate(trial_images(predictor.trained, calibration_root)[:TRIAL_IMAGES]):
         with contextlib.suppress(FileError):
             image = read_image(file, predictor.spec.levels, page=0)
             yield predictor.spec.tiling.one_of(image, number) if predictor.spec.tiling else image

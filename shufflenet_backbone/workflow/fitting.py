@@ -20,6 +20,13 @@ def go_gently(config: Config) -> None:
             section.setdefault(name, wanted[name])
 
 
+def keep_known_classes(config: Config) -> None:
+    """Apply ``fine_tuning``'s rate for weights that know every class already, unless the user has chosen the rate."""
+    share = config.fine_tuning.get("known_classes_lr_mult", 1)
+    if "optim_wrapper.optimizer.lr" not in config.get("overridden", ()):
+        config.optim_wrapper.optimizer.lr *= share
+
+
 def fit_to_data(config: Config, task: Task, splits: Splits, started_from: StoredConfig | None = None) -> None:
     """Fit the model and the pipelines, and give the data sets those pipelines."""
     train, datasets = splits.train, datasets_in(config)

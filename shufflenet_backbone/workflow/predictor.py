@@ -54,7 +54,9 @@ class Predictor(Pipeline):
         cfg_options: Mapping[str, object] | None = None,
     ) -> None:
         choice = EngineChoice(engine, precision, threads, as_text(calibration_root))
-        options: dict[str, Any] = {**(cfg_options or {})} | (dict(image_size=image_size) if image_size else {})
+        options: dict[str, Any] = dict(cfg_options or {})
+        if image_size is not None:
+            options["image_size"] = image_size
         self.trained = trained = Trained.read(checkpoint, as_text(config), options)
         asked = checked_threshold(score_threshold), *(options[key] for key in options if key.endswith(".score_thr"))
         threshold: float = next((each for each in asked if each is not None), trained.score_threshold)

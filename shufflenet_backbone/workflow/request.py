@@ -67,8 +67,8 @@ class Request:
             task.add_teacher(config, teacher)
         if choices.get("--qat"):
             self._fine_tune_for_int8(config)
-        if epochs := choices.get("--epochs"):
-            set_epochs(config, epochs)
+        if "--epochs" in choices:
+            set_epochs(config, choices["--epochs"])
             config.overridden = sorted({*config.get("overridden", ()), "train_cfg.max_epochs"})
         return config
 

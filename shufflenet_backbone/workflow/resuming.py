@@ -37,7 +37,7 @@ _TRAINING_TYPES = names(
 _TEXT_KEYS = frozenset(
     """
     task arch layer teacher scaling classes mask_classes data_root ann_file image_dir format split hold_out meta_keys
-    save_best rule load_from log_level sync_bn mp_start_method
+    save_best rule load_from log_level sync_bn mp_start_method ignore label_format label_column unlabelled
     """.split()  # noqa: SIM905
 )
 

@@ -18,6 +18,7 @@ _LOCATING = (
     "format",
     "ignore",
     "label_column",
+    "unlabelled",
     "classes",
     "mask_classes",
     "white_is_a_class",

@@ -45,7 +45,7 @@ _SECTIONS = {  # dicts whose readers pass over what they do not know
     "default_hooks.checkpoint": "interval by_epoch max_keep_ckpts save_best rule greater_keys less_keys save_last",
     "optim_wrapper": "optimizer constructor paramwise_cfg backbone_lr_mult clip_grad accumulative_counts loss_scale "
     "dtype",
-    "fine_tuning": "backbone_lr_mult frozen_stages",
+    "fine_tuning": "backbone_lr_mult frozen_stages known_classes_lr_mult",
     **dict.fromkeys(LOADERS, f"{_LOADER} worker_init_fn prefetch_factor timeout multiprocessing_context"),
 }
 _MEANT = {  # what other trainers call our settings
@@ -78,7 +78,7 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ),
     ("interval", "a whole number from 1 up, or -1 for never", lambda v: v == -1 or _number(1, kind=int)(v)),
     ("seed", "a whole number from 0 to 4294967295", _number(0, 2**32 - 1, int)),
-    ("lr weight_decay backbone_lr_mult", "a number from 0 up", _number(0)),
+    ("lr weight_decay backbone_lr_mult known_classes_lr_mult", "a number from 0 up", _number(0)),
     (
         "batch_size base_batch_size max_epochs max_iters val_interval max_per_img nms_pre max_side accumulative_counts",
         "a whole number from 1 up",
@@ -92,6 +92,7 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ),
     ("tile", "False, or a side or two from 32 up", lambda v: v is False or _WINDOW(v) or _pair(_WINDOW)(v)),
     ("input_pixels", "the least and the most", lambda v: _pair(_number(64, LARGEST_SIDE**2))(v) and v[0] <= v[1]),
+    ("unlabelled", "'skip' or 'background'", lambda value: value in ("skip", "background")),
     ("training_pixels", "a number from 1 up", _number(1)),
     ("pixel_levels", "the values of black and of white", lambda v: _pair(_number(-1e300))(v) and v[0] < v[1]),
     (
@@ -137,7 +138,7 @@ def override(config: Config, task: Task, options: Mapping[str, object], variable
             config.merge_from_dict({key: value})
         except (KeyError, TypeError, AssertionError, IndexError):
             _refuse(key, (), config, task)
-        _check_value(key, value)
+        check_value(key, value)
         if key not in before and key not in variables:
             _check_key(key, config, task)
 
@@ -151,10 +152,11 @@ def check_file(config: Config, task: Task, variables: Variables) -> None:
             _refuse(name, known, config, task, f"{config.filename}: ")
     for key, value in leaves({name: config[name] for name in known & config.keys()}) if ours else ():
         _check_key(key, config, task)
-        _check_value(key, value)
+        check_value(key, value)
 
 
-def _check_value(key: str, value: object) -> None:
+def check_value(key: str, value: object) -> None:
+    """Raise if the setting with this dotted key cannot have the value."""
     name = key.rpartition(".")[2]
     if name in _RANGE_OF and not (value is None and name in _MAY_BE_NONE) and not _RANGE_OF[name][1](value):
         raise InputError(f"{key} must be {_RANGE_OF[name][0]}; got {value!r}")

@@ -8,6 +8,7 @@ from mmengine.dataset import BaseDataset
 from shufflenet_runtime.drawing import contact_sheet
 
 from ..data.dataset import LabelledImages
+from ..data.own_results import SHEET_MARK
 from ..tasks.task import Task
 from .predictor import Predictor
 
@@ -32,4 +33,4 @@ def draw_samples(task: Task, dataset: LabelledImages, sheet: Path) -> None:
         image = sample["inputs"].flip(0).permute(1, 2, 0).clamp(0, 255).byte().contiguous().numpy()
         pictures.append(task.truth(sample["data_samples"]).draw(image, dataset.classes))
     sheet.parent.mkdir(parents=True, exist_ok=True)
-    contact_sheet(pictures).save(sheet)
+    contact_sheet(pictures).save(sheet, comment=SHEET_MARK)

@@ -13,6 +13,7 @@ from ..tasks.configs import datasets_in
 from ..tasks.task import Task
 from .data import read_split
 
+MOST_REPEATS_IN_A_BENCHMARK = 0.05
 EarlierTraining = Callable[[LabelledImages], Seen]  # given the data in hand
 
 
@@ -22,6 +23,7 @@ class Splits(NamedTuple):
     train: LabelledImages
     val: LabelledImages | None
     seen: Seen
+    topped_up: bool = False  # the data's own validation split was given some of its training images
 
     def by_loader(self) -> dict[str, LabelledImages]:
         """The splits that exist, each by the name of its loader in a config."""
@@ -57,8 +59,12 @@ def read_splits(
         images = train.images if rows is None else train.images[rows]
         return Seen.of(images, inherited.radius).including(inherited)
 
+    is_benchmark = val is not None and task.is_benchmark_split(val)
     if val is not None:
-        leave_out_seen(val, record())
+        leave_out_seen(val, record(), is_benchmark)
+    # A split with no label at all is a mistake, and more images would only hide that.
+    may_top_up = val and not is_benchmark and (val.counts().any() or not val.classes)
+    shortcoming = train.shortcoming_of(val) if val and may_top_up else None
     if shared or (val is not None and not len(val)):
         rows = np.flatnonzero(~train.hold_out(inherited, radius)) if rows is None else rows
         reason = "has no validation split" if val is None else "has no validation image left"
@@ -67,17 +73,33 @@ def read_splits(
         val.problems += notes
         val.problems.note(train.root, f"{reason}, so {len(val):,} of its {len(train):,} images are held out for that")
         leave_out_seen(val, record())
+    elif val is not None and shortcoming:
+        rows = np.flatnonzero(~train.hold_out(inherited, radius, val)) if rows is None else rows
+        spared = train.for_validation(np.setdiff1d(np.arange(len(train)), rows), [])
+        leave_out_seen(spared, record())
+        if len(spared):
+            val.extend(spared)
+            val.problems.note(train.root, f"{shortcoming}, so {len(spared):,} training images are held out as well")
     seen = record()
     if rows is not None:
         train.keep(rows)
     _check_classes(train, task, "learn")
     if val is not None and not train.problems.errors:
         _check_classes(val, task, "score")
-    return Splits(train, val, seen)
+    return Splits(train, val, seen, topped_up=bool(shortcoming))
 
 
-def leave_out_seen(data: LabelledImages, seen: Seen) -> None:
-    """Keep only the images that are not, and do not repeat, training images; and of identical files, one."""
+def leave_out_seen(data: LabelledImages, seen: Seen, is_benchmark: bool = False) -> None:
+    """Keep only the images that are not, and do not repeat, training images; and of identical files, one.
+
+    A public benchmark has a few such images, and papers score them. So it stays whole, unless it was trained on.
+    """
+    is_seen = seen.covers(data.images)
+    if is_benchmark and is_seen.sum() <= max(MOST_REPEATS_IN_A_BENCHMARK * len(data), min(len(data) / 2, 10)):
+        if is_seen.any():
+            cause = f"{is_seen.sum():,} of {len(data):,} images repeat training images"
+            data.problems.note(data.root, f"{cause}. They are scored all the same, as in published figures")
+        return
 
     def leave_out(marked: np.ndarray, reason: str) -> None:
         if marked.any():
@@ -88,7 +110,7 @@ def leave_out_seen(data: LabelledImages, seen: Seen) -> None:
             data.keep(np.flatnonzero(~marked))
 
     leave_out(
-        seen.covers(data.images),
+        is_seen,
         "show identities that were trained on" if len(seen.subjects) else "repeat training images",
     )
     firsts = np.unique(data.images["digest"], return_index=True)[1]

@@ -9,8 +9,11 @@ from mmengine import Config
 from mmengine.registry import MODELS
 from torch import Tensor
 
+from shufflenet_runtime.addresses import is_url
+
 from ..backbone import ShuffleNet
 from ..data.dataset import LabelledImages
+from ..data.hold_out import FEWEST_TO_CHOOSE_BY
 from ..data.problems import few, summarise
 from ..data.repeats import Seen, radius_for
 from ..errors import InputError
@@ -26,7 +29,7 @@ from . import resuming
 from .configs import fit_to_checkpoint, follow_settings
 from .data import point_at_data, read_split
 from .demo import DEMO_FOLDER, write_demo_data
-from .fitting import fit_to_data, go_gently
+from .fitting import fit_to_data, go_gently, keep_known_classes
 from .outputs import as_text
 from .request import Request
 from .seen import seen_by
@@ -81,6 +84,11 @@ def train(
     launcher: str = "none",
 ) -> Training:
     """``shufflenet train``. Each argument is the flag of that name."""
+    pretrained, load_from = _without_login(pretrained), _without_login(load_from)
+    if data_root is not None and demo:
+        raise InputError("give data_root or demo, and not both")
+    if pretrained and load_from:
+        raise InputError("give pretrained or load_from, and not both")
     switches = dict(demo=demo, skip_bad=skip_bad, auto_scale_lr=auto_scale_lr, qat=qat)
     values = dict(epochs=epochs, lr=lr, batch_size=batch_size, image_size=image_size, amp=amp, seed=seed, ignore=ignore)
     files = dict(pretrained=as_text(pretrained), load_from=as_text(load_from), teacher=teacher)
@@ -104,6 +112,11 @@ def train(
             best.checkpoint, trainer.saved_config, trainer.val_dataloader.dataset, folder / "predictions.png"
         )
     return Training(folder, trainer.max_iters, best)
+
+
+def _without_login(weights: str | Path | None) -> str | Path | None:
+    """A URL's query may be a token, which the log and every checkpoint would keep. So its download stands for it."""
+    return locate(weights) if weights and is_url(weights) and {"?", "@"} & {*str(weights)} else weights
 
 
 def prepare_request(request: Request) -> Trainer:
@@ -133,9 +146,11 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
     if start:
         fit_to_checkpoint(config.model, start.checkpoint)
     # A pruned backbone has to recover, which takes the full rate.
-    if config.get("fine_tuning") and (
-        not config.model.backbone.get("bottlenecks") if start else steps_in(config.model, "Pretrained")
-    ):
+    starts_trained = (
+        not config.model.get("backbone", {}).get("bottlenecks") if start else steps_in(config.model, "Pretrained")
+    )
+    is_fine_tuning = config.get("fine_tuning") and starts_trained
+    if is_fine_tuning:
         go_gently(config)
     point_at_data(config, task, data_root)
     follow_settings(config, task)
@@ -156,9 +171,12 @@ def prepare_training(config: Config, data_root: str | None = None) -> Trainer:
         splits.raise_errors()
         fit_to_data(config, task, splits, config_in(start.checkpoint) if start else None)
         _fit_batch(config, task, len(splits.train))
+        if is_fine_tuning and len(_rows_of_same_name(splits.train.classes, known)) == len(splits.train.classes) > 0:
+            keep_known_classes(config)
     trainer = _build(config, task, splits)
     if start:
         trainer.initial_state = _fine_tuning_state(trainer, task, start)
+        trainer.scores_its_start = _knows_a_class(start, config.get("classes") or ())
     return trainer
 
 
@@ -167,6 +185,8 @@ def _prepare_resuming(config: Config, data_root: str | None, start: Start) -> Tr
     began_on = Path(training_data(meta).get("data_root", ""))
     if began_on.name == DEMO_FOLDER and data_root is None:
         data_root = str(write_demo_data(config))
+    if "unlabelled" in task.settings and "topped_up" not in meta:  # a run from before that setting taught background
+        config.setdefault("unlabelled", "background")
     point_at_data(config, task, data_root)
     follow_settings(config, task, trained_as=meta["config"])
     recorded = "seen" in meta or isinstance(training_data(meta).get("hold_out"), str)
@@ -206,7 +226,14 @@ def _build(config: Config, task: Task, splits: Splits | None) -> Trainer:
     chosen_by = criteria(config.get("default_hooks", {}).get("checkpoint") or {}, task.score)
     datasets = splits.by_loader() if splits else {}
     trainer = Trainer.build(config, datasets)
-    trainer.criteria, trainer.provenance = chosen_by, splits.seen.stored() if splits else {}
+    trainer.criteria, trainer.provenance = chosen_by, {}
+    if splits:
+        trainer.provenance = dict(splits.seen.stored(), topped_up=splits.topped_up)
+    if splits and splits.val is not None and len(splits.val) < FEWEST_TO_CHOOSE_BY:
+        trainer.logger.warning(
+            f"{len(splits.val)} validation images are too few to trust a score or to choose by, so best.pth gets the "
+            f"last weights and the usual threshold. Choosing takes {3 * FEWEST_TO_CHOOSE_BY} labelled images in all."
+        )
     for data in datasets.values():
         counts = ", ".join(f"{amount:,} {unit}" for unit, amount in data.amounts(task.counted).items())
         trainer.logger.info("\n".join([f"{data.split}: {counts}", summarise(data.problems)]).strip())
@@ -235,6 +262,11 @@ def _fine_tuning_state(trainer: Trainer, task: Task, start: Start) -> State:
         except_for = f", except for {few([classes[row] for row in rows])}" if kept and rows else ""
         trainer.logger.info(f"{start.path} was trained on other classes, so the last layers are reset{except_for}.")
     return state
+
+
+def _knows_a_class(start: Start, classes: Sequence[str]) -> bool:
+    """Whether the weights could score anything before training. Those of a model without classes always can."""
+    return not classes or bool(_rows_of_same_name(classes, classes_of(start.checkpoint)))
 
 
 def _rows_of_same_name(classes: Sequence[str], known: Sequence[str]) -> dict[int, int]:

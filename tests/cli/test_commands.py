@@ -104,7 +104,7 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, train
     if task == "segmentation":
         assert np.array_equal(Image.open(out / first["mask"]), Predictor(trained[task] / "best.pth")(image).labels)
     for used in (out, inputs):
-        assert run("predict", trained[task] / "best.pth", inputs, "--out", used) == 1
+        assert run("predict", trained[task] / "best.pth", inputs, "--out", used, "--no-pictures") == 1
         assert "is in use" in capsys.readouterr().err
 
 
@@ -149,7 +149,7 @@ def test_inspect_data(task, total, tiny_data, tmp_path, capsys):
     command = "inspect-data", TASKS[task], "--data-root", data, "--work-dir", tmp_path
     succeed(*command, "--json")
     report = json.loads(capsys.readouterr().out)
-    assert (report["train"]["images"], report["val"]["images"], report["val"]["problems"]) == (22, 7, [])
+    assert (report["train"]["images"], report["val"]["images"], report["val"]["problems"]) == (22, 10, [])
     assert sum(report["train"]["counts"].values()) == total
     assert Image.open(tmp_path / "samples.jpg").width > 1000
     for name in ("train0.png", "val3.png"):

@@ -73,7 +73,7 @@ def test_the_report_agrees_with_the_models_own_predictions(checkpoints, tiny_dat
     assert report["figures"] == figures
     if task == "detection":
         found = model(list((tiny_data[task] / "images/val").iterdir()))
-        assert sum(count for (truth, _), count in counts.items() if truth) == 7
+        assert sum(count for (truth, _), count in counts.items() if truth) == 10
         assert sum(count for (_, name), count in counts.items() if name) == sum(len(each.scores) for each in found)
     else:
         accuracy = next(value for name, value in figures.items() if name.endswith(("top1", "aAcc")))

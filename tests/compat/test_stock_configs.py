@@ -81,7 +81,7 @@ def test_it_trains_across_its_switches_and_its_checkpoint_stands_alone(name, tin
     figures = scores(checkpoint := tmp_path / "run/best.pth", tmp_path / "report")
     assert dict(deeplab="seg/mIoU", mask_rcnn="coco/segm_mAP").get(name, "coco/mAP") in figures
     Image.fromarray(photo(7, 80)[:50]).save(image := tmp_path / "image.png")
-    succeed("predict", checkpoint, image, "--out", tmp_path / "out", "--score-threshold", 0)
+    succeed("predict", checkpoint, image, "--out", tmp_path / "out", *["--score-threshold", 0] * (name != "deeplab"))
     (record,) = json.loads((tmp_path / "out/predictions.json").read_text())["images"]
     assert record["shares" if name == "deeplab" else "detections"]
     if name == "mask_rcnn":

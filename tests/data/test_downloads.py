@@ -265,8 +265,8 @@ def test_labels_beside_a_folder_called_mask_need_a_choice(tmp_path):
     write(tmp_path / "classes.txt", "background\nvessel\nother")
     for number in range(21, 25):
         save_image(tmp_path / f"training/images/{number}_training.tif", np.resize(photo(number), (*MASK.shape, 3)))
-        for name in (f"1st_manual/{number}_manual1.png", f"mask/{number}_training_mask.png"):
-            save_image(tmp_path / "training" / name, np.ones_like(MASK))
+        save_image(tmp_path / f"training/1st_manual/{number}_manual1.png", np.ones_like(MASK))
+        save_image(tmp_path / f"training/mask/{number}_training_mask.png", np.zeros_like(MASK))
     with pytest.raises(InputError, match=r"(?s)1st_manual.*--ignore"):
         MaskData(data_root=tmp_path)
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from shufflenet_backbone.classification.metric import TopAccuracy
 from shufflenet_backbone.data import fingerprints, survey
-from shufflenet_backbone.data.hold_out import choose
+from shufflenet_backbone.data.hold_out import Sightings, choose
 from shufflenet_backbone.data.problems import Problems
 from shufflenet_backbone.data.repeats import Seen
 from shufflenet_backbone.errors import InputError
@@ -158,7 +158,7 @@ def test_copies_are_found_among_very_many():
     covered = Seen.of(images[:-4000], 40).covers(images[-4000:])
     assert (covered[:2000].sum(), covered[2000:].mean() > 0.995) == (0, True)
     rows = np.arange(len(images))
-    held_out = choose(rows.astype("S8"), images, rows % 2, rows < 0, 40)
+    held_out = choose(rows.astype("S8"), images, Sightings(rows, rows % 2), rows < 0, 40, len(rows) / 5, rows[:0])
     assert held_out.mean() == pytest.approx(0.2, abs=0.001)
     assert (held_out[:2000] == held_out[-2000:]).mean() > 0.995
 
@@ -232,7 +232,7 @@ def test_no_change_to_the_data_gets_a_training_image_scored(watched, tmp_path):
 
     for flag in ("--load-from", "--pretrained"):
         succeed(*train_arguments("classification", moved, tmp_path / flag, flag, best))
-        assert (len(watched["scored"]), watched["scored"] & (trained | watched["trained"])) == (6, set())
+        assert (len(watched["scored"]), watched["scored"] & (trained | watched["trained"])) == (10, set())
     # What the first run saw is remembered through a second on other data.
     succeed(
         *train_arguments("classification", write_classes(tmp_path / "new", first=200), tmp_path, "--load-from", best)
@@ -301,7 +301,6 @@ def test_an_unlabelled_test_split_is_not_scored(tiny_data, tmp_path, capsys):
     ("folders", "message"),
     [
         (["train/cat", "val/cat"], "only the class 'cat'"),
-        (["train/cat", "train/dog", "val/cat"], "the val split has only the class 'cat'"),
         (["JPEGImages", "SegmentationClass"], "use a detection or a segmentation config"),
     ],
 )

@@ -45,7 +45,7 @@ def random_results(seed, images, objects, detections, classes):
 def figures(results, classes):
     metric = BoxMetric()
     metric.dataset_meta = dict(classes=list(map(str, range(classes))))
-    return metric.compute_metrics(results)
+    return {name: value for name, value in metric.compute_metrics(results).items() if name != "mAP_stderr"}
 
 
 def pycocotools_on(results, classes, limit=100):

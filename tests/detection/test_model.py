@@ -152,7 +152,9 @@ def test_the_metric_reproduces_the_coco_apis_example(real_data):
     published = (folder / "val2014_fake_eval_res.txt").read_text().split("type=bbox")[1].splitlines()[3:15]
     names = "mAP mAP_50 mAP_75 mAP_s mAP_m mAP_l AR_1 AR_10 AR_100 AR_s AR_m AR_l"
     expected = {name: float(line.split()[-1]) for name, line in zip(names.split(), published, strict=True)}
-    assert metric.compute_metrics(results) == pytest.approx(expected, abs=6e-4)
+    found = metric.compute_metrics(results)
+    assert 0.005 < found.pop("mAP_stderr") < 0.05
+    assert found == pytest.approx(expected, abs=6e-4)
 
 
 def test_the_coco_recipe_runs_on_real_coco(real_data, tmp_path):

@@ -16,14 +16,16 @@ from mmdet.datasets import CocoDataset
 from mmdet.models.dense_heads.gfl_head import Integral
 from mmengine.registry import MODELS, init_default_scope
 
-from shufflenet_backbone import Predictor, ShuffleNet, evaluate, prune, train
+from shufflenet_backbone import Predictor, ShuffleNet, evaluate, export, prune, train
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.sizing import size_for
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.tasks.pixel_model import as_batch
+from shufflenet_backbone.training.unfolding import unfold_on
 from shufflenet_backbone.weights.catalogue import DETECTORS, locate
 from shufflenet_backbone.weights.files import classes_of, read_checkpoint
 from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_runtime import Model
 from tests.support import assert_near, photo, succeed, write, write_yolo_photos
 
 NAME, CUSTOM = "nanodet_plus_m_416", "nanodet_shufflenet_v2_custom"
@@ -169,3 +171,28 @@ def test_boxes_are_the_expectations_that_mmdet_takes(name):
     assert corners[:2].tolist() == [[0, 0], [8, 0]]
     assert_near(head.boxes_from(squares, codes), wanted)
     np.testing.assert_allclose(head.decoder().shifted(squares.numpy(), codes.numpy()), wanted, atol=1e-3)
+
+
+def test_upright_photos_are_padded_at_a_wide_input_in_every_interface(published, real_data, tmp_path):
+    content = json.loads(next(real_data.glob("coco281/annotations/*.json")).read_text())
+    images = [each for each in content["images"] if each["height"] > 1.3 * each["width"]]
+    (tmp_path / "data/val").mkdir(parents=True)
+    files = [shutil.copy(real_data / "coco281/val2017" / each["file_name"], tmp_path / "data/val") for each in images]
+    boxes = [each for each in content["annotations"] if each["image_id"] in {image["id"] for image in images}]
+    (tmp_path / "data/val/a.json").write_text(json.dumps(content | dict(images=images, annotations=boxes)))
+    assert evaluate(published, tmp_path / "data", image_size=(544, 320))["coco/mAP"] > 0.33  # squashed, it is 0.29
+    wanted = Predictor(published, engine="torch", image_size=(544, 320))(files[0])
+    for format in ("onnx", "native"):
+        options = dict(target="x86-64-avx2") if format == "native" else {}
+        found = Model(export(published, format, tmp_path / format, size=(544, 320), **options).folder)(files[0])
+        np.testing.assert_allclose(found.boxes, wanted.boxes, atol=1)
+
+
+def test_unfolding_measures_several_batches_and_keeps_the_function(published):
+    model = Predictor(published, engine="torch").model
+    images = torch.cat([as_batch(photo(number) // (1 + number // 4)) for number in range(12)])  # ever darker
+    with torch.no_grad():
+        before = model.network(images)
+        unfold_on((dict(inputs=batch.flip(1)) for batch in images.split(4)), model)
+        assert_near(model.eval().network(images), before, 2e-2)
+        assert_near(model.train().network(images), before, 2e-2)  # with the statistics of all twelve

@@ -1,14 +1,18 @@
+import shutil
+
 import pytest
 
 from shufflenet_backbone import export
-from tests.support import succeed, train_arguments
+from tests.support import succeed, train_arguments, write_identities
 
 
 @pytest.fixture(scope="session")
 def embedder(tiny_data, tmp_path_factory):
     """A checkpoint."""
     folder = tmp_path_factory.mktemp("embedder")
-    succeed(*train_arguments("embedding", tiny_data["embedding"], folder, "--lr", 0.003, epochs=12))
+    data = shutil.copytree(tiny_data["embedding"], tmp_path_factory.mktemp("identities"), dirs_exist_ok=True)
+    write_identities(data / "train", 50, first=11)
+    succeed(*train_arguments("embedding", data, folder, "--lr", 0.003, "--batch-size", 16, epochs=6))
     return folder / "best.pth"
 
 

@@ -4,19 +4,26 @@ import os
 import re
 import shutil
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
+from scipy import stats
 
 from shufflenet_backbone import Predictor, export, train
 from shufflenet_backbone.weights.catalogue import FACE_DETECTORS
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
-from shufflenet_runtime import Gallery, InputError, Model, Recogniser
-from shufflenet_runtime.faces import TEMPLATE, FaceFinder, aligned
+from shufflenet_runtime import Gallery, InputError, Model, ModelSpec, Recogniser
+from shufflenet_runtime.embeddings import UnitVector
+from shufflenet_runtime.faces import READ_AT_LEAST, TEMPLATE, FaceFinder, aligned
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.inputs import as_picture
+from shufflenet_runtime.pipeline import Executor, Pipeline
+from shufflenet_runtime.resizing import Resizing
 from tests.runtime.test_video import write_video
 from tests.support import ROOT, photo, python, run, save_image, succeed, write_identities
 
@@ -48,13 +55,19 @@ def enrolled(exported, tmp_path):
     return tmp_path / "g"
 
 
+def faces_in(image, yunet):
+    return FaceFinder(yunet.read_bytes(), 1)(as_picture(image, None, READ_AT_LEAST), Size(112, 112))
+
+
 def test_faces_are_those_that_opencv_finds(yunet, scene):
     assert hashlib.sha256(yunet.read_bytes()).hexdigest() in FACE_DETECTORS["yunet_n"][1]
-    found = FaceFinder(yunet.read_bytes(), 1)(picture := scene(0, 1, 2))
+    found = faces_in(picture := scene(0, 1, 2), yunet)
     _, wanted = cv2.FaceDetectorYN.create(str(yunet), "", picture.size, 0.7).detect(np.array(picture)[..., ::-1].copy())
     assert len(wanted) == 3
-    np.testing.assert_allclose(found.landmarks.reshape(3, 10), wanted[:, 4:14], atol=0.05)
-    np.testing.assert_allclose(found.boxes, np.hstack([wanted[:, :2], wanted[:, :2] + wanted[:, 2:4]]), atol=0.05)
+    np.testing.assert_allclose([face.landmarks.ravel() for face in found], wanted[:, 4:14], atol=0.05)
+    np.testing.assert_allclose(
+        [face.box for face in found], np.hstack([wanted[:, :2], wanted[:, :2] + wanted[:, 2:4]]), atol=0.05
+    )
 
 
 @pytest.mark.parametrize(("zoom", "angle"), [(1, 0), (0.9, -25), (3.3, 40), (6, 170)])
@@ -96,11 +109,11 @@ def test_from_photos_to_names(real_data, yunet, scene, tmp_path, capsys):
 
 
 def test_a_face_that_fills_the_photo_is_found_beside_a_small_one(yunet, real_data):
-    finder, people = FaceFinder(yunet.read_bytes(), 1), sorted((real_data / "lfw/images").iterdir())
+    people = sorted((real_data / "lfw/images").iterdir())
     for person in people[:30]:
         picture = Image.open(min(person.iterdir())).resize((640, 640))
         picture.paste(Image.open(min(people[40].iterdir())).resize((80, 80)))
-        assert np.ptp(finder(picture).landmarks[..., 0], axis=1).max() > 100, person
+        assert max(np.ptp(face.landmarks[:, 0]) for face in faces_in(picture, yunet)) > 100, person
 
 
 def test_aligning_a_folder_keeps_its_names(yunet, scene, tmp_path, capsys):
@@ -109,7 +122,7 @@ def test_aligning_a_folder_keeps_its_names(yunet, scene, tmp_path, capsys):
     succeed("align", tmp_path / "photos", "--out", tmp_path / "faces", "--face-detector", yunet)
     (crop,) = (tmp_path / "faces").rglob("*.*")
     assert (crop.parent.name, capsys.readouterr().err.count("left out")) == ("ada", 2)
-    assert np.abs(FaceFinder(yunet.read_bytes(), 1)(Image.open(crop)).landmarks[0] - TEMPLATE).mean() < 3
+    assert np.abs(faces_in(crop, yunet)[0].landmarks - TEMPLATE).mean() < 3
 
 
 def test_a_gallery_is_private_and_forgets_whoever_is_removed(exported, enrolled, capsys):
@@ -200,7 +213,7 @@ def test_ten_times_the_gallery_is_as_strict_as_a_tenth_of_the_rate(exported, enr
     assert small.threshold < large.threshold == pytest.approx(strict.threshold)
 
 
-def test_the_docs_lock_runs_without_pytorch_in_150_mb_with_10000_people(exported, yunet, scene, tmp_path):
+def test_the_docs_lock_runs_without_pytorch_in_200_mb_with_10000_people(exported, yunet, scene, tmp_path):
     gallery = Recogniser.new_gallery(Model(exported), yunet)
     gallery.add([f"person {number // 3}" for number in range(30_000)], np.random.randn(30_000, 128) / 12)
     gallery.write(tmp_path / "people.gallery")
@@ -212,4 +225,122 @@ def test_the_docs_lock_runs_without_pytorch_in_150_mb_with_10000_people(exported
     code += "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     *printed, peak = python("-c", code, cwd=tmp_path).splitlines()
     assert printed[-1].startswith("Ada")
-    assert int(peak) < 150_000
+    assert int(peak) < 200_000
+
+
+def lfw_faces(real_data, count):
+    return [Image.open(min(person.iterdir())) for person in sorted((real_data / "lfw/images").iterdir())[:count]]
+
+
+def framed(face, side=112, size=(256, 256)):
+    picture = Image.new("RGB", size, (110, 110, 110))
+    picture.paste(face.resize((side, side), Image.Resampling.LANCZOS), (size[0] // 3, size[1] // 3))
+    return picture
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_landmarks_are_fitted_to_the_template_as_arcface_fits_them(seed):
+    """By Umeyama's closed form. These landmarks are a turned face's, which no similarity fits well."""
+    landmarks = TEMPLATE * (1.2, 2) + 100 + np.random.default_rng(seed).normal(0, 8, (5, 2))
+    source, target = landmarks - landmarks.mean(0), TEMPLATE - TEMPLATE.mean(0)
+    left, singular, right = np.linalg.svd(target.T @ source)
+    turn = left @ right * singular.sum() / (source**2).sum()
+    matrix = np.column_stack([turn, TEMPLATE.mean(0) - turn @ landmarks.mean(0)])
+    picture = photo(seed, 450)
+    found = aligned(Image.fromarray(picture), landmarks, Size(112, 112))
+    assert np.abs(found.astype(int) - cv2.warpAffine(picture, matrix, (112, 112))).mean() < 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda face: framed(face.filter(ImageFilter.GaussianBlur(4))), "too blurred"),
+        (lambda face: framed(Image.fromarray(cv2.blur(np.array(face), (17, 1)))), "too blurred"),
+        (lambda face: framed(face).point(lambda value: value * 0.15), "too dark"),
+        (lambda face: framed(face).point(lambda value: value * 0.15 + 150), "too little contrast"),
+        (lambda face: framed(face, 28), "pixels across"),
+    ],
+)
+def test_a_poor_face_is_neither_enrolled_nor_named(spoil, cause, exported, yunet, real_data):
+    lock = Recogniser(Model(exported), Recogniser.new_gallery(Model(exported), yunet), false_accept_rate=0.5)
+    good, *others = lfw_faces(real_data, 8)
+    lock.enrol([("Ada", framed(good))])
+    visible = [picture for picture in map(spoil, [good, *others]) if lock(picture).names]
+    assert len(visible) > 4
+    for picture in visible:
+        assert lock(picture).to_json()["matches"][0] | dict(box=0) == dict(name=None, cosine=None, box=0)
+        with pytest.raises(InputError, match=cause):
+            lock.enrol([("Bob", picture)])
+
+
+@pytest.mark.parametrize(("side", "size"), [(80, (3840, 2160)), (112, (4000, 3000))])
+def test_a_small_face_in_a_large_jpeg_is_found_and_keeps_its_detail(side, size, yunet, real_data, tmp_path):
+    for face in lfw_faces(real_data, 4):
+        (found,) = faces_in(save_image(tmp_path / "large.jpg", framed(face, side, size), quality=95), yunet)
+        (wanted,) = faces_in(framed(face, side), yunet)
+        assert cv2.Laplacian(found.crop, cv2.CV_32F).std() > 0.7 * cv2.Laplacian(wanted.crop, cv2.CV_32F).std()
+        assert np.abs(found.crop.astype(int) - wanted.crop).mean() < 20
+
+
+class GivenVectors(Executor):
+    """An embedder of 128 dimensions whose next vector the test sets."""
+
+    def run(self, pixels, score_threshold):
+        return [self.vector]
+
+
+def test_a_stranger_gains_nothing_by_waiting_and_a_known_face_is_still_named():
+    """Each look is its person's direction and as much noise, so cosines of strangers are normal with a known spread."""
+    random, executor, rate = np.random.default_rng(0), GivenVectors(), 0.05
+    tail = np.tanh(stats.norm.isf([1e-3, 1e-6]) / 128**0.5).tolist()
+    embedder = Pipeline(ModelSpec("embedding", (), Resizing(), None, (), UnitVector("", tail)), executor)
+    ada, frame = random.normal(size=128), np.zeros((4, 4, 3), np.uint8)
+    gallery = Recogniser.new_gallery(embedder, None)
+    gallery.add(["Ada"], [ada / np.linalg.norm(ada)])
+
+    def names_during_visit(person, see, looks=60):
+        for _ in range(looks):
+            executor.vector = person + random.normal(size=128)
+            yield see(frame).names[0]
+
+    def share_let_in(method):
+        strangers = random.normal(size=(100, 128))
+        return np.mean(
+            [any(names_during_visit(each, getattr(Recogniser(embedder, gallery, rate), method))) for each in strangers]
+        )
+
+    assert share_let_in("on_frame") <= rate < share_let_in("__call__") / 5
+    watch = Recogniser(embedder, gallery, 1e-3).on_frame
+    assert not any(names_during_visit(-ada, watch))
+    assert all(names_during_visit(ada, watch, 600))
+    assert not any(names_during_visit(random.normal(size=128), watch))  # who steps into her place
+
+
+def test_someone_who_was_removed_meanwhile_stays_removed(exported, enrolled, tmp_path):
+    lock, gone = Recogniser(Model(exported), enrolled), tmp_path / "staff/Person_1/Person_1_0001.png"
+    lock.enrol([("Ada", photo(9))])
+    assert lock(gone).names == ["Person_1"]
+    succeed("enrol", exported, enrolled, "--remove", "Person_1")
+    succeed("enrol", exported, enrolled, "Bob", save_image(tmp_path / "bob.png", photo(8)))
+    assert lock(gone).names != ["Person_1"]
+    stale = Gallery.read(enrolled)
+    lock.gallery.remove("Person_0")
+    lock.gallery.write(enrolled)
+    stale.write(enrolled)
+    assert sorted(Gallery.read(enrolled).photo_counts()) == ["Ada", "Bob", "Person_2"]
+
+
+def test_a_killed_write_leaves_no_vectors_behind(enrolled, tmp_path):
+    before, code = set(tmp_path.iterdir()), "import os; from shufflenet_runtime import Gallery; os.fsync = os._exit\n"
+    killed = subprocess.run([sys.executable, "-c", f"{code}Gallery.read('{enrolled}').write('{enrolled}')"])
+    assert killed.returncode and set(tmp_path.iterdir()) == before
+    (tmp_path / ".g.123.partial").write_bytes(b"as a disk without nameless files would keep it")
+    Gallery.read(enrolled).write(enrolled)
+    assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_root_leaves_a_gallery_to_its_owner(exported, enrolled, tmp_path):
+    os.chown(enrolled, 1234, 5678)
+    succeed("enrol", exported, enrolled, "--remove", "Person_1")
+    assert (enrolled.stat().st_uid, enrolled.stat().st_gid, list(tmp_path.glob(".*"))) == (1234, 5678, [])

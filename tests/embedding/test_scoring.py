@@ -53,7 +53,7 @@ def test_thresholds_for_rates_too_low_to_measure_follow_the_exact_law(dimensions
     tail = Impostors.among([Embedded(at, at, vector) for at, vector in enumerate(vectors)]).tail()
     for rate in (1e-3, 1e-5, 1e-7):
         true_rate = stats.beta.sf((1 + tail.threshold(rate)) / 2, *[(dimensions - 1) / 2] * 2)
-        assert rate / 5 < true_rate < 3 * rate
+        assert rate / 10 < true_rate < 1.5 * rate
 
 
 def test_one_person_under_several_labels_hardly_moves_the_threshold():
@@ -128,3 +128,12 @@ def test_a_bad_list_of_pairs_is_named(text, cause, tmp_path):
     write(write_identities(tmp_path, 5) / "pairs.txt", text)
     with pytest.raises(InputError, match=f"pairs.txt: {cause}"):
         splits_of("embedding", tmp_path)
+
+
+def test_a_few_images_give_no_thresholds():
+    vectors = unit(np.random.default_rng(0).normal(size=(300, 32)))
+    tails = [
+        Impostors.among([Embedded(at, at % identities, vectors[at]) for at in range(images)]).tail()
+        for images, identities in ((20, 20), (300, 5), (150, 20))
+    ]
+    assert [tail is not None for tail in tails] == [False, False, True]

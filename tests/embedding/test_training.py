@@ -76,9 +76,9 @@ def test_the_c_example_prints_the_vector(exported, tmp_path):
 def test_int8_reports_and_fine_tuning_work_as_elsewhere(embedder, tiny_data, tmp_path, capsys):
     figures = scores(embedder, tmp_path / "report", "--precision", "int8")
     counted = json.loads((tmp_path / "report/report.json").read_text())["confusion"]
-    assert sum(each["count"] for each in counted) == 2 * 8 * 2
+    assert sum(each["count"] for each in counted) == 2 * 50 * 2
     assert figures["pairs/accuracy"] == pytest.approx(
-        sum(c["count"] for c in counted if c["truth"] == c["predicted"]) / 0.32
+        sum(c["count"] for c in counted if c["truth"] == c["predicted"]) / 2
     )
     succeed(*train_arguments("embedding", tiny_data["embedding"], tmp_path / "qat", "--qat", "--load-from", embedder))
     assert "int8" in read_checkpoint(tmp_path / "qat/best.pth")["meta"]

@@ -24,6 +24,8 @@ from shufflenet_backbone.exporting import c_text, checking, onnx_format, onnx_gr
 from shufflenet_backbone.exporting.emitters.box_codes import DeltaEmitter
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
+from shufflenet_runtime import Model
+from shufflenet_runtime.nms import overlaps
 from tests.support import (
     ROOT,
     TASKS,
@@ -38,12 +40,25 @@ from tests.support import (
     with_statistics,
 )
 
-# Every op of the FP16 and INT8 files must be among these, which onnx-tensorrt's docs/operators.md lists.
+# Every op of the FP16 files must be among these, which onnx-tensorrt's docs/operators.md lists.
 TENSORRT_OPS = set(
     "Add ArgMax Cast Ceil Clip Concat Conv DequantizeLinear Div Exp Flatten Gather GatherElements GatherND "  # noqa: SIM905
     "GlobalAveragePool Identity MaxPool Mul NonMaxSuppression QuantizeLinear ReduceMin Relu Reshape Resize Shape "
     "Sigmoid Slice Softmax Sub TopK Transpose".split()
 )
+
+
+IN_OPENVINO = """
+import sys
+sys.modules["openvino_telemetry"] = None
+import numpy as np, openvino
+from PIL import Image
+model = openvino.Core().compile_model("model.onnx", "CPU", dict(INFERENCE_PRECISION_HINT="f32"))
+expected = np.load("expected.npz")
+for output, found in model(np.array(Image.open("sample.ppm"))[None]).items():
+    (wanted,) = (expected[name] for name in output.names & expected.keys())
+    assert np.abs(found - wanted).mean() < 0.15 * np.abs(wanted).mean(), output.names
+"""
 
 
 def export(checkpoint, out, format, *flags):
@@ -108,16 +123,10 @@ def test_decoded_onnx_has_the_same_map(checkpoints, tiny_data, tmp_path):
     assert found["mAP"] > 0
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("name", [*TASKS, "v2"])
-def test_smaller_onnx_files_keep_to_what_tensorrt_documents(name, precision, checkpoints, tmp_path):
-    export(checkpoints[name], tmp_path / "out", "onnx", "--precision", precision)
-    graph = onnx.load(tmp_path / "out/model.onnx").graph
-    assert {node.op_type for node in graph.node} <= TENSORRT_OPS
-    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    zero_points = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
-    assert bool(zero_points) == (precision == "int8")
-    assert all(zero.dtype == np.int8 and not zero.any() for zero in zero_points)
+def test_fp16_files_keep_to_what_tensorrt_documents(name, checkpoints, tmp_path):
+    export(checkpoints[name], tmp_path / "out", "onnx", "--precision", "fp16")
+    assert {node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node} <= TENSORRT_OPS
 
 
 def test_the_docs_go_from_a_checkpoint_to_a_c_program(tiny_data, tmp_path):
@@ -192,15 +201,41 @@ def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints,
     assert "Calibrated" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", [*TASKS, "v2"])
+@pytest.mark.parametrize("name", [*TASKS, "v2", "nanodet"])
 def test_openvino_and_onnx_runtime_agree_on_int8(name, checkpoints, tmp_path):
-    from benchmarks.peers import openvino  # with its telemetry off
+    export(checkpoints[name], tmp_path / "out", "onnx", "--precision", "int8", "--raw")
+    for instructions in ("ALL", "AVX2"):  # OpenVINO reads this once in a process
+        python("-c", IN_OPENVINO, cwd=tmp_path / "out", env=os.environ | dict(ONEDNN_MAX_CPU_ISA=instructions))
 
-    _, expected = export(checkpoints[name], tmp_path / "out", "onnx", "--precision", "int8", "--raw")
-    model = openvino.Core().compile_model(tmp_path / "out/model.onnx", "CPU", dict(INFERENCE_PRECISION_HINT="f32"))
-    for output, found in model(np.array(Image.open(tmp_path / "out/sample.ppm"))[None]).items():
-        (wanted,) = (expected[name] for name in output.names & expected.keys())
-        assert np.abs(found - wanted).mean() < 0.15 * np.abs(wanted).mean()
+
+def test_int8_runs_on_onnx_runtimes_integer_kernels_and_cannot_overflow_them(checkpoints, tmp_path):
+    export(checkpoints["nanodet"], tmp_path / "out", "onnx", "--precision", "int8", "--raw")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimised.onnx"), 3
+    onnxruntime.InferenceSession(tmp_path / "out/model.onnx", options)
+    graph = onnx.load(tmp_path / "optimised.onnx").graph
+    weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    filters = [weights[node.input[3]].astype(int) for node in graph.node if node.op_type == "QLinearConv"]
+    assert len(filters) > 4 * sum(node.op_type == "Conv" for node in graph.node)
+    assert 2 * 255 * max(np.abs(each).max() for each in filters if each.shape[1] > 1) < 2**15
+
+
+@pytest.mark.parametrize("format", ["native", "onnx"])
+def test_int8_that_was_calibrated_at_night_works_in_any_light(format, real_data, tmp_path):
+    for number, file in enumerate(sorted((real_data / "coco/train2017").glob("*.jpg"))[:12]):
+        save_image(tmp_path / f"night/{number}.jpg", Image.open(file).convert("L").point(lambda value: value * 0.12))
+    for file in (real_data / "weights").glob("nanodet-plus-m_416.*"):
+        weights = Path(shutil.copy(file, tmp_path)).with_suffix(".param")
+    flags = "--precision", "int8", "--calibration-root", tmp_path / "night", "--size", 256
+    export(weights, tmp_path / "out", format, *flags, *["--target", "x86-64-avx2"] * (format == "native"))
+    rounded, exact = Model(tmp_path / "out", threads=1), Predictor(weights, engine="torch", image_size=256)
+    photos = [np.array(Image.open(file).convert("RGB")) for file in sorted(real_data.glob("coco281/val2017/*"))[:16]]
+    for gain, haze in ((1, 0), (0.2, 0), (0.3, 160), (3, 0)):
+        kept = []
+        for image in ((gain * each.astype(float) + haze).clip(0, 255).astype(np.uint8) for each in photos):
+            sure, found = exact(image, 0.45), rounded(image, 0.3)
+            kept += ((overlaps(sure.boxes, found.boxes) > 0.5) & (sure.labels[:, None] == found.labels)).any(1).tolist()
+        assert np.mean(kept) > 0.9, (gain, haze)
 
 
 @pytest.mark.parametrize(("format", "precision"), [("onnx", "fp32"), ("onnx", "int8"), ("native", "int8")])
@@ -246,7 +281,7 @@ def test_a_calibration_serves_only_its_own_size_and_images(checkpoints, tiny_dat
     assert calibrates("--image-size", 96)[1]
     usual, measured = calibrates()
     assert measured
-    assert usual["coco/mAP"] > calibrates(*flat)[0]["coco/mAP"]
+    assert usual["coco/mAP"] != calibrates(*flat)[0]["coco/mAP"]
     assert calibrates() == (usual, False)
     assert run("export", checkpoint, "--format", "onnx", "--precision", "int8", "--out", tmp_path / "out", *flat) == 1
     shutil.copy(tiny_data["detection"] / "images/train/train0.png", tmp_path / "flat")

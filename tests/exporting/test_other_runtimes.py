@@ -27,7 +27,12 @@ def test_they_give_the_expected_outputs(name, checkpoints, tmp_path, monkeypatch
     from benchmarks import peers  # noqa: F401  # which turns OpenVINO's telemetry off
 
     monkeypatch.chdir(tmp_path)
-    export(checkpoints[name], "onnx", "model", score_threshold=0.01)
+    export(
+        checkpoints[name],
+        "onnx",
+        "model",
+        score_threshold=None if name in ("segmentation", "classification", "embedding") else 0.01,
+    )
     for runtime in ("OpenVINO", "OpenCV"):
         exec(lines_for(runtime, "python") + COMPARING, {})
 

@@ -51,7 +51,7 @@ def test_the_unquantised_simulation_is_the_network_equalised_or_not():
     model, images = with_statistics(ShuffleNet(widen_factor=0.5, with_se=True)), torch.randn(2, 3, 50, 70)
     fast = accelerate(model, images, "int8", calibration=[images])
     graph = fast.graph_for(images)
-    for each in (graph, equalised(graph, fast.statistics)[0]):
+    for each in (graph, equalised(graph, fast.statistics.high - fast.statistics.low)[0]):
         assert_near(run_graph(each, images), model(images))
 
 

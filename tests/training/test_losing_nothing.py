@@ -227,7 +227,7 @@ def test_files_damaged_during_a_run_are_named_and_passed_over(task, tiny_data, t
     )
     succeed(*train_arguments(task, data, tmp_path, epochs=2))
     log = capfd.readouterr().out
-    assert (log.count("train3.png: is truncated or damaged"), log.count("val3.png: is trunc"), scored) == (1, 1, [6])
+    assert (log.count("train3.png: is truncated or damaged"), log.count("val3.png: is trunc"), scored) == (1, 1, [9])
 
 
 def test_when_the_data_goes_the_run_is_saved(tiny_data, tmp_path, monkeypatch, capsys):

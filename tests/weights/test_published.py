@@ -161,6 +161,7 @@ def test_another_network_is_refused(tmp_path):
 def test_real_weights_score_as_in_torchvision(real_data, tmp_path):
     model = ["shufflenet_v2_x0.5_imagenet", real_data / "weights/torchvision_shufflenet_v2_x0_5_fp16.pth"]
     found = scores(model, tmp_path, "--data-root", real_data / "imagenet_val500")
+    assert found.pop("accuracy/top1_stderr") == pytest.approx((60.4 * 39.6 / 500) ** 0.5, rel=0.01)
     assert found == pytest.approx({"accuracy/top1": 60.4, "accuracy/top5": 83.2})
 
 

@@ -52,6 +52,7 @@ class Annotations:
     unsplit: bool = False  # there is no validation split
     relative: bool = False  # boxes are fractions of the image
     layered: bool = False  # a later object covers an earlier one. Otherwise, a smaller covers a larger
+    unlabelled: Collection[str] = ()  # images that have no label file, where each should have one
     headings: Collection[str] = ()  # classes that have no box, and only group the others
     splits: dict[str, str | None] = field(default_factory=dict)  # of the images whose file says
     image_ids: dict[str, int | str] = field(default_factory=dict)  # in formats that have them

@@ -149,9 +149,8 @@ class FilePerImage(_Files):
                     if image in file_of
                     else (image, "", Labels((0, 0), [], []))
                 )
-            if image not in file_of:
-                problems.note(image, "has no label file, so it teaches background")
-        return self.gathered(labelled).settled(problems)
+        unlabelled = [image for image, file, _ in labelled if not file]
+        return replace(self.gathered(labelled), unlabelled=unlabelled).settled(problems)
 
     def gathered(self, labelled: list[tuple[str, str, Labels]]) -> Annotations:
         """``Annotations.gather``, with what is particular to the format."""

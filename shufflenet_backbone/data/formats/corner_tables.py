@@ -1,7 +1,9 @@
 """CSV with a row for each box: an image, two corners and a class."""
 
 import re
+from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ...errors import FileError
@@ -21,7 +23,9 @@ _EDGE_COLUMNS = (
     ("xmax", "x2", "right", "xbr"),
     ("ymax", "y2", "bottom", "ybr"),
 )
-_HEADLESS_ROW = re.compile(r"[^,\n]+\.\w+(,\s*-?[\d.]+){4},[^,\n]+$", re.MULTILINE)  # as RetinaNet's tools write it
+_HEADLESS_ROW = re.compile(r"[^,]+\.[A-Za-z]\w+((,\s*-?[\d.]+){4},[^,]+|,{5})")  # as RetinaNet's tools write it
+_GROUP_COLUMNS = ("isgroupof", "iscrowd", "difficult")
+_CLASS_CODE = re.compile(r"/[mg]/\w+")  # as Open Images has them
 ONLY_CLASS = "object"  # of a table that names none
 
 
@@ -33,7 +37,21 @@ class CornerTables(Collections):
     def recognises(self, file: str) -> bool:
         start = "\n".join(read_start(Path(file)).splitlines())
         heading = Table.of_text(start, file)
-        return all(heading.column(names) is not None for names in _EDGE_COLUMNS) or bool(_HEADLESS_ROW.search(start))
+        if all(heading.column(names) is not None for names in _EDGE_COLUMNS):
+            return True
+        # A first row of any other kind is a heading, and that says the numbers are not corners.
+        return bool(heading.rows and _HEADLESS_ROW.fullmatch(",".join(heading.rows[0])))
+
+    @cached_property
+    def _names_of_codes(self) -> dict[str, str]:
+        """From any table beside the labels whose rows are a code and its name. Codes that share one keep both."""
+        names: dict[str, str] = {}
+        for file in self.tree.with_suffix(*self.suffixes):
+            first_rows = Table.of_text(read_start(Path(file)), file).rows[:2]
+            if any(len(row) == 2 and _CLASS_CODE.fullmatch(row[0]) for row in first_rows):
+                names |= {row[0]: class_name(cell(row, 1)) or row[0] for row in Table.read(file).rows}
+        uses = Counter(names.values())
+        return {code: name if uses[name] == 1 else f"{name} ({code})" for code, name in names.items()}
 
     def parse(self, file: str, problems: Problems) -> Annotations:
         table = Table.read(file)
@@ -46,6 +64,7 @@ class CornerTables(Collections):
         # Beside both corners, these are the image's. Where they are the box's, they repeat what the corners say.
         sides = [table.column((f"image{side}", f"img{side}", side)) for side in ("width", "height")]
         subset, by_image, splits = table.column(SPLIT_COLUMNS), dict[str, Labels](), {}
+        group = None if headless else table.column(_GROUP_COLUMNS)
         for number, row in list(zip(table.numbers, table.rows, strict=True))[not headless :]:
             labels = by_image.setdefault(key := cell(row, image), Labels((0, 0), [], []))
             splits[key] = split_of(cell(row, subset))
@@ -56,7 +75,9 @@ class CornerTables(Collections):
                 size = [number_in(cell(row, side) or "0", "a size") for side in sides]
                 if not (label := ONLY_CLASS if name is None else class_name(cell(row, name))):
                     raise ValueError("a box has no class")
-                labels.shapes.append(Shape(label, box))
+                if _CLASS_CODE.fullmatch(label):
+                    label = self._names_of_codes.get(label, label)
+                labels.shapes.append(Shape(label, box, crowd=cell(row, group) == "1"))
                 if max(abs(size[axis] - (box[axis + 2] - box[axis])) for axis in (0, 1)) > 1:
                     by_image[key] = labels._replace(size=recorded_size(size, file))
             except ValueError as error:

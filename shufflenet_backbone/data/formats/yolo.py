@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import FileError
-from ..folders import MAX_LINE, class_name, exists, files_under, read_lines, read_start
+from ..folders import MAX_LINE, check_no_gap, class_name, exists, files_under, read_lines, read_start
 from ..membership import listed_images
 from ..problems import Problems, quoted
 from ..split_names import choose_split, split_of
@@ -184,7 +184,9 @@ class Yolo(FilePerImage):
 
 
 def _read_names(file: str) -> list[str]:
-    return [class_name(line) for _, line in read_lines(Path(file), limit=yolo_yaml.MAX_BYTES)]
+    lines = read_lines(Path(file), limit=yolo_yaml.MAX_BYTES)
+    check_no_gap(Path(file), [number for number, _ in lines])
+    return [class_name(line) for _, line in lines]
 
 
 def _label_file(image: str) -> str | None:

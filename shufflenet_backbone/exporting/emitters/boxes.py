@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from typing import ClassVar
 
 import numpy as np
 
@@ -54,6 +55,7 @@ class BoxEmitter(Emitter[Boxes]):
     c_file = "boxes.c"
     c_tiling_file = "tiled_boxes.c"
     c_result = np.dtype([("box", "f4", 4), ("score", "f4"), ("label", "i4")])
+    least_agreement: ClassVar = dict(fp32=0.98, fp16=0.95, int8=0.85)
     c_threshold = "MODEL_SCORE_THRESHOLD"
     c_printing = """\
     for (const model_result *box = results; box - results < count; box++)

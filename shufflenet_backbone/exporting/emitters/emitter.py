@@ -1,6 +1,6 @@
 """What the writers ask of a decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -39,6 +39,7 @@ class Emitter(Generic[Found]):
     c_printing: ClassVar[str]  # the example's lines for ``count`` of its ``results``
     c_capacity: ClassVar[str] = "MODEL_MOST_RESULTS"
     c_threshold: ClassVar[str] = "0"
+    least_agreement: ClassVar[Mapping[str, float]]  # by precision
 
     def __init__(self, job: Job) -> None:
         self.job = job

@@ -1,6 +1,7 @@
 """A label for each pixel."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ class MaskEmitter(Emitter[Mask]):
 
     c_file = "mask.c"
     c_tiling_file = "tiled_masks.c"
+    least_agreement: ClassVar = dict(fp32=0.98, fp16=0.95, int8=0.8)
     c_result = np.dtype("u1")
     c_capacity = "(size_t)width * height"
     c_printing = """\

@@ -1,6 +1,7 @@
 """The likeliest classes."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ class RankingEmitter(Emitter[Ranking]):
     """For ``TopK``."""
 
     c_file = "ranking.c"
+    least_agreement: ClassVar = dict(fp32=0.98, fp16=0.97, int8=0.93)
     c_result = np.dtype([("score", "f4"), ("label", "i4")])
     c_printing = """    if (count > 0) printf("%s\\n", model_class_names[results[0].label]);"""
 

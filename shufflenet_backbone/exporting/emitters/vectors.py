@@ -1,6 +1,7 @@
 """An embedding."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ class VectorEmitter(Emitter[Embedding]):
     """For ``UnitVector``."""
 
     c_file = "vector.c"
+    least_agreement: ClassVar = dict(fp32=0.9999, fp16=0.999, int8=0.98)
     c_result = np.dtype("f4")
     c_printing = """    for (ptrdiff_t at = 0; at < count; at++) printf("%.5f\\n", results[at]);"""
 

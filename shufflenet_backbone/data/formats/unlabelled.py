@@ -1,0 +1,43 @@
+"""Images with no label file. One may show nothing, and so teach background; or no one may have labelled it yet."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..problems import Problems
+from .annotations import Annotations
+
+MOST_BACKGROUNDS = 0.1  # of the images. YOLO's guides advise up to so many, and let them go without a file
+
+
+def settle_unlabelled(found: Annotations, choice: str | None, problems: Problems) -> Annotations:
+    """The annotations without the images that are only unlabelled. Where the data does not tell, that is an error.
+
+    Args:
+        choice: The user's own: ``"skip"`` or ``"background"``.
+    """
+    unlabelled = set(found.unlabelled).intersection(found.images)
+    if not unlabelled:
+        return found
+    if choice is None:
+        if _marks_empty_images(found, unlabelled):
+            choice = "skip"
+        elif len(unlabelled) <= max(MOST_BACKGROUNDS * len(found.images), 1):
+            choice = "background"
+        else:
+            problems.error(
+                Path(min(unlabelled)).parent,
+                f"{len(unlabelled):,} of {len(found.images):,} images have no label file. If they are not labelled "
+                "yet, add --cfg-options unlabelled=skip; if they show no object, unlabelled=background",
+            )
+            return found
+    outcome = "it is left out" if choice == "skip" else "it teaches background"
+    for image in sorted(unlabelled):
+        problems.note(image, f"has no label file, so {outcome}")
+    return found.of(set(found.images) - unlabelled) if choice == "skip" else found
+
+
+def _marks_empty_images(found: Annotations, unlabelled: set[str]) -> bool:
+    """Whether images with no object have a file all the same. Then one without a file was never looked at."""
+    empty = len(found.images) - len(np.unique(found.boxes["image"])) - len(unlabelled)
+    return empty > 1  # one may be a slip
