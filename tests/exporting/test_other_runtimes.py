@@ -42,4 +42,5 @@ def test_they_give_the_expected_outputs(name, checkpoints, tmp_path, monkeypatch
     export(checkpoints[name], "onnx", older / "model", raw=name == "nanodet", size=64)
     if name == "segmentation":
         python(*shlex.split(lines_for("OpenCV", "sh").replace("512", "64"))[1:], cwd=older)
+        (older / "fixed.onnx").replace(older / "model/model.onnx")
     python("-c", lines_for("OpenCV", "python") + COMPARING, executable=with_opencv_4, cwd=older)
