@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The newest Python for which every library has a build, if it is here.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
 
 .PHONY: demo test install
@@ -14,7 +15,7 @@ test: install
 
 install: .venv/dev.installed
 
-.venv/%.installed: pyproject.toml setup.py shufflenet_backbone/compat/mmcv_finder.py
+.venv/%.installed: .python-version pyproject.toml setup.py shufflenet_backbone/compat/mmcv_finder.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --prefer-binary -e ".[$*]"
 	touch $@

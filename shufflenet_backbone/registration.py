@@ -8,7 +8,7 @@ from types import ModuleType
 
 # A package that holds one of these imports MMEngine first of all, so none is half run when its turn comes.
 _REGISTERING = ("backbone.network", "weights.pretrained")
-_MENDING = ("compat.mmcv_finder", "compat.safe_globals", "compat.config_paths")
+_MENDING = ("compat.mmcv_finder", "compat.safe_globals", "compat.config_paths", "compat.find_loader")
 
 
 def register_with_mmengine() -> None:

@@ -6,7 +6,11 @@ import re
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
 # What a slip of the hand, or pathlib, makes of a URL: rtsp:/host, rtsp//host, rtsp:\\host, or a space or quote first.
 _SCHEME = re.compile(r"""[\s"'<]*([A-Za-z][\w+.-]+)(?::+\s*[/\\]+|;?//)""")
-_LOGIN = re.compile(r"(?![A-Za-z]:[/\\]).*:.*@|.*[?&](?:pass|pwd|key|token|auth)\w*=", re.IGNORECASE | re.DOTALL)
+# A login before something like a host, or a secret among a camera's parameters.
+_LOGIN = re.compile(
+    r"(?![A-Za-z]:[/\\]).*:.*@[\w-]*[.:/\[]|.*[?&/_](?:(?:login)?pas\w*|pwd|key|token|auth\w*)=",
+    re.IGNORECASE | re.DOTALL,
+)
 _KNOWN_SCHEME = re.compile(r"(?:https?|rt[sm]ps?|srt|ftp|tcp|udp)$", re.IGNORECASE)
 # With an @ past the host, what looks like the host may be part of a password. Then this does not match.
 _HOST = re.compile(r"(?:[^/?#]*@)?(?P<host>(?:[\w.-]+|\[[\w:]+\])(?::\d+)?)(?:[/?#][^@]*)?")

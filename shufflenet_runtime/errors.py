@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from .addresses import without_secrets
+from .addresses import may_hold_secrets, without_secrets
 
 
 class InputError(ValueError):
@@ -24,3 +24,10 @@ def check_choice(name: str, value: object, valid: Collection[object]) -> None:
     """Raise unless the setting ``name`` has one of the valid values."""
     if value not in list(valid):
         raise InputError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}")
+
+
+def local_path(path: str | Path) -> Path:
+    """The path, unless it is a URL, whose password would end up in messages and in the names of files."""
+    if may_hold_secrets(path):
+        raise FileError(path, "is a URL, where a file or a folder is needed")
+    return Path(path)

@@ -90,6 +90,7 @@ class FaceFinder:
         widths = rows[:, 3] - rows[:, 1]
         is_from_afar = (shrinking > 1) & (widths < CLEAR_FACE * shrinking)
         kept = is_from_afar | (rows[:, 0] > LEAST_SCORE)
+        is_from_afar |= (widths > LARGEST_FACE * shrinking) & (widths < CLEAR_FACE * longest / CLOSE_UP_SIDE)
         rows, is_from_afar = rows[kept], is_from_afar[kept]
 
         # A hint of a face must bear a closer look at the pixels in hand, before the image is read again for more.
@@ -122,6 +123,7 @@ class FaceFinder:
             coarse = self._search(image, CLOSE_UP_SIDE)
             least_side = longest / 3 * min(SEARCHED_SIDES[0] / searched_side, 1)
             is_large = (coarse[:, 3:5] - coarse[:, 1:3]).max(1) > least_side
+            rows = rows[~_are_parts(rows[:, 1:5], coarse[:, 1:5], LARGEST_FACE * longest / searched_side)]
             is_sure = rows[:, 0] > LEAST_SCORE
             rows = np.concatenate([rows[is_sure], coarse[is_large], rows[~is_sure]])
         rows = rows[suppress(rows[:, 1:5], np.zeros(len(rows)), _SAME_FACE, MOST_FACES)]
@@ -162,6 +164,13 @@ class FaceFinder:
 def searched_side_for(size: Size) -> int:
     """The long side that an image of this size is shrunk to, to search it."""
     return min(int(np.clip(max(size) / MOST_SHRINKING, *SEARCHED_SIDES)), max(size))
+
+
+def _are_parts(boxes: np.ndarray, close_ups: np.ndarray, largest: float) -> np.ndarray:
+    """Which boxes are centred in a face that is too large for their search, which takes its parts for faces."""
+    huge = close_ups[close_ups[:, 2] - close_ups[:, 0] > largest]
+    centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+    return ((centres > huge[:, :2]) & (centres < huge[:, 2:])).all(2).any(1)
 
 
 def _at_scale(picture: Picture, rgb: np.ndarray, scale: float) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .errors import FileError, InputError
+from .errors import FileError, InputError, local_path
 from .private_files import locked, replace_privately
 
 FORMAT_VERSION = 1
@@ -33,7 +33,6 @@ def _changing_alone() -> Iterator[None]:
 class _Stored(NamedTuple):
     """A gallery's file, as it was when it was last read or written."""
 
-    path: Path
     stamp: tuple[int, ...]
     names: list[str]
     vectors: np.ndarray
@@ -47,7 +46,7 @@ class Gallery:
     face_detector: bytes  # its ONNX file, so that faces are always aligned alike. Empty where whole images are compared
     names: list[str] = field(default_factory=list)
     vectors: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
-    _stored: _Stored | None = field(default=None, repr=False, compare=False)
+    _files: dict[Path, _Stored] = field(default_factory=dict, repr=False, compare=False)  # that it follows
 
     @classmethod
     def read(cls, path: str | Path) -> "Gallery":
@@ -66,7 +65,7 @@ class Gallery:
                 names, vectors = stored["names"].tobytes().decode().splitlines(), stored["vectors"].astype(np.float32)
                 if vectors.ndim != 2 or len(names) != len(vectors) or not np.isfinite(vectors).all():
                     raise ValueError("its names and vectors do not match")
-                origin = _Stored(Path(path).absolute(), stamp, names, vectors)
+                origin = {Path(path).absolute(): _Stored(stamp, names, vectors)}
                 return cls(str(stored["weights_digest"]), stored["face_detector"].tobytes(), [*names], vectors, origin)
         except (FileError, PermissionError):
             raise
@@ -76,41 +75,47 @@ class Gallery:
     def write(self, path: str | Path) -> None:
         """Replace the file in one step. Only its owner can read it.
 
-        If the gallery came from that file, only its own changes are applied: whoever was removed meanwhile stays so.
+        What others have changed since the gallery read or wrote that file is kept: whoever was removed stays so.
         """
-        file = Path(path).resolve()  # no copy stays behind a link
+        file = local_path(path).resolve()  # no copy stays behind a link
         with locked(file), _changing:
-            if self._stored and self._stored.path.exists():
-                self._catch_up()
+            self._catch_up()
             replace_privately(file, self._as_bytes())
-            if self._stored is None or self._stored.path.resolve() == file:
-                self._stored = _Stored(Path(path).absolute(), _stamp(file), [*self.names], self.vectors)
+            self._files[Path(path).absolute()] = _Stored(_stamp(file), [*self.names], self.vectors)
 
     def will_be_at(self, path: Path) -> None:
         """Say where a new, empty gallery is going. If someone else starts one there first, ``write`` adds to that."""
-        self._stored = _Stored(path.absolute(), (), [], self.vectors)
+        self._files[path.absolute()] = _Stored((), [], self.vectors)
 
     def latest_entries(self) -> tuple[list[str], np.ndarray]:
-        """The names and their vectors, once any change to the file has been taken in."""
+        """The names and their vectors, once any change to its files has been taken in. Raise if those have all gone."""
         with _changing:
-            self._catch_up()
+            if not self._catch_up() and self._files:
+                raise FileError(next(iter(self._files)), "has been deleted, so no one can be named")
             return self.names, self.vectors
 
-    def _catch_up(self) -> None:
-        """If the file has changed, start again from it, and repeat the changes that were made here."""
-        before = self._stored
-        if before is None or (before.path.exists() and _stamp(before.path) == before.stamp):
-            return
-        latest = Gallery.read(before.path)
-        if (latest.weights_digest, latest.face_detector) != (self.weights_digest, self.face_detector):
-            raise FileError(before.path, "has been replaced by another model's gallery")
-        if self.vectors is not before.vectors or self.names != before.names:
-            then, now = _entries(before.names, before.vectors), _entries(self.names, self.vectors)
-            removed = {name for name, _ in then.keys() - now.keys()}
-            latest.remove(removed.intersection(latest.names))
-            added = [entry for entry in now if entry not in then or entry[0] in removed]
-            latest.add([name for name, _ in added], [now[entry] for entry in added])
-        self.names, self.vectors, self._stored = latest.names, latest.vectors, latest._stored
+    def _catch_up(self) -> bool:
+        """Repeat here what others have changed in the files that it was read from or written to. Tell if any exists."""
+        present = [path for path in self._files if path.exists()]
+        for path in present:
+            before = self._files[path]
+            if _stamp(path) == before.stamp:
+                continue
+            latest = Gallery.read(path)
+            if (latest.weights_digest, latest.face_detector) != (self.weights_digest, self.face_detector):
+                raise FileError(path, "has been replaced by another model's gallery")
+            then, now = _entries(before.names, before.vectors), _entries(latest.names, latest.vectors)
+            # Of one photo under two names, that which is in the file stays.
+            added = {photo: entry for photo, entry in now.items() if photo not in then or then[photo][0] != entry[0]}
+            own = _entries(self.names, self.vectors)
+            self._take({photo: entry for photo, entry in own.items() if photo in now or photo not in then} | added)
+            self._files[path] = latest._files[path]
+        return bool(present)
+
+    def _take(self, entries: dict[bytes, tuple[str, np.ndarray]]) -> None:
+        vectors = [vector for _, vector in entries.values()]
+        self.names = [name for name, _ in entries.values()]
+        self.vectors = np.array(vectors, np.float32) if vectors else self.vectors[:0]
 
     def _as_bytes(self) -> bytes:
         np.savez(
@@ -130,21 +135,20 @@ class Gallery:
     @_changing_alone()
     def add(self, names: Sequence[str], vectors: Sequence[np.ndarray]) -> None:
         """Enrol a vector for each name. One that the name has already counts once, and another's is refused."""
-        old = zip(self.names, self.vectors.astype(np.float16), strict=True)
+        self._catch_up()
+        entries = _entries(self.names, self.vectors)
         new = zip(map(plain_name, names), np.array(vectors, np.float16), strict=True)
-        entries: dict[bytes, tuple[str, np.ndarray]] = {}
-        for name, vector in (*old, *new):
+        for name, vector in new:
             if (owner := entries.setdefault(vector.tobytes(), (name, vector))[0]) != name:
                 raise InputError(f"{owner!r} and {name!r} have the same photo, so removing one would leave the other")
         if len(entries) > MOST_ENTRIES:
             raise InputError(f"a gallery holds at most {MOST_ENTRIES:,} photos")
-        if entries:
-            self.names = [name for name, _ in entries.values()]
-            self.vectors = np.array([vector for _, vector in entries.values()], np.float32)
+        self._take(entries)
 
     @_changing_alone()
     def remove(self, names: str | Iterable[str]) -> None:
         """Forget all their entries. Raise, and forget none, if one is not enrolled."""
+        self._catch_up()
         leaving = set(map(plain_name, [names] if isinstance(names, str) else names))
         if unknown := leaving.difference(self.names):
             raise InputError(f"{min(unknown)!r} is not enrolled")
@@ -152,8 +156,9 @@ class Gallery:
         self.names, self.vectors = [self.names[row] for row in kept], self.vectors[kept]
 
 
-def _entries(names: Sequence[str], vectors: np.ndarray) -> dict[tuple[str, bytes], np.ndarray]:
-    return {(name, vector.astype(np.float16).tobytes()): vector for name, vector in zip(names, vectors, strict=True)}
+def _entries(names: Sequence[str], vectors: np.ndarray) -> dict[bytes, tuple[str, np.ndarray]]:
+    """Each photo's name and vector, by that vector as a file stores it."""
+    return {vector.tobytes(): (name, vector) for name, vector in zip(names, vectors.astype(np.float16), strict=True)}
 
 
 def _stamp(file: Path) -> tuple[int, ...]:

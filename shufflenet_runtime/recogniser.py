@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw
 from .cores import usable_cores
 from .drawing import caption, legible, text_size
 from .embeddings import ImpostorTail, UnitVector, vector_of
-from .errors import FileError, InputError
-from .face_quality import TO_ENROL, TO_NAME, Standard, fault_of, in_usual_light
+from .errors import FileError, InputError, local_path
+from .face_quality import TO_ENROL, TO_NAME, Standard, assess
 from .faces import READ_AT_LEAST, FaceFinder
 from .gallery import Gallery, plain_name
 from .inputs import ImageLike, Picture, as_picture, as_rgb
@@ -109,7 +109,8 @@ class Recogniser(Pipeline):
     @staticmethod
     def new_gallery(embedder: Pipeline, face_detector: str | Path | None) -> Gallery:
         """An empty one, for the faces that this YuNet file finds. With None, it is for whole images."""
-        return Gallery(_decoder_of(embedder).weights_digest, Path(face_detector).read_bytes() if face_detector else b"")
+        content = local_path(face_detector).read_bytes() if face_detector else b""
+        return Gallery(_decoder_of(embedder).weights_digest, content)
 
     @property
     def threshold(self) -> float:
@@ -163,8 +164,8 @@ class Recogniser(Pipeline):
         assert isinstance(self.spec.resizing, FixedSize)
         looks = []
         for face in self._finder(picture, self.spec.resizing.size):
-            fault = fault_of(face, standard)
-            vector = None if fault else vector_of(self._embedder, in_usual_light(face.crop))
+            crop, fault = assess(face, standard)
+            vector = None if fault else vector_of(self._embedder, crop)
             looks.append(_Look(face.box, vector, fault))
         return looks
 

@@ -21,6 +21,7 @@ from .video_connection import STALL, Connection, Pace
 FRAMES_AHEAD = 4  # of a file. A camera keeps only its newest
 PATIENCE = 60.0  # seconds for which a live source may give no frame
 _RETRY = 0.5
+_SHORTEST_SEGMENT = 0.5  # seconds, of HLS
 # The seconds by which a model may fall behind a source that comes in bursts, before frames are dropped.
 _LAG_ALLOWED, _LAG_ALLOWED_IN_HLS = 1.0, 12.0  # a segment of HLS lasts up to ten seconds
 
@@ -52,7 +53,7 @@ def frames(
         thread.join(STALL + 1)
     if reader.damaged:
         listed = ", ".join(map(str, reader.damaged[:8])) + (", ..." if len(reader.damaged) > 8 else "")
-        damage = FileError(reader.name, f"has damaged frames, which were passed over: {listed}")
+        damage = FileError(reader.name, f"has {len(reader.damaged):,} damaged or missing frames: {listed}")
         if on_damage:
             on_damage(damage)
         else:
@@ -73,6 +74,7 @@ class _Reader:
         self._stopped = False
         self._ended: BaseException | bool = False
         # Of the latest picture, across all connections.
+        self._has_given_frames = False
         self._number = -1
         self._time = 0.0
         self._timestamp: float | None = None
@@ -132,10 +134,6 @@ class _Reader:
                 raise self._silence(cause)
             time.sleep(_RETRY)
 
-    @property
-    def _has_given_frames(self) -> bool:
-        return self._number >= len(self.damaged)
-
     def _silence(self, cause: str) -> FileError:
         return FileError(self.name, f"has given no frame for {PATIENCE:.0f} seconds: {cause}")
 
@@ -144,21 +142,36 @@ class _Reader:
         if not self._has_given_frames:
             self._pace = connection.pace
         self._previous_first_packet = self._first_packet
+        signs_of_damage = 0
         for picture in self._new_pictures(connection):
             if self._stopped:
                 break
-            if picture is not None:
-                self._advance(connection, picture)
-                if self._number >= self._first and not self._is_stale(connection):
-                    self._hand_over(Frame(connection.display(picture), self._number, self._time))
-            elif self._pace is Pace.FILE:  # live sources lose packets all the time
-                self._number += 1
-                self.damaged.append(self._number)
+            if picture is None:
+                signs_of_damage += 1
+                continue
+            self._note_lost_frames(connection, connection.timestamp(picture), signs_of_damage)
+            signs_of_damage = 0
+            self._advance(connection, picture)
+            if self._number >= self._first and not self._is_stale(connection):
+                self._hand_over(Frame(connection.display(picture), self._number, self._time))
+        self._note_lost_frames(connection, None, signs_of_damage)
         return Pace.FILE in (self._pace, connection.pace) or self._is_replay(connection)
+
+    def _note_lost_frames(self, connection: Connection, timestamp: float | None, signs_of_damage: int) -> None:
+        """Count those of a file before this timestamp. One sign of damage may stand for many, which the clock tells."""
+        # A pause in the clock is no damage by itself, except that HLS passes over a missing segment without a sign.
+        if self._pace is not Pace.FILE or not (signs_of_damage or connection.format == "hls"):
+            return
+        lost = signs_of_damage
+        if timestamp is not None and self._timestamp is not None:
+            lost = round(min(timestamp - self._timestamp, PATIENCE) / connection.frame_seconds) - 1
+        if signs_of_damage or lost * connection.frame_seconds >= _SHORTEST_SEGMENT:
+            self.damaged += range(self._number + 1, self._number + 1 + max(lost, 1))
+            self._number += max(lost, 0)
 
     def _is_replay(self, connection: Connection) -> bool:
         """Whether it began just as the last one did. So does a file from a server that does not state its length."""
-        could_be_a_file = self._pace is Pace.BURSTS and connection.format != "hls"
+        could_be_a_file = self.source.lower().startswith("http") and connection.format not in ("hls", "mpjpeg")
         return (
             could_be_a_file and bool(connection.first_packet) and connection.first_packet == self._previous_first_packet
         )
@@ -182,6 +195,7 @@ class _Reader:
             self._time += arrival - self._arrival
         elif self._has_given_frames:
             self._time += connection.seconds_between(self._timestamp, timestamp)
+        self._has_given_frames = True
         self._number += 1
         self._arrival = arrival
         self._timestamp = timestamp

@@ -2,9 +2,11 @@
 
 import re
 import sys
+import time
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -20,6 +22,8 @@ _SLACK = 0.25  # seconds by which a whole file may fall short of its header
 _USUAL_RATE = 25  # frames a second, for a stream that states none
 _LONGEST_PAUSE = 10.0  # seconds. In formats that may be spliced, a longer jump of the clock is a splice
 _MOST_PIXEL_ASPECT = 8
+_READ_AHEAD = 0.3  # seconds for which a reply of unstated length is read, to tell a file from a live stream
+_LONGEST_BURST = 15.0  # seconds of video that a live stream may send at once
 _PYAV_VERSION = int(av.__version__.split(".")[0])
 # Before version 19, which needs Python 3.11, PyAV refuses a video whose tags are not UTF-8.
 _open_video = av.open if _PYAV_VERSION >= 19 else partial(av.open, metadata_errors="replace")
@@ -47,26 +51,30 @@ class Connection:
             self.close()
             raise
         self.format = self._container.format.name
-        self.pace = self._pace_of(source)
         pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
         self.display = Display(min(pixel_aspect, _MOST_PIXEL_ASPECT))
         self.first_packet = b""
         self.frame_seconds = 1 / float(self._stream.guessed_rate or self._stream.average_rate or _USUAL_RATE)
+        self._has_no_length = is_url(source) and (self._container.size or 0) <= 0
+        self._packets: Iterator[av.Packet] = self._demuxed()
+        self.pace = self._pace_of(source)
 
     def close(self) -> None:
         """Let go of the file, the device or the socket."""
         self._container.close()
 
     def pictures(self) -> Iterator[av.VideoFrame | None]:
-        """Each picture in turn, or None for one that is too damaged to decode. Raise if a file is cut short."""
+        """Each picture in turn, with None for each sign of damage. Raise if a file is cut short."""
         reached = 0.0
-        for packet in self._packets():  # the sound may go on after the pictures
+        for packet in self._packets:  # the sound may go on after the pictures
             moment = packet.dts if packet.pts is None else packet.pts
             if moment is not None and packet.time_base:
                 reached = max(reached, float((moment + (packet.duration or 0)) * packet.time_base))
             if packet.stream_index != self._stream.index:
                 continue
             self.first_packet = self.first_packet or bytes(packet)
+            if packet.is_corrupt:
+                yield None
             try:
                 yield from self._stream.decode(packet)
             except av.FFmpegError:
@@ -88,11 +96,11 @@ class Connection:
         may_be_spliced = self._container.format.flags & av.format.Flags.ts_discont.value
         return self.frame_seconds if may_be_spliced and later - earlier > _LONGEST_PAUSE else later - earlier
 
-    def _packets(self) -> Iterator[av.Packet]:
+    def _demuxed(self) -> Iterator[av.Packet]:
         try:
             yield from self._container.demux()
         except av.FFmpegError:
-            if self.pace is not Pace.BURSTS:
+            if not self._has_no_length:
                 raise
             # To FFmpeg, the end of a reply of unstated length is an error. The decoder may still hold pictures.
             flush = av.Packet()
@@ -119,7 +127,22 @@ class Connection:
             return Pace.CAMERA
         if (self._container.size or 0) > 0 and self.format not in ("hls", "dash"):  # their size is the playlist's
             return Pace.FILE
+        if self.format not in ("hls", "dash") and self._comes_all_at_once():
+            return Pace.FILE
         return Pace.CAMERA if self._container.format.flags & av.format.Flags.no_timestamps.value else Pace.BURSTS
+
+    def _comes_all_at_once(self) -> bool:
+        """Read ahead for a moment. Only a file ends in that time, or brings more than a stream would have in store."""
+        head, seconds, is_file = [], 0.0, True
+        deadline = time.monotonic() + _READ_AHEAD
+        for packet in self._packets:
+            head.append(packet)
+            seconds += self.frame_seconds * (packet.stream_index == self._stream.index)
+            if seconds > _LONGEST_BURST or time.monotonic() > deadline:
+                is_file = seconds > _LONGEST_BURST
+                break
+        self._packets = chain(head, self._packets)
+        return is_file
 
     def _stated_seconds(self) -> float:
         """When its last frame starts, by its header. It is at most 0 in formats whose length FFmpeg only estimates."""

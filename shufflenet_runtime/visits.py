@@ -9,9 +9,10 @@ from .embeddings import ImpostorTail
 from .nms import overlaps
 
 FORGOTTEN_AFTER = 30.0  # seconds out of view, after which a face begins a new visit
+STILL_IN_PLACE = 1.0  # seconds for which a face is expected where it last was
 MOST_VISITS = 1000
 # The shares of strangers' pairs that are as alike as a face must be to a visit, to go on with it.
-_RATE_IN_THE_SAME_PLACE, _RATE_ANYWHERE = 0.2, 0.001
+_RATE_IN_THE_SAME_PLACE, _RATE_ANYWHERE = 0.05, 0.001
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Visits:
         earlier = [visit for visit in self._visits if time - visit.time < FORGOTTEN_AFTER][-MOST_VISITS:]
         present = []
         for box, vector in zip(boxes, vectors, strict=True):
-            number = self._likeliest(earlier, box, vector)
+            number = self._likeliest(earlier, box, vector, time)
             if number is None:
                 present.append(Visit(vector.astype(float), 1, box, time))
             else:
@@ -64,11 +65,12 @@ class Visits:
         self._visits = earlier + present
         return present
 
-    def _likeliest(self, visits: list[Visit], box: np.ndarray, vector: np.ndarray) -> int | None:
+    def _likeliest(self, visits: list[Visit], box: np.ndarray, vector: np.ndarray, time: float) -> int | None:
         if not visits:
             return None
         totals = np.array([visit.total for visit in visits])
         cosines = totals @ vector / np.linalg.norm(totals, axis=1)
         is_in_place = overlaps(np.array([visit.box for visit in visits]), box[None])[:, 0] > 0
+        is_in_place &= [time - visit.time <= STILL_IN_PLACE for visit in visits]
         margins = cosines - np.where(is_in_place, self._in_the_same_place, self._anywhere)
         return int(margins.argmax()) if margins.max() > 0 else None

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from shufflenet_backbone import Predictor
-from shufflenet_runtime import InputError
+from shufflenet_backbone import Predictor, evaluate, export, train
+from shufflenet_runtime import Gallery, InputError
 from shufflenet_runtime.addresses import without_secrets
 from tests.support import ROOT, photo, python, run, save_image, train_arguments
 from tests.test_layering import imports_in
@@ -88,6 +88,7 @@ MALFORMED = [
     "admin:hunter2@127.0.0.1:554/live",
     "http:/127.0.0.1/video.cgi?user=admin&pwd=hunter2",
     "127.0.0.1/video.cgi?user=admin&pwd=hunter2",
+    "127.0.0.1:554/user=admin_password=hunter2_channel=1",
 ]
 
 
@@ -119,6 +120,27 @@ def test_no_message_or_file_repeats_a_password(url, checkpoints, tmp_path, monke
     assert "hunter2" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("name", ["photos/a@2x.png", "C:\\photos\\ann@work.jpg", "data//train", "12:30.jpg"])
+@pytest.mark.parametrize(
+    "name", ["photos/a@2x.png", "C:\\photos\\ann@work.jpg", "data//train", "12:30.jpg", "run-12:30@lab"]
+)
 def test_an_ordinary_path_is_shown_whole(name):
     assert without_secrets(name) == name
+
+
+def test_no_function_repeats_a_password(checkpoints, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("socket.getaddrinfo", lambda *arguments: pytest.fail("a login was looked up"))
+    model, url = checkpoints["detection"], "http://admin:hunter2@127.0.0.1:9/a"
+    for call in [
+        lambda: train("shufflenet_g2_custom", url),
+        lambda: train("shufflenet_g2_custom", tmp_path, load_from=url),
+        lambda: Predictor(url),
+        lambda: Predictor(model, config=url),
+        lambda: evaluate(model, work_dir=url),
+        lambda: export(model, "onnx", url),
+        lambda: Gallery("", b"").write(url),
+    ]:
+        with pytest.raises(InputError) as refusal:
+            call()
+        assert "hunter2" not in str(refusal.value)
+    assert not list(tmp_path.iterdir())

@@ -9,6 +9,7 @@ from shufflenet_runtime.addresses import is_url, may_hold_secrets, without_secre
 from ..errors import InputError
 
 _TAKE_URLS = ("sources", "model", "models", "checkpoint", "pretrained", "load_from", "cfg_options")
+_PEOPLE = ("name", "remove")  # who may be called by their email address
 _NAMED_VALUE = re.compile(r"(?:--?[\w-]+|[\w.]+)=(.*)", re.DOTALL)  # --flag=VALUE, or a setting's KEY=VALUE
 
 
@@ -16,7 +17,7 @@ def refuse_misplaced(options: argparse.Namespace) -> None:
     """Raise if a URL is malformed, or stands where a file or a name should. It would end up in paths and logs."""
     for name, given in vars(options).items():
         for value in _texts_in(given):
-            if not may_hold_secrets(value):
+            if not may_hold_secrets(value) or (name in _PEOPLE and "/" not in value):
                 continue
             if name not in _TAKE_URLS:
                 raise InputError(f"{name.replace('_', '-')} cannot be a URL; got {without_secrets(value)}")

@@ -148,6 +148,8 @@ def _download(url: str, *digests: str) -> Path:
 
 def _download_checkpoint(url: str) -> Path:
     """Fetch a user's URL. It has no digest, so what shows that it came whole is that it opens."""
+    if "@" in url.split("/")[2]:  # urllib would look the login up as a part of the host's name
+        raise FileError(url, "has a login, which downloads cannot use. Fetch it yourself and give its path")
     cached = _place_in_cache(url)
     if _is_whole(cached):
         return cached
@@ -178,8 +180,7 @@ def _unzipped_name(url: str) -> str:
 def _place_in_cache(url: str) -> Path:
     # Many URLs end in the same file name, so the cache tells them apart.
     key = hashlib.sha256(url.encode()).hexdigest()[:8]
-    name = "" if "@" in _file_name(url) else _unzipped_name(url)  # with no path, the last part is the login
-    return Path(torch.hub.get_dir(), "checkpoints", f"{key}-{name}")
+    return Path(torch.hub.get_dir(), "checkpoints", f"{key}-{_unzipped_name(url)}")
 
 
 def _fetch(url: str, shown: str) -> bytes:
@@ -191,7 +192,7 @@ def _fetch(url: str, shown: str) -> bytes:
         if _unzipped_name(url) != _file_name(url):
             content = zipfile.ZipFile(io.BytesIO(content)).read(_unzipped_name(url))
     except (http.client.InvalidURL, ValueError):  # their messages quote the URL
-        raise InputError(f"{shown}: download failed (the URL is malformed, or has a login). {advice}") from None
+        raise InputError(f"{shown}: download failed (the URL is malformed). {advice}") from None
     except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{shown}: download failed ({error}). {advice}") from None
     return content

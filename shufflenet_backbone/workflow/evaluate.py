@@ -60,6 +60,7 @@ def evaluate(
     The report is written only with ``work_dir``.
     """
     check_choice("split", split, (None, "train", "val", "test"))
+    work_dir, results_json, label_ids = map(as_text, (work_dir, results_json, label_ids))
     flags = dict(skip_bad=skip_bad or None, ignore=ignore or None, image_size=image_size)
     flags = {name: value for name, value in flags.items() if value is not None}
     trained = Trained.read(checkpoint, as_text(config), {**(cfg_options or {}), **flags})

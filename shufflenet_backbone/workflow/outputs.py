@@ -4,13 +4,15 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
+from shufflenet_runtime.errors import local_path
+
 from ..atomic import LOCK
 from ..errors import FileError
 
 
 def check_output_folder(out: Path) -> Path:
     """Return ``out`` if it is a new or empty folder, and otherwise raise ``FileError``."""
-    if out.exists() and (not out.is_dir() or any(file.name != LOCK for file in out.iterdir())):
+    if local_path(out).exists() and (not out.is_dir() or any(file.name != LOCK for file in out.iterdir())):
         raise FileError(out, "is in use; --out must be a new or empty folder")
     return out
 
@@ -21,5 +23,8 @@ def next_free(parent: Path, usable: Callable[[Path], bool] = lambda folder: Fals
 
 
 def as_text(path: str | Path | None) -> str | None:
-    """Configs and checkpoints keep paths as text."""
-    return None if path is None else str(path)
+    """Configs and checkpoints keep paths as text. A URL is refused."""
+    if path is None:
+        return None
+    local_path(path)
+    return str(path)

@@ -30,6 +30,12 @@ def has_work_left(folder: Path, job: str) -> bool:
     return False
 
 
+def is_older(source: Path, results: Path) -> bool:
+    """Whether the source has been left alone since its results were written. Moving or copying can keep its date."""
+    status = source.stat()
+    return max(status.st_mtime_ns, status.st_ctime_ns) <= results.stat().st_mtime_ns
+
+
 class ResultsFile:
     """Each image has a line of its own. ``done`` are the images that an earlier attempt finished."""
 
@@ -38,7 +44,7 @@ class ResultsFile:
         for line in self.path.read_bytes().splitlines()[2:] if self.path.exists() else ():
             with contextlib.suppress(ValueError, OSError):  # the ending, or a line that a crash cut short
                 record = json.loads(line := line.removesuffix(b","))
-                if Path(record["image"]).stat().st_mtime_ns <= self.path.stat().st_mtime_ns:
+                if is_older(Path(record["image"]), self.path):
                     self.done.add((record["image"], record.get("page")))
                     lines.append(line)
         self.failures: list[FileError] = []

@@ -9,7 +9,7 @@ from mmengine import Config
 from mmengine.registry import MODELS
 from torch import Tensor
 
-from shufflenet_runtime.addresses import is_url
+from shufflenet_runtime.addresses import may_hold_secrets
 
 from ..backbone import ShuffleNet
 from ..data.dataset import LabelledImages
@@ -84,14 +84,13 @@ def train(
     launcher: str = "none",
 ) -> Training:
     """``shufflenet train``. Each argument is the flag of that name."""
-    pretrained, load_from = _without_login(pretrained), _without_login(load_from)
     if data_root is not None and demo:
         raise InputError("give data_root or demo, and not both")
     if pretrained and load_from:
         raise InputError("give pretrained or load_from, and not both")
     switches = dict(demo=demo, skip_bad=skip_bad, auto_scale_lr=auto_scale_lr, qat=qat)
     values = dict(epochs=epochs, lr=lr, batch_size=batch_size, image_size=image_size, amp=amp, seed=seed, ignore=ignore)
-    files = dict(pretrained=as_text(pretrained), load_from=as_text(load_from), teacher=teacher)
+    files = dict(pretrained=_weights_named(pretrained), load_from=_weights_named(load_from), teacher=as_text(teacher))
     flags = {name: True for name, on in switches.items() if on} | values | files
     choices = {f"--{name.replace('_', '-')}": value for name, value in flags.items() if value is not None}
     resumed = resume if isinstance(resume, bool) else as_text(resume)
@@ -114,9 +113,11 @@ def train(
     return Training(folder, trainer.max_iters, best)
 
 
-def _without_login(weights: str | Path | None) -> str | Path | None:
+def _weights_named(weights: str | Path | None) -> str | None:
     """A URL's query may be a token, which the log and every checkpoint would keep. So its download stands for it."""
-    return locate(weights) if weights and is_url(weights) and {"?", "@"} & {*str(weights)} else weights
+    if weights is None:
+        return None
+    return str(locate(weights) if may_hold_secrets(weights) and {"?", "@"} & {*str(weights)} else weights)
 
 
 def prepare_request(request: Request) -> Trainer:

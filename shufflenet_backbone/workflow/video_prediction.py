@@ -20,6 +20,7 @@ from shufflenet_runtime.sources import is_camera, name_of
 from shufflenet_runtime.video import frames
 
 from ..errors import FileError
+from .results_file import is_older
 
 FOLDER = "videos"
 _TIME_TO_CLOSE = 2.0  # seconds that a live source gets to finish its files, once it is told to stop
@@ -61,16 +62,16 @@ class VideoJob:
         self._unfinished = results.with_name(f".{results.stem}.unfinished")  # a marker
         self._drawn_earlier = results.with_name(f".{results.stem}.earlier.mp4")
 
-    def run(self, model: Pipeline, on_damage: Callable[[FileError], None], stop: threading.Event) -> None:
-        """Predict on the frames that have no results yet."""
+    def run(self, model: Pipeline, stop: threading.Event) -> None:
+        """Predict on the frames that have no results yet. Raise at the end if some were damaged."""
         earlier = self._earlier_lines()
         if earlier and not self._unfinished.exists():
             return
-        classes = model.classes
+        classes, damage = model.classes, list[FileError]()
         with ExitStack() as stack:
             drawn = self._redrawn(earlier, stack) if earlier else None
             first = json.loads(earlier[-1])["frame"] + 1 if earlier else 0
-            stream = stack.enter_context(closing(model.stream(self.source, first_frame=first, on_damage=on_damage)))
+            stream = stack.enter_context(closing(model.stream(self.source, first_frame=first, on_damage=damage.append)))
             lines = None
             for frame, result in tqdm(stream, name_of(self.source), unit="frame", leave=False, disable=None):
                 if lines is None:  # only now, so that a source that cannot be read leaves nothing
@@ -83,6 +84,8 @@ class VideoJob:
                     drawn.add(result.draw(frame.rgb, classes), frame.time)
                 if stop.is_set():
                     return
+        if damage:  # it stays unfinished, so that a rerun says so again
+            raise damage[0]
         self._unfinished.unlink(missing_ok=True)
 
     def _begin(self, earlier: Sequence[str]) -> None:
@@ -98,7 +101,7 @@ class VideoJob:
     def _earlier_lines(self) -> list[str]:
         """The whole lines of an earlier attempt, unless the video has changed since."""
         with suppress(OSError):
-            if Path(self.source).stat().st_mtime_ns <= self.results.stat().st_mtime_ns:
+            if is_older(Path(self.source), self.results):
                 lines = self.results.read_bytes().decode().splitlines(keepends=True)
                 return [line for line in lines if line.endswith("\n")]
         return []
@@ -138,7 +141,7 @@ def predict_videos(
     def run(queue: Sequence[VideoJob]) -> None:
         for job in queue:
             try:
-                job.run(model, on_failure, stop)
+                job.run(model, stop)
                 ended.put(job)
             except BaseException as error:
                 ended.put(error)

@@ -19,7 +19,8 @@ from shufflenet_backbone.weights.catalogue import FACE_DETECTORS
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import Gallery, InputError, Model, ModelSpec, Recogniser
 from shufflenet_runtime.embeddings import UnitVector
-from shufflenet_runtime.faces import READ_AT_LEAST, TEMPLATE, FaceFinder, aligned
+from shufflenet_runtime.face_quality import TO_NAME, assess
+from shufflenet_runtime.faces import READ_AT_LEAST, TEMPLATE, Face, FaceFinder, aligned
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.inputs import as_picture
 from shufflenet_runtime.pipeline import Executor, Pipeline
@@ -344,3 +345,33 @@ def test_root_leaves_a_gallery_to_its_owner(exported, enrolled, tmp_path):
     os.chown(enrolled, 1234, 5678)
     succeed("enrol", exported, enrolled, "--remove", "Person_1")
     assert (enrolled.stat().st_uid, enrolled.stat().st_gid, list(tmp_path.glob(".*"))) == (1234, 5678, [])
+
+
+def test_a_gallery_follows_every_file_that_it_wrote_and_can_take_someone_back(exported, tmp_path):
+    lock = Recogniser(Model(exported), Recogniser.new_gallery(Model(exported), None))
+    lock.enrol([("Ada", photo(1)), ("Bob", photo(2))])
+    for name in ("backup", "people"):
+        lock.gallery.write(tmp_path / name)
+    succeed("enrol", exported, tmp_path / "people", "--remove", "Ada", "Bob")
+    lock.enrol([("Bob", photo(2))])
+    lock.gallery.write(tmp_path / "people")
+    assert Gallery.read(tmp_path / "people").names == ["Bob"]
+
+
+def test_grain_is_smoothed_away_and_does_not_pass_for_detail(real_data):
+    random, box = np.random.default_rng(0), np.array([0, 0, 80, 100])
+
+    def assessed(pixels, deviation):
+        grainy = (pixels + random.normal(0, deviation, (112, 112, 1))).clip(0, 255).astype(np.uint8)
+        return assess(Face(box, TEMPLATE, grainy), TO_NAME)
+
+    for face in lfw_faces(real_data, 10):
+        crop, fault = assessed(np.array(face), 6)
+        assert fault is None and np.abs(np.diff(crop.astype(int), 2)).mean() < 3
+        assert assessed(np.array(face.filter(ImageFilter.GaussianBlur(3.5))), 4).fault == "is too blurred"
+        assert assessed(0.4 * np.array(face), 20).fault
+
+
+def test_a_close_up_of_48_megapixels_is_one_face(yunet, real_data):
+    for face in lfw_faces(real_data, 3):
+        assert len(faces_in(framed(face, 3900, (6000, 8000)), yunet)) == 1

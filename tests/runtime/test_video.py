@@ -1,11 +1,13 @@
 import json
+import re
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -242,14 +244,17 @@ def test_a_damaged_frame_is_named_and_the_rest_are_done(exported, tmp_path, caps
     assert run("predict", exported, file, "--out", tmp_path / "out") == 1
     lines = (tmp_path / "out/videos/dashcam.jsonl").read_text().splitlines()
     assert [json.loads(line)["frame"] for line in lines] == [*range(15), *range(16, 30)]
-    assert "dashcam.mp4: has damaged frames, which were passed over: 15" in capsys.readouterr().err
+    assert "dashcam.mp4: has 1 damaged or missing frames: 15" in capsys.readouterr().err
+    assert run("predict", exported, file, "--out", tmp_path / "out") == 1
+    assert (tmp_path / "out/videos/dashcam.jsonl").read_text().splitlines() == lines
 
 
 @pytest.mark.parametrize("with_length", [True, False])
-def test_a_file_by_url_is_read_once(tmp_path, with_length):
-    content = write_video(tmp_path / "clip.mkv", photos(20), options=dict(live="1")).read_bytes()
+@pytest.mark.parametrize(("name", "options"), [("a.mkv", dict(live="1")), ("b.mkv", {}), ("c.ts", {}), ("d.h264", {})])
+def test_a_file_by_url_is_read_once(tmp_path, name, options, with_length):
+    content = write_video(tmp_path / name, photos(20), options=options).read_bytes()
     with web_server(lambda path: content, with_length) as url:
-        found = list(islice(video.frames(f"{url}/clip.mkv"), 50))
+        found = list(islice(video.frames(f"{url}/{name}"), 50))
     assert [frame.time for frame in found] == pytest.approx(np.arange(20) / 10)
 
 
@@ -308,3 +313,49 @@ def test_a_stopped_video_is_finished_by_the_same_command(exported, tmp_path, mon
     assert (tmp_path / "out/videos/b.jsonl").read_text() == (tmp_path / "unbroken/videos/b.jsonl").read_text()
     found, wanted = (np.array(read_by_opencv(tmp_path / each / "videos/b.mp4"), int) for each in ("out", "unbroken"))
     assert np.abs(found - wanted).mean() < 5
+
+
+def test_rtsp_falls_back_to_udp(tmp_path):
+    content = write_video(tmp_path / "a.ts", photos(60)).read_bytes()
+    description = "v=0\r\nc=IN IP4 127.0.0.1\r\nt=0 0\r\nm=video 0 RTP/AVP 33\r\na=control:track\r\n"
+    transports = []
+
+    def answer(request):
+        if request.startswith("DESCRIBE"):
+            return f"200 OK\r\nContent-Length: {len(description)}", description
+        if request.startswith("SETUP"):
+            transports.append(re.search(r"Transport: (\S+)", request)[1])
+            is_tcp = "TCP" in transports[-1]
+            return "461 Unsupported Transport" if is_tcp else f"200 OK\r\nSession: 1\r\nTransport: {transports[-1]}", ""
+        return "200 OK", ""
+
+    def serve():
+        with suppress(OSError), listener.accept()[0] as client, socket.socket(type=socket.SOCK_DGRAM) as sender:
+            while request := client.recv(4096).decode():
+                head, body = answer(request)
+                sequence = re.search(r"CSeq: \d+", request)[0]
+                client.sendall(f"RTSP/1.0 {head}\r\n{sequence}\r\n\r\n{body}".encode())
+                for number, start in enumerate(range(0, len(content), 1316) if request.startswith("PLAY") else ()):
+                    port = int(re.search(r"client_port=(\d+)", transports[-1])[1])
+                    header = struct.pack(">BBHII", 0x80, 33, number, 900 * number, 1)
+                    sender.sendto(header + content[start : start + 1316], ("127.0.0.1", port))
+                    time.sleep(0.002)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        with closing(video.frames(f"rtsp://127.0.0.1:{listener.getsockname()[1]}/live")) as frames:
+            assert next(frames).rgb.shape == (64, 64, 3)
+    assert ["TCP" in each for each in transports] == [True, False]
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "ts"])
+def test_frames_that_a_hole_in_the_file_takes_are_counted(tmp_path, suffix):
+    file = write_video(tmp_path / f"a.{suffix}", photos(100))
+    content = bytearray(file.read_bytes())
+    middle, hole = len(content) // 2, len(content) // 14
+    content[middle : middle + hole] = bytes(hole)
+    file.write_bytes(content)
+    with pytest.warns(UserWarning, match="damaged or missing"):
+        frames = list(video.frames(file))
+    assert len(frames) < 100
+    assert [frame.time for frame in frames] == pytest.approx([frame.number / 10 for frame in frames])

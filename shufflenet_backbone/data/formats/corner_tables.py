@@ -23,7 +23,8 @@ _EDGE_COLUMNS = (
     ("xmax", "x2", "right", "xbr"),
     ("ymax", "y2", "bottom", "ybr"),
 )
-_HEADLESS_ROW = re.compile(r"[^,]+\.[A-Za-z]\w+((,\s*-?[\d.]+){4},[^,]+|,{5})")  # as RetinaNet's tools write it
+_FILE_NAME = re.compile(r".+\.[A-Za-z]\w+")
+_HEADLESS_ROW = re.compile(r"[^,]+(,-?[\d.]+){4},[^,]+,*")  # as RetinaNet's tools write it
 _GROUP_COLUMNS = ("isgroupof", "iscrowd", "difficult")
 _CLASS_CODE = re.compile(r"/[mg]/\w+")  # as Open Images has them
 ONLY_CLASS = "object"  # of a table that names none
@@ -39,17 +40,17 @@ class CornerTables(Collections):
         heading = Table.of_text(start, file)
         if all(heading.column(names) is not None for names in _EDGE_COLUMNS):
             return True
-        # A first row of any other kind is a heading, and that says the numbers are not corners.
-        return bool(heading.rows and _HEADLESS_ROW.fullmatch(",".join(heading.rows[0])))
+        # A first row that names no file is a heading, and any other heading says that the numbers are not corners.
+        is_headless = bool(heading.rows and _FILE_NAME.fullmatch(heading.rows[0][0]))
+        return is_headless and any(_HEADLESS_ROW.fullmatch(",".join(row)) for row in heading.rows)
 
     @cached_property
     def _names_of_codes(self) -> dict[str, str]:
         """From any table beside the labels whose rows are a code and its name. Codes that share one keep both."""
         names: dict[str, str] = {}
         for file in self.tree.with_suffix(*self.suffixes):
-            first_rows = Table.of_text(read_start(Path(file)), file).rows[:2]
-            if any(len(row) == 2 and _CLASS_CODE.fullmatch(row[0]) for row in first_rows):
-                names |= {row[0]: class_name(cell(row, 1)) or row[0] for row in Table.read(file).rows}
+            if any(map(_code_and_name, Table.of_text(read_start(Path(file)), file).rows[:2])):
+                names |= dict(filter(None, map(_code_and_name, Table.read(file).rows)))
         uses = Counter(names.values())
         return {code: name if uses[name] == 1 else f"{name} ({code})" for code, name in names.items()}
 
@@ -84,3 +85,11 @@ class CornerTables(Collections):
                 labels.faults.append(f"line {number}: {error}")
         found = Annotations.gather(file, [(key, file, labels) for key, labels in by_image.items()])
         return replace(found, splits=splits, relative=bool(len(found.boxes) and found.boxes["box"].max() < 1.5))
+
+
+def _code_and_name(row: list[str]) -> tuple[str, str] | None:
+    """Those of a row that starts with a class's code, or that has only a name and then the code."""
+    cells = list(filter(None, row))
+    code, name, *_ = cells[::-1] if len(cells) == 2 and _CLASS_CODE.fullmatch(cells[1]) else (*cells, "", "")
+    is_named = _CLASS_CODE.fullmatch(code) and name and not _CLASS_CODE.fullmatch(name)
+    return (code, class_name(name)) if is_named else None
