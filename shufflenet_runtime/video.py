@@ -41,7 +41,7 @@ def frames(
 
     Args:
         first: The number of the first frame that is wanted.
-        on_damage: Is told at the end which of a file's frames could not be decoded. By default, that is a warning.
+        on_damage: Is told at the end which of a file's frames were damaged or missing. By default, that is a warning.
     """
     reader = _Reader(source, first)
     thread = threading.Thread(target=reader.read, name="shufflenet-video", daemon=True)
@@ -142,32 +142,36 @@ class _Reader:
         if not self._has_given_frames:
             self._pace = connection.pace
         self._previous_first_packet = self._first_packet
-        signs_of_damage = 0
+        undecoded = 0
         for picture in self._new_pictures(connection):
             if self._stopped:
                 break
             if picture is None:
-                signs_of_damage += 1
+                undecoded += 1
                 continue
-            self._note_lost_frames(connection, connection.timestamp(picture), signs_of_damage)
-            signs_of_damage = 0
+            self._note_lost_frames(connection, connection.timestamp(picture), undecoded)
+            undecoded = 0
             self._advance(connection, picture)
+            if picture.is_corrupt and self._pace is Pace.FILE:  # the decoder has patched it up
+                self.damaged.append(self._number)
             if self._number >= self._first and not self._is_stale(connection):
                 self._hand_over(Frame(connection.display(picture), self._number, self._time))
-        self._note_lost_frames(connection, None, signs_of_damage)
+        self._note_lost_frames(connection, None, undecoded)
         return Pace.FILE in (self._pace, connection.pace) or self._is_replay(connection)
 
-    def _note_lost_frames(self, connection: Connection, timestamp: float | None, signs_of_damage: int) -> None:
-        """Count those of a file before this timestamp. One sign of damage may stand for many, which the clock tells."""
-        # A pause in the clock is no damage by itself, except that HLS passes over a missing segment without a sign.
-        if self._pace is not Pace.FILE or not (signs_of_damage or connection.format == "hls"):
+    def _note_lost_frames(self, connection: Connection, timestamp: float | None, undecoded: int) -> None:
+        """Count those of a file before this timestamp. A hole may take many without a trace, which the clock tells."""
+        if self._pace is not Pace.FILE:
             return
-        lost = signs_of_damage
+        lost = undecoded
         if timestamp is not None and self._timestamp is not None:
-            lost = round(min(timestamp - self._timestamp, PATIENCE) / connection.frame_seconds) - 1
-        if signs_of_damage or lost * connection.frame_seconds >= _SHORTEST_SEGMENT:
-            self.damaged += range(self._number + 1, self._number + 1 + max(lost, 1))
-            self._number += max(lost, 0)
+            lost = max(round(min(timestamp - self._timestamp, PATIENCE) / connection.frame_seconds) - 1, 0)
+        # A pause in the clock is no damage by itself, except that HLS passes over a missing segment without a sign.
+        follows_damage = self.damaged[-1:] == [self._number]
+        lacks_a_segment = connection.format == "hls" and lost * connection.frame_seconds >= _SHORTEST_SEGMENT
+        if undecoded or follows_damage or lacks_a_segment:
+            self.damaged += range(self._number + 1, self._number + 1 + max(lost, bool(undecoded)))
+            self._number += lost
 
     def _is_replay(self, connection: Connection) -> bool:
         """Whether it began just as the last one did. So does a file from a server that does not state its length."""

@@ -64,7 +64,7 @@ class Connection:
         self._container.close()
 
     def pictures(self) -> Iterator[av.VideoFrame | None]:
-        """Each picture in turn, with None for each sign of damage. Raise if a file is cut short."""
+        """Each picture in turn, or None for one that cannot be decoded. Raise if a file is cut short."""
         reached = 0.0
         for packet in self._packets:  # the sound may go on after the pictures
             moment = packet.dts if packet.pts is None else packet.pts
@@ -73,8 +73,6 @@ class Connection:
             if packet.stream_index != self._stream.index:
                 continue
             self.first_packet = self.first_packet or bytes(packet)
-            if packet.is_corrupt:
-                yield None
             try:
                 yield from self._stream.decode(packet)
             except av.FFmpegError:

@@ -79,7 +79,7 @@ def test_a_run_resumes_agrees_with_a_cpu_and_fine_tunes_for_int8(name, tiny_data
     assert_near(on_the_gpu, model.cpu().scores(pixels), tolerance=0.02)  # cuDNN multiplies in TF32
 
     train(tmp_path / "qat", "--qat", "--load-from", tmp_path / "best.pth", epochs=2)
-    before, after = (weights_in(each / "best.pth")[STEM] for each in (tmp_path, tmp_path / "qat"))
+    before, after = (weights_in(tmp_path / name)[STEM] for name in ("best.pth", "qat/epoch_2.pth"))
     assert not before.equal(after)
     assert "int8" in read_checkpoint(tmp_path / "qat/best.pth")["meta"]
 

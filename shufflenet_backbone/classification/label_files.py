@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..data.folders import class_name, match_key, read_lines
@@ -13,8 +13,8 @@ from ..data.tables import CLASS_COLUMNS, SPLIT_COLUMNS, Table, cell
 from ..data.tree import name_of, stem_of
 
 _IMAGENET_COLUMN = "predictionstring"  # a class, and then boxes
-_PLACE_COLUMNS = "xmin", "x1", "xcenter", "cx", "bbox", "bboxx", "w", "encodedpixels", "rle"  # of boxes or masks
-_NO_CLASS = ("unlabeled", "unlabelled")  # Roboflow's column for images that have none
+_PLACE_COLUMNS = "xmin", "x1", "xcenter", "cx", "bbox", "bboxx", "encodedpixels", "rle"  # of boxes or masks
+NO_CLASS = {"unlabeled", "unlabelled", "_unlabeled", "no_label", "__ignore__"}  # as labelling tools write it
 _SAMPLED = 20
 
 
@@ -39,6 +39,12 @@ class Rows:
             self.faults.append(
                 Fault("", self.file, f"line {number} should give an image and one class, not {few([image, *classes])}")
             )
+
+    def only_labelled(self) -> "Rows":
+        """Without the images that are marked as having no class yet."""
+        kept = [row for row, name in enumerate(self.classes) if name.lower() not in NO_CLASS]
+        images, classes = [self.images[row] for row in kept], [self.classes[row] for row in kept]
+        return replace(self, images=images, classes=classes, splits=[self.splits[row] for row in kept])
 
     def among(self, known: Sequence[str]) -> "Rows":
         """With each class as one of these names, where it was given as that or as its place among them."""
@@ -96,7 +102,7 @@ def read_table(file: str, finder: ImageFinder, label_column: str | None) -> Rows
     )
     if label_column and label_column not in heading:
         rows.doubt = f"has no column {quoted(label_column)}, only {few(heading)}"
-    elif not others or table.column(_PLACE_COLUMNS) is not None or (table.column(["x"]) and table.column(["y"])):
+    elif not others or (_gives_places(table) and not (one_hot or label_column)):
         return None
     elif label is None and len(others) > 1 and not one_hot:
         columns = few([heading[at] for at in others])
@@ -109,9 +115,15 @@ def read_table(file: str, finder: ImageFinder, label_column: str | None) -> Rows
             classes = [heading[at] for at in others if cell(row, at).startswith("1")]
         else:
             classes = cell(row, label).split()[:1] if label == table.column([_IMAGENET_COLUMN]) else [cell(row, label)]
-        if label is not None or [name.lower() for name in classes] not in ([each] for each in _NO_CLASS):
-            rows.add(number, cell(row, image), classes, cell(row, subset))
-    return rows
+        rows.add(number, cell(row, image), classes, cell(row, subset))
+    # Of two, it could be what the model is to tell, as with bottles. Roboflow's column of that name never is.
+    return rows.only_labelled() if label is None or len(set(rows.classes)) > 2 else rows
+
+
+def _gives_places(table: Table) -> bool:
+    """Whether its rows are boxes or masks. A bare x and y may only say where a photo was taken."""
+    has_box = all(table.column(names) is not None for names in (["x"], ["y"], ["w", "width"]))
+    return has_box or table.column(_PLACE_COLUMNS) is not None
 
 
 def _is_multi_label(rows: Sequence[list[str]], columns: Sequence[int]) -> bool:

@@ -16,12 +16,11 @@ from ..data.split_names import choose_split, is_split_name, split_of
 from ..data.tree import Tree, by_folder, name_of, stem_of
 from ..errors import FileError
 from ..weights import imagenet
-from .label_files import Rows, read_list, read_table
+from .label_files import NO_CLASS, Rows, read_list, read_table
 
 # Folders of these names show that the data is for another task.
 _IMAGE_FOLDERS = {"images", "imgs", "img", "img_dir", "jpegimages", "leftimg8bit"}
 _LABEL_FOLDERS = {"annotations", "ann_dir", "labels", "masks", "imagesets", "segmentationclass", "gtfine"}
-_NO_CLASS_FOLDERS = {"unlabeled", "unlabelled", "_unlabeled", "no_label", "__ignore__"}  # as labelling tools write them
 _PART_FOLDER = re.compile(r"(.*[\W_])?(images?|imgs?|part|batch)[\W_]*\d*", re.IGNORECASE)
 _MOST_STRAYS = 3  # images beside a wrapping folder, such as a preview
 _MOST_BESIDE_SPLITS = 20  # folders. Among more, Val_Kilmer is a class
@@ -179,7 +178,7 @@ class Layout:
             problems.note(stray, "is in no class folder, so it is left out")
         class_folders = self.inner(folder)
         if len(class_folders) > 2:  # of two, it could be what the model is to tell, as with bottles
-            for unsorted in [each for each in class_folders if name_of(each).lower() in _NO_CLASS_FOLDERS]:
+            for unsorted in [each for each in class_folders if name_of(each).lower() in NO_CLASS]:
                 problems.note(unsorted, "holds images that have no class yet, so it is left out")
                 class_folders.remove(unsorted)
         return {image: name_of(each) for each in class_folders for image in self.images_under(each)}

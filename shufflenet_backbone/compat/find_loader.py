@@ -1,4 +1,4 @@
-"""MMEngine looks for MMCV's ops with ``pkgutil.find_loader``, which Python 3.14 removed. No runner starts without it."""
+"""MMEngine looks for MMCV's ops with ``pkgutil.find_loader``, which Python 3.14 removed."""
 
 from importlib.util import find_spec
 from types import SimpleNamespace

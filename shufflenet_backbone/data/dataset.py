@@ -216,7 +216,7 @@ class LabelledImages(BaseDataset):
         return dict(img_path=os.fsdecode(self.paths[index]), img_id=index, sample_idx=index, **self.labels_of(index))
 
     def class_settings(self) -> dict[str, Any]:
-        """The arguments that make another split number its classes as this one does."""
+        """The arguments that make another split read and number its labels as this one does."""
         return dict(classes=self.classes)
 
     def expected_layouts(self) -> str:

@@ -81,6 +81,16 @@ def read_lines(path: Path, longest: int = MAX_PATH, limit: int = MAX_TEXT_BYTES)
     return lines
 
 
+def without_comments(lines: Sequence[tuple[int, str]], marks: tuple[str, ...]) -> list[tuple[int, str]]:
+    """The numbered lines of a class list that start with none of the ``marks``, numbered as if no others were there."""
+    kept: list[tuple[int, str]] = []
+    for place, (number, line) in enumerate(lines):
+        if not class_name(line).startswith(marks):
+            comments_so_far = place - len(kept)
+            kept.append((number - comments_so_far, class_name(line)))
+    return kept
+
+
 def check_no_gap(path: Path, numbers: Sequence[int]) -> None:
     """Raise if a list that numbers its names by their lines has a blank line, which may or may not stand for a class.
 

@@ -1,25 +1,26 @@
 """Choosing validation images from data that has none, so that no picture lies on both sides."""
 
 import os
-import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from . import recordings
 from .file_names import clip_of, shortest_namesake, stem_of
-from .fingerprints import distances, near_pairs
+from .fingerprints import near_pairs
 from .repeats import equal_pairs, joined, repeat_pairs, version_pairs
 
 HOLD_OUT_EVERY = 5
 LAYOUT_RADII = (64, 52, 40, 28, 16)  # bits of 256; few unrelated photos come within the first
-NEXT_FRAME_RADIUS = 40
+NEIGHBOUR_RADII = (24, 16, 12, 8, 6, 4, 3)  # of the finer sketch, among pictures of one scene
 FEWEST_TO_CHOOSE_BY = 10  # validation images. With fewer, the best score of a run is mostly luck
 ENOUGH_TO_CHOOSE_BY = 200
+_Pairs = tuple[np.ndarray, np.ndarray]  # rows, and the rows that they go with
 
 
 class Sightings(NamedTuple):
@@ -34,6 +35,19 @@ class Sightings(NamedTuple):
         strata = np.zeros(image_count, int)
         np.maximum.at(strata, self.images, ranks[self.labels])
         return strata
+
+    def table(self, image_count: int) -> csr_array:
+        """Images x classes: 1 where the class is in view."""
+        shape = image_count, self.labels.max(initial=0) + 1
+        return csr_array((np.ones(len(self.labels), bool), (self.images, self.labels)), shape).astype(np.int32)
+
+
+class _Quota(NamedTuple):
+    """What is to be held out."""
+
+    strata: np.ndarray  # of each image
+    seen: np.ndarray  # whether each image must be trained on
+    wanted: np.ndarray  # images, of each stratum
 
 
 def usual_count(total: int) -> float:
@@ -66,48 +80,80 @@ def choose(
     wanted = np.minimum(np.rint(sizes * count / len(paths)), free).astype(int)
     if count and np.count_nonzero(wanted) < 2:  # one class alone cannot be scored
         wanted = np.maximum(wanted, np.minimum(sizes > 1, free)).astype(int)
-    for groups, order in _groupings(paths, images, radius):
-        held_out = _take_groups(groups, order, strata, seen, wanted)
+    for held_out, groups in _proposals(paths, images, sightings, radius, _Quota(strata, seen, wanted)):
+        held_out = _with_each_class_on_both_sides(held_out, groups, sightings, seen, scored)
         if 2 * held_out.sum() >= wanted.sum():
             break
-    return _with_each_class_on_both_sides(held_out, groups, sightings, seen, scored)
+    return held_out
 
 
-def _groupings(paths: np.ndarray, images: np.ndarray, radius: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Groups, and the order in which to take them. Wrongly joining two images costs little, so wide ones lead."""
+def _proposals(
+    paths: np.ndarray, images: np.ndarray, sightings: Sightings, radius: int, quota: _Quota
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Images to hold out, with each image's group. Wrongly joining two images costs little, so wide groups lead."""
     rows, stems, layouts = np.arange(len(paths)), list(map(stem_of, paths)), images["layout"]
     known = set(stems)
     by_name = [version_pairs(images, images), _same_names(shortest_namesake(stem, known) for stem in stems)]
     relatives = joined(rows, chain(repeat_pairs(images, images, radius), by_name))
-    in_time = np.argsort([re.sub(r"\d+", lambda number: number[0].zfill(20), stem) for stem in stems])
+    in_time = recordings.time_order(stems, layouts)
+    is_recording = recordings.is_a_recording(layouts[in_time])
     by_content = np.argsort(images["digest"], kind="stable")  # which adding, renaming and moving leave alone
-    for groups in _look_alikes(relatives, layouts, stems, in_time):
-        yield groups, by_content
 
-    # It is all one scene. If that is a recording, its end is least like the rest, and must be taken in one piece:
-    # frames from all over it pass for copies, and holding those out would split the objects that they show.
-    if _is_a_recording(layouts[in_time]):
+    clips = joined(relatives, [_next_frames(layouts, in_time)])
+    look_alikes = _by_likeness(clips, layouts, LAYOUT_RADII)
+    for groups in [joined(look_alikes[0], [_same_names(map(clip_of, stems))]), *look_alikes]:
+        held_out = _take_groups(groups, by_content, quota)
+        is_a_whole_camera = is_recording and held_out.sum() > 2 * quota.wanted.sum()
+        if 2 * held_out.sum() >= quota.wanted.sum() and not is_a_whole_camera:
+            yield held_out, groups
+
+    # It is all one scene, or two. In a recording, frames from all over it pass for copies, so only time can part them.
+    if is_recording:
+        takes = recordings.takes_of(layouts[in_time], sightings.table(len(rows))[in_time])
+        is_long = np.bincount(takes)[takes] > len(rows) / 3
+        for is_cut in (is_long, np.ones_like(is_long)):
+            yield _cut_takes(in_time, takes, is_cut, by_name, quota)
         relatives = joined(rows, by_name)
-    yield relatives, in_time[::-1]
-    yield rows, in_time[::-1]
+    else:  # the names may have lost a recording's order, but each frame is still most like its neighbours
+        for groups in _by_likeness(relatives, images["detail"], NEIGHBOUR_RADII):
+            held_out = _take_groups(groups, by_content, quota)
+            if 3 * held_out.sum() >= 2 * quota.wanted.sum():
+                yield held_out, groups
+    for groups in (relatives, rows):
+        yield _take_groups(groups, in_time[::-1], quota), groups
 
 
-def _is_a_recording(layouts: np.ndarray) -> bool:
-    """Whether each picture is far more like the next than like those much later."""
-    to_next = distances(layouts[:-1], layouts[1:])
-    to_distant = distances(layouts, np.roll(layouts, len(layouts) // 2, 0))
-    return bool(len(to_next) and 2 * np.median(to_next) <= np.median(to_distant))
+def _next_frames(layouts: np.ndarray, in_time: np.ndarray) -> _Pairs:
+    follows = recordings.follows_on(layouts[in_time])
+    return in_time[:-1][follows], in_time[1:][follows]
 
 
-def _look_alikes(groups: np.ndarray, layouts: np.ndarray, stems: list[str], in_time: np.ndarray) -> list[np.ndarray]:
-    """Wider groups than these, from the widest down."""
-    is_next_frame = distances(layouts[in_time[:-1]], layouts[in_time[1:]]) < NEXT_FRAME_RADIUS
-    clips = joined(groups, [(in_time[:-1][is_next_frame], in_time[1:][is_next_frame])])
-    by_radius = dict.fromkeys(LAYOUT_RADII, clips)
-    for first, second, apart in near_pairs(layouts, layouts, LAYOUT_RADII[0]):
+def _by_likeness(groups: np.ndarray, sketches: np.ndarray, radii: Sequence[int]) -> list[np.ndarray]:
+    """For each radius, from the widest down, these groups with those joined whose sketches come within it."""
+    by_radius = dict.fromkeys(radii, groups)
+    for first, second, apart in near_pairs(sketches, sketches, radii[0]):
         for limit, known in by_radius.items():
             by_radius[limit] = joined(known, [(first[apart < limit], second[apart < limit])])
-    return [joined(by_radius[LAYOUT_RADII[0]], [_same_names(map(clip_of, stems))]), *by_radius.values()]
+    return list(by_radius.values())
+
+
+def _cut_takes(
+    in_time: np.ndarray, takes: np.ndarray, is_cut: np.ndarray, versions: Sequence[_Pairs], quota: _Quota
+) -> tuple[np.ndarray, np.ndarray]:
+    """A proposal for a recording: the end of each take that ``is_cut``, in one piece, and some other takes whole."""
+    share = quota.wanted.sum() / len(takes)
+    is_end = is_cut & recordings.ends_of(takes, share) & ~quota.seen[in_time]
+    # An end is parted where its classes change, so that a class seen only there can go back to training.
+    is_new_stratum = np.diff(quota.strata[in_time]) != 0
+    starts_a_piece = (np.diff(takes) != 0) | np.diff(is_end) | (is_end[1:] & is_new_stratum)
+    pieces = np.cumsum([0, *starts_a_piece])
+
+    by_row = np.argsort(in_time)
+    groups, is_cut, is_end = joined(pieces[by_row], versions), is_cut[by_row], is_end[by_row]
+    whole_ends = ~np.isin(groups, groups[~is_end])
+    wanted_whole = np.rint(share * np.bincount(quota.strata, ~is_cut)).astype(int)
+    whole_takes = _take_groups(groups, in_time[::-1], _Quota(quota.strata, quota.seen | is_cut, wanted_whole))
+    return whole_ends | whole_takes, groups
 
 
 def _with_each_class_on_both_sides(
@@ -149,15 +195,14 @@ def _with_each_class_on_both_sides(
     return is_held[groups]
 
 
-def _same_names(names: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+def _same_names(names: Iterable[str]) -> _Pairs:
     keys = np.array([zlib.crc32(os.fsencode(name)) for name in names])
     return equal_pairs(keys, keys)
 
 
-def _take_groups(
-    groups: np.ndarray, order: np.ndarray, strata: np.ndarray, seen: np.ndarray, wanted: np.ndarray
-) -> np.ndarray:
-    """Whole groups, in the order of these rows, until each stratum has about the ``wanted`` number of images."""
+def _take_groups(groups: np.ndarray, order: np.ndarray, quota: _Quota) -> np.ndarray:
+    """Whole groups, in the order of these rows, until each stratum has about the wanted number of images."""
+    strata, seen, wanted = quota
     members: dict[int, list[int]] = {}
     free = order[~np.isin(groups, groups[seen])[order]]
     for group, stratum in zip(groups[free].tolist(), strata[free].tolist(), strict=True):

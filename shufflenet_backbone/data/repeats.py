@@ -87,6 +87,7 @@ class Seen(NamedTuple):
     own: int = 0  # the first so many are its last run's; the others came with the weights that it started from
     radius: int = 0
     subjects: np.ndarray = np.empty(0, np.uint64)
+    held_out: np.ndarray = np.empty(0, np.uint64)  # the digests of the training images that its last run validated on
 
     @classmethod
     def of(cls, images: np.ndarray, radius: int) -> "Seen":
@@ -97,7 +98,7 @@ class Seen(NamedTuple):
         """This record, followed by the pictures of ``earlier`` that it lacks, with the wider of the two radii."""
         others = earlier.prints[~np.isin(earlier.prints["digest"], self.prints["digest"])]
         radius, subjects = max(self.radius, earlier.radius), np.union1d(self.subjects, earlier.subjects)
-        return Seen(np.concatenate([self.prints, others]), self.own, radius, subjects)
+        return self._replace(prints=np.concatenate([self.prints, others]), radius=radius, subjects=subjects)
 
     def covers(self, images: np.ndarray) -> np.ndarray:
         """For each image, whether the model has seen that picture, or any picture of its subject."""
@@ -106,15 +107,23 @@ class Seen(NamedTuple):
             covered[rows] = True
         return covered | np.isin(subjects, np.setdiff1d(np.union1d(self.subjects, subjects[covered]), _NOBODY))
 
+    def was_held_out(self, images: np.ndarray) -> np.ndarray:
+        """For each image, whether the last run took it from its training split to validate on."""
+        return np.isin(images["digest"], self.held_out)
+
     def stored(self) -> dict[str, object]:
         """Entries for a checkpoint's ``meta``."""
-        prints, subjects = (torch.from_numpy(each.view(np.uint8)) for each in (self.prints, self.subjects))
-        return dict(seen=dict(prints=prints, own=self.own, radius=self.radius, subjects=subjects))
+        arrays = dict(prints=self.prints, subjects=self.subjects, held_out=self.held_out)
+        tensors = {name: torch.from_numpy(array.view(np.uint8)) for name, array in arrays.items()}
+        return dict(seen=dict(tensors, own=self.own, radius=self.radius))
 
     @classmethod
     def load(cls, meta: Mapping[str, Mapping]) -> "Seen | None":
         """The record that ``stored`` left in a checkpoint's ``meta``, or None if there is none."""
         if not (stored := meta.get("seen")):
             return None
-        subjects = np.frombuffer(stored["subjects"].numpy().tobytes() if "subjects" in stored else b"", np.uint64)
-        return cls(stored["prints"].numpy().view(PRINT), stored["own"], stored["radius"], subjects)
+        subjects, held_out = (
+            np.frombuffer(stored[name].numpy().tobytes() if name in stored else b"", np.uint64)
+            for name in ("subjects", "held_out")
+        )
+        return cls(stored["prints"].numpy().view(PRINT), stored["own"], stored["radius"], subjects, held_out)

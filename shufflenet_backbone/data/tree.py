@@ -61,6 +61,15 @@ class Tree:
         least = min(depths.values(), default=0)
         return [file for file, depth in depths.items() if depth == least]
 
+    def nearer(self, image: str, first: str, second: str) -> str | None:
+        """Of two label files for one image, the one whose folders show that it is the image's own, if they do."""
+        shared = {file: len({*self.folders_of(file)} & {*self.folders_of(image)}) for file in (first, second)}
+        far, near = sorted(shared, key=shared.__getitem__)
+        # One that lies further up may serve all the folders below it, unless it is for another split.
+        is_elsewhere = self.splits.of_file(far) not in (None, self.splits.of_file(image))
+        may_serve_all = far.count("/") < near.count("/") and not is_elsewhere
+        return None if shared[far] == shared[near] or may_serve_all else near
+
     def ignores(self, path: str) -> bool:
         """Whether the user has ruled out this file or folder."""
         return any(self.relative(path) == each or fnmatchcase(self.relative(path), each) for each in self._ignored)
@@ -94,6 +103,14 @@ class Tree:
                 elif _is_worth_following(Path(entry), real):
                     inner.append((f"{folder}/{entry.name}", Path(entry).resolve()))
             pending += reversed(inner)
+
+
+def check_ignored(root: Path, ignore: object) -> None:
+    """Raise if a path that the user has just asked to ignore is not there, since a slip would leave the real one in."""
+    for each in ignore if isinstance(ignore, list | tuple) else [ignore] * bool(ignore):
+        is_pattern = any(mark in str(each) for mark in "*?[")
+        if root.expanduser().is_dir() and not is_pattern and not os.path.lexists(root.expanduser() / str(each)):
+            raise FileError(root, f"has no {str(each)!r} to ignore. Give its path from that folder, or a pattern")
 
 
 def _is_worth_following(link: Path, folder: Path) -> bool:

@@ -19,7 +19,7 @@ from ..data.formats.annotations import BOX, LARGEST_COORDINATE
 from ..data.formats.box_checks import likelier_reading
 from ..data.formats.coco import Coco
 from ..data.formats.outlines import Outline
-from ..data.formats.unlabelled import settle_unlabelled
+from ..data.formats.unlabelled import implied_choice, settle_unlabelled
 from ..data.hold_out import Sightings
 from ..data.tree import Tree
 from ..errors import FileError
@@ -69,7 +69,9 @@ class BoxData(LabelledImages):
         return " and ".join(each.title for each in formats_in(tree).values()) or None
 
     def read(self, tree: Tree) -> None:
-        found = settle_unlabelled(self._annotations(tree), self.unlabelled, self.problems)
+        found = self._annotations(tree)
+        self.unlabelled = self.unlabelled or implied_choice(found)
+        found = settle_unlabelled(found, self.unlabelled, self.problems)
         self._check_crowds(found)
         found = without_marks(found, self.classes)
         self.label_files, self.class_ids = pack_paths(found.files), found.class_ids
@@ -113,6 +115,9 @@ class BoxData(LabelledImages):
         if outlined and formats_in(tree):
             raise FileError(self.root, "has only boxes, and this model needs each object's polygons or mask")
         raise NoSuchSplit(self.root, f"has no {self.split} annotations. {self.expected_layouts()}")
+
+    def class_settings(self) -> dict[str, Any]:
+        return super().class_settings() | dict(unlabelled=self.unlabelled)
 
     def boxes_of(self, index: int) -> np.ndarray:
         """One image's rows of ``boxes``, crowds included."""

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from ..data.formats import Annotations
+from ..data.formats.annotations import IGNORED_REGIONS
 
-_IGNORED = {"__ignore__", "ignore", "ignored", "ignored regions", "ignored-regions", "dontcare"}
 _BACKGROUND = {"_background_", "__background__"}
 
 
 def without_marks(found: Annotations, wanted: Collection[str]) -> Annotations:
     """The annotations, with a region to ignore as a crowd of every class. A name that is ``wanted`` stays a class."""
     names = ["" if name in wanted else name.lower() for name in found.classes]
-    is_ignored = np.isin(names, list(_IGNORED))
+    is_ignored = np.isin(names, IGNORED_REGIONS)
     is_used = np.isin(np.arange(len(names)), found.boxes["label"])
     is_mark = is_ignored | np.isin(names, list(_BACKGROUND)) | (np.isin(names, ["background"]) & ~is_used)
     if not is_mark.any() or is_mark.all():

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..data.folders import check_no_gap, class_name, read_lines
+from ..data.folders import check_no_gap, read_lines, without_comments
 from ..data.tree import Tree, name_of
 from ..errors import FileError
 
@@ -32,20 +32,17 @@ def read(tree: Tree) -> tuple[Path, list[str]] | None:
 
 
 def _names(file: Path) -> list[str] | None:
-    numbered_lines = read_lines(file, longest=1000, limit=MAX_BYTES)
-    line_numbers, lines = list[int](), list[str]()
-    for place, (number, line) in enumerate(numbered_lines):
-        if not class_name(line).startswith(("#", "//")):
-            line_numbers.append(number - (place - len(lines)))  # as if the comments were not there
-            lines.append(class_name(line))
+    numbered_lines = without_comments(read_lines(file, longest=1000, limit=MAX_BYTES), ("#", "//"))
+    line_numbers = [number for number, _ in numbered_lines]
+    lines = [line for _, line in numbered_lines]
     if len(lines) > 2 and (_HEADING.fullmatch(lines[0]) or _heads_a_table(lines, file)):
         lines = lines[1:]
     if lines[1:] and all(map(_COLOUR.search, lines[1:])):
         return None
     if len(lines) == 1 and not _numbered(lines, file):
-        lines = [name.strip() for name in re.split("[,;]", lines[0].strip(",; "))]
+        lines = [name.strip() for name in re.split("[,;]", lines[0].rstrip(",; "))]
         if "" in lines:
-            raise FileError(file, "has two commas together, so the classes after them could be numbered in two ways")
+            raise FileError(file, "has a comma with no name before it, so the classes could be numbered in two ways")
         line_numbers = []
     if lines[:1] == ["__ignore__"]:  # labelme numbers it -1
         lines = lines[1:]

@@ -15,7 +15,8 @@ from shufflenet_runtime.results import IGNORE
 from ..data.dataset import LabelledImages, pack_paths
 from ..data.folders import NoSuchSplit, class_name
 from ..data.formats import Annotations, formats_in, read_annotations
-from ..data.formats.unlabelled import settle_unlabelled
+from ..data.formats.annotations import IGNORED_REGIONS
+from ..data.formats.unlabelled import implied_choice, settle_unlabelled
 from ..data.hold_out import Sightings
 from ..data.membership import members
 from ..data.survey import examine_all
@@ -89,6 +90,7 @@ class MaskData(LabelledImages):
         elif not self.format and (pairs := find_pairs(tree)).mask_of:
             mask_of = self._read_masks(tree, pairs)
         elif objects := read_annotations(tree, self.split, self.problems, self.format, outlines=True):
+            self.unlabelled = self.unlabelled or implied_choice(objects)
             mask_of = self._read_polygons(settle_unlabelled(objects, self.unlabelled, self.problems))
         elif not self.format and pairs.orphans:
             raise FileError(
@@ -193,9 +195,7 @@ class MaskData(LabelledImages):
 
     def _make_tables(self, source: Path, *numberings: Sequence[str]) -> np.ndarray:
         """For each numbering of the classes, a table from mask values to labels."""
-        names = [
-            name for name in dict.fromkeys(numberings[0]) if name.lower() not in (class_lists.UNNAMED, *VOID_NAMES)
-        ]
+        names = [name for name in dict.fromkeys(numberings[0]) if self._is_a_class(name)]
         if len(names) > IGNORE or len(numberings[0]) > WHITE + 1:
             raise FileError(source, f"has more than {IGNORE} classes")
         label_of = {n: label for n, label in zip(names, self.label_table(names, source), strict=True) if label >= 0}
@@ -205,6 +205,11 @@ class MaskData(LabelledImages):
         for table, numbering in zip(tables, numberings, strict=True):
             table[: len(numbering)] = [label_of.get(name, IGNORE) for name in numbering]
         return tables
+
+    def _is_a_class(self, name: str) -> bool:
+        """A tool's mark for a region to ignore is one only if the model has that class."""
+        is_mark = name.lower() in IGNORED_REGIONS and name not in self.classes
+        return not is_mark and name.lower() not in (class_lists.UNNAMED, *VOID_NAMES)
 
     def _mask(self, row: int) -> str:
         return os.fsdecode(self.masks[row])
@@ -283,7 +288,7 @@ class MaskData(LabelledImages):
         own = dict(
             mask_classes=self.mask_classes, white_is_a_class=self.white_is_a_class, mask_colours=self.mask_colours
         )
-        return super().class_settings() | own
+        return super().class_settings() | own | dict(unlabelled=self.unlabelled)
 
     def counts(self) -> np.ndarray:
         return self.pixel_counts.sum(0, np.int64) if self.pixel_counts.size else np.zeros(len(self.classes), np.int64)

@@ -149,12 +149,17 @@ def _naming(
 
 def _likelier(tree: Tree, image: str, first: str, second: str) -> str:
     """Of two masks for one image. The names of their folders do not say which holds the labels, except in VOC."""
+    in_voc = [mask for mask in (first, second) if _VOC_FOLDER in tree.folders_of(mask)]
+    if len(in_voc) == 1:
+        return in_voc[0]
+    if (nearer := tree.nearer(image, first, second)) or _are_alike(first, second):
+        return nearer or first
+    apart = (first, second) if parent_of(first) == parent_of(second) else (parent_of(first), parent_of(second))
+    raise tree.two_readings(*apart, f"mask {name_of(image)}")
 
-    def merit(mask: str) -> tuple[bool, int]:
-        folders = tree.folders_of(mask)
-        return _VOC_FOLDER in folders, len({*folders} & {*tree.folders_of(image)})
 
-    if merit(first) == merit(second) and not filecmp.cmp(first, second, shallow=False):
-        apart = (first, second) if parent_of(first) == parent_of(second) else (parent_of(first), parent_of(second))
-        raise tree.two_readings(*apart, f"mask {name_of(image)}")
-    return max(first, second, key=merit)
+def _are_alike(first: str, second: str) -> bool:
+    """Whether two masks have the same pixels, however each was compressed."""
+    if filecmp.cmp(first, second, shallow=False):
+        return True
+    return np.array_equal(decode(first, page=0).colours, decode(second, page=0).colours)

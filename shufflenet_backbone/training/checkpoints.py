@@ -3,6 +3,7 @@
 import re
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from mmengine.logging import print_log
@@ -40,6 +41,16 @@ def newest(folder: Path) -> Path | None:
     if paths and not steps:
         raise InputError(f"{folder}: none of its checkpoints can be resumed")
     return max(steps, key=lambda path: steps[path], default=None)
+
+
+def saved_at(folder: Path, step: int, seed: int) -> Path | None:
+    """The folder's file of best weights that the run with this seed wrote at this step, if it still has one."""
+    for path in (folder / BEST, folder / START):
+        with suppress(InputError):
+            meta = read_checkpoint(path)["meta"]
+            if (meta.get("iter"), meta.get("seed")) == (step, seed):
+                return path
+    return None
 
 
 def set_aside(folder: Path) -> Path | None:

@@ -213,13 +213,34 @@ class Trainer(Runner):
                 self.logger.info(f"{len(fresh)} layers start fresh: {', '.join(sorted(fresh)[:12])}")
             self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
         if self._train_loop is not None and is_main_process():
-            if not self._continues_work_folder():
-                self.history.scores, self.history.bests = [], {}  # their checkpoints are not in this folder
-                if archive := checkpoints.set_aside(Path(self.work_dir)):
+            folder, continues = Path(self.work_dir), self._continues_work_folder()
+            if not (continues and (folder / checkpoints.BEST).exists()):
+                inherited = self._best_files_to_inherit()
+                if not continues and (archive := checkpoints.set_aside(folder)):
                     self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
+                for name, content in inherited.items():
+                    write_atomically(folder / name, content)
             self.cfg.dump(self.saved_config)
             keep, steps = self.saving.get("max_keep_ckpts", -1), len(self.train_dataloader)
             self._rotation = checkpoints.Rotation(Path(self.work_dir), keep, steps)
+
+    def _best_files_to_inherit(self) -> dict[str, bytes]:
+        """The resumed run's best weights so far, by their new names. If they are gone, their scores are forgotten."""
+        self.history.bests = {}
+        if (best := self.best()) is None:
+            return {}
+        source = Path(self.cfg.resume).parent
+        if (leader := checkpoints.saved_at(source, best.step, self.seed)) is None:
+            self.logger.warning(
+                f"The run's best weights so far, which scored {best.score:.3f} at step {best.step:,}, are no longer "
+                f"in {source}. So best.pth is chosen among those to come."
+            )
+            self.history.scores = []
+            return {}
+        files = {checkpoints.BEST: leader}
+        if (source / checkpoints.START).exists():
+            files[checkpoints.START] = source / checkpoints.START
+        return {name: file.read_bytes() for name, file in files.items()}
 
     def _continues_work_folder(self) -> bool:
         if self.resumed is None:

@@ -19,6 +19,7 @@ from ..atomic import write_atomically
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
 from ..data.repeats import Seen
+from ..data.tree import check_ignored
 from ..errors import FileError, InputError, check_choice
 from ..tasks.configs import dicts_in
 from ..tasks.report import Report
@@ -68,6 +69,8 @@ def evaluate(
         trained.task.write_label_ids(trained.config, trained.classes, str(label_ids))
     choice = EngineChoice(engine, precision, None, as_text(calibration_root))
     data = _data_to_score(trained, as_text(data_root), split, score_seen, tile, unlabelled=bool(results_json))
+    if data is not None:
+        check_ignored(data.root, ignore)
     if results_json and (data is None or not trained.task.has_results_format):
         raise InputError("--results-json writes a detector's boxes, on data that our reader takes")
     if results_json and Path(results_json).exists():
@@ -154,8 +157,9 @@ def _images_to_score(trained: Trained, split: str | None, score_seen: bool, unla
     elif not score_seen:
         seen = seen_by(trained.meta, trained.path, data, _ADVICE)
         leave_out_seen(data, seen, trained.task.is_benchmark_split(data))
-        was_held_out = not (split or data.unsplit) and (trained.meta.get("topped_up") or not len(data))
-        if was_held_out and (train := read(split="train")) and not train.problems.errors:
+        was_topped_up = len(seen.held_out) and data.split == "val"
+        may_have_held_out = not (split or data.unsplit) and (was_topped_up or not len(data))
+        if may_have_held_out and (train := read(split="train")) and not train.problems.errors:
             _add_held_out(data, train, seen)
         if not len(data):
             cause = f"has nothing to score, since every image is or repeats one that {trained.path} was trained on"
@@ -171,9 +175,10 @@ def _images_to_score(trained: Trained, split: str | None, score_seen: bool, unla
 
 def _add_held_out(val: LabelledImages, train: LabelledImages, seen: Seen) -> None:
     """Add the training split's images that the run validated on, because its validation split was not enough."""
-    total = len(train)
+    if len(val):  # otherwise any that it has not seen will do
+        train.keep(np.flatnonzero(seen.was_held_out(train.images)))
     leave_out_seen(train, seen)
-    if len(train) and (2 * len(train) <= total or not len(val)):  # otherwise it is some other run's training split
+    if len(train):
         val.extend(train)
         val.problems.note(val.root, f"{len(train):,} training images that the run held out are scored as well")
 
@@ -182,6 +187,7 @@ def _keep_those_trained_on(data: LabelledImages, trained: Trained) -> None:
     """Leave out the images that the run held out. Data that it never saw stays whole."""
     seen = Seen.load(trained.meta) or Seen()
     is_trained_on = np.isin(data.images["digest"], seen.prints["digest"])
-    if 2 * is_trained_on.sum() >= len(data) > is_trained_on.sum():
+    is_its_data = 2 * is_trained_on.sum() >= min(len(data), seen.own or len(data))
+    if is_its_data and not is_trained_on.all():
         data.problems.note(data.root, f"{(~is_trained_on).sum():,} images were not trained on, and are left out")
         data.keep(np.flatnonzero(is_trained_on))

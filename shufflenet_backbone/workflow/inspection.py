@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..data.dataset import LabelledImages
 from ..data.problems import few
-from ..data.tree import Tree, parent_of
+from ..data.tree import Tree, check_ignored, parent_of
 from ..errors import FileError, InputError
 from ..tasks.configs import datasets_in
 from ..tasks.registry import TASKS, task_of
@@ -62,6 +62,7 @@ def inspect_data(name: str, data_root: str | None, work_dir: str | None, options
     follow_settings(config, task)
     if (splits := read_splits(config, task, config.get("classes"))) is None:
         raise InputError(f"{name}: its data set is not one that this command reads; give --data-root")
+    check_ignored(splits.train.root, options.get("ignore"))
     if len(splits.train) and splits.train.is_labelled():
         fit_to_data(config, task, splits)
         draw_samples(task, splits.train, sheet := folder / "samples.jpg")

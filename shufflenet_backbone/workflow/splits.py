@@ -23,7 +23,6 @@ class Splits(NamedTuple):
     train: LabelledImages
     val: LabelledImages | None
     seen: Seen
-    topped_up: bool = False  # the data's own validation split was given some of its training images
 
     def by_loader(self) -> dict[str, LabelledImages]:
         """The splits that exist, each by the name of its loader in a config."""
@@ -62,31 +61,38 @@ def read_splits(
     is_benchmark = val is not None and task.is_benchmark_split(val)
     if val is not None:
         leave_out_seen(val, record(), is_benchmark)
-    # A split with no label at all is a mistake, and more images would only hide that.
-    may_top_up = val and not is_benchmark and (val.counts().any() or not val.classes)
-    shortcoming = train.shortcoming_of(val) if val and may_top_up else None
+    # A resumed run validates on what it did before, or its scores could not be compared.
+    held_out = np.flatnonzero(inherited.was_held_out(train.images)) if resuming else np.arange(0)
     if shared or (val is not None and not len(val)):
         rows = np.flatnonzero(~train.hold_out(inherited, radius)) if rows is None else rows
+        held_out = held_out if len(held_out) else np.setdiff1d(np.arange(len(train)), rows)
         reason = "has no validation split" if val is None else "has no validation image left"
         notes = [] if val is None else val.problems
-        val = train.for_validation(np.setdiff1d(np.arange(len(train)), rows), options["val_dataloader"]["pipeline"])
+        val = train.for_validation(held_out, options["val_dataloader"]["pipeline"])
         val.problems += notes
         val.problems.note(train.root, f"{reason}, so {len(val):,} of its {len(train):,} images are held out for that")
         leave_out_seen(val, record())
-    elif val is not None and shortcoming:
-        rows = np.flatnonzero(~train.hold_out(inherited, radius, val)) if rows is None else rows
-        spared = train.for_validation(np.setdiff1d(np.arange(len(train)), rows), [])
-        leave_out_seen(spared, record())
+    elif val is not None:
+        # A split with no label at all is a mistake, and more images would only hide that.
+        may_top_up = not is_benchmark and (val.counts().any() or not val.classes)
+        shortcoming = train.shortcoming_of(val) if may_top_up else None
+        if shortcoming and rows is None:
+            is_held_out = train.hold_out(inherited, radius, val)
+            rows, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+        spared = train.for_validation(held_out, [])
+        if len(spared):
+            leave_out_seen(spared, record())
         if len(spared):
             val.extend(spared)
-            val.problems.note(train.root, f"{shortcoming}, so {len(spared):,} training images are held out as well")
-    seen = record()
+            reason = shortcoming or "had too few validation images when the run began"
+            val.problems.note(train.root, f"{reason}, so {len(spared):,} training images are held out as well")
+    seen = record()._replace(held_out=train.images["digest"][held_out])
     if rows is not None:
         train.keep(rows)
     _check_classes(train, task, "learn")
     if val is not None and not train.problems.errors:
         _check_classes(val, task, "score")
-    return Splits(train, val, seen, topped_up=bool(shortcoming))
+    return Splits(train, val, seen)
 
 
 def leave_out_seen(data: LabelledImages, seen: Seen, is_benchmark: bool = False) -> None:
@@ -131,8 +137,9 @@ def _rows_of_run(data: LabelledImages, seen: Seen) -> np.ndarray:
         return rows
     if len(rows) < seen.own:
         data.problems.note(data.root, f"{seen.own - len(rows):,} of the run's images have gone or changed")
-    if len(rows) < len(data) and not data.unsplit:
-        data.problems.note(data.root, f"{len(data) - len(rows):,} images came after the run began, and are left out")
+    newcomers = len(data) - len(rows) - seen.was_held_out(data.images).sum()
+    if newcomers > 0 and (len(seen.held_out) or not data.unsplit):
+        data.problems.note(data.root, f"{newcomers:,} images came after the run began, and are left out")
     return np.resize(rows, seen.own)
 
 

@@ -16,6 +16,7 @@ from ..data.dataset import LabelledImages
 from ..data.hold_out import FEWEST_TO_CHOOSE_BY
 from ..data.problems import few, summarise
 from ..data.repeats import Seen, radius_for
+from ..data.tree import check_ignored
 from ..errors import InputError
 from ..tasks.configs import datasets_in, set_class_count, steps_in
 from ..tasks.registry import task_of
@@ -136,6 +137,8 @@ def prepare_request(request: Request) -> Trainer:
     if request.choices.get("--qat") and not asked.get("load_from"):
         raise InputError("--qat fine-tunes a trained model: give it with --load-from")
     asked.update(resume=False, launcher=request.launcher)
+    if request.data_root:
+        check_ignored(Path(request.data_root), request.choices.get("--ignore"))
     trainer = prepare_training(asked, str(write_demo_data(asked)) if "--demo" in request.choices else request.data_root)
     trainer.provenance = {**trainer.provenance, **resuming.record_of(request)}
     return trainer
@@ -186,7 +189,8 @@ def _prepare_resuming(config: Config, data_root: str | None, start: Start) -> Tr
     began_on = Path(training_data(meta).get("data_root", ""))
     if began_on.name == DEMO_FOLDER and data_root is None:
         data_root = str(write_demo_data(config))
-    if "unlabelled" in task.settings and "topped_up" not in meta:  # a run from before that setting taught background
+    is_before_unlabelled = "held_out" not in meta.get("seen", {})  # such a run taught those photos as background
+    if "unlabelled" in task.settings and is_before_unlabelled:
         config.setdefault("unlabelled", "background")
     point_at_data(config, task, data_root)
     follow_settings(config, task, trained_as=meta["config"])
@@ -227,9 +231,7 @@ def _build(config: Config, task: Task, splits: Splits | None) -> Trainer:
     chosen_by = criteria(config.get("default_hooks", {}).get("checkpoint") or {}, task.score)
     datasets = splits.by_loader() if splits else {}
     trainer = Trainer.build(config, datasets)
-    trainer.criteria, trainer.provenance = chosen_by, {}
-    if splits:
-        trainer.provenance = dict(splits.seen.stored(), topped_up=splits.topped_up)
+    trainer.criteria, trainer.provenance = chosen_by, splits.seen.stored() if splits else {}
     if splits and splits.val is not None and len(splits.val) < FEWEST_TO_CHOOSE_BY:
         trainer.logger.warning(
             f"{len(splits.val)} validation images are too few to trust a score or to choose by, so best.pth gets the "

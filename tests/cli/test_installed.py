@@ -4,6 +4,7 @@ import shutil
 import site
 import subprocess
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +30,7 @@ def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
     venv.create(tmp_path / "env")
     own_site = next((tmp_path / "env").glob("lib/*/site-packages"))
     (own_site / "borrowed.pth").write_text(site.getsitepackages()[0])
+    shutil.copy(Path(site.getsitepackages()[0], "distutils-precedence.pth"), own_site / "then_distutils.pth")
     inside = dict(
         executable=tmp_path / "env/bin/python",
         cwd=tmp_path,

@@ -4,12 +4,13 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from shufflenet_backbone.classification.dataset import ClassFolders
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.segmentation.dataset import MaskData
 from shufflenet_runtime import InputError
-from tests.support import photo, run, save_image, succeed, write, write_yolo_photos
+from tests.support import photo, run, save_image, splits_of, succeed, write, write_yolo_photos
 
 
 def write_photos(folder, count=6):
@@ -49,7 +50,9 @@ def test_masks_beside_labels_need_a_choice(tmp_path):
     assert b"/labels/" in MaskData(data_root=tmp_path, ignore=["masks"]).masks[0]
 
 
-@pytest.mark.parametrize("names", ["background\n\nroad\ncar", "background\nroad\n \ncar", "background,,road,car"])
+@pytest.mark.parametrize(
+    "names", ["background\n\nroad\ncar", "background\nroad\n \ncar", "background,,road,car", ",road,car,sky"]
+)
 def test_a_gap_in_a_list_of_mask_classes_is_refused(names, tmp_path):
     write_masks(tmp_path, value=2)
     write(tmp_path / "classes.txt", names)
@@ -114,3 +117,59 @@ def test_photos_with_no_label_file(without_file, empty_files, choice, kept, tmp_
             BoxData(data_root=tmp_path)
     else:
         assert len(BoxData(data_root=tmp_path, unlabelled=choice)) == kept
+
+
+def test_the_training_split_tells_what_a_missing_label_file_means_in_validation(tmp_path):
+    write_yolo_photos(tmp_path, counts=(20, 17))
+    for file in sorted(tmp_path.glob("labels/val/*"))[:2]:
+        file.unlink()
+    assert len(splits_of("detection", tmp_path)[1]) == 17
+    for file in sorted(tmp_path.glob("labels/train/*"))[:3]:
+        file.write_text("")
+    assert len(splits_of("detection", tmp_path)[1]) == 15
+
+
+def test_a_comment_or_a_blank_first_line_shifts_none_of_yolos_classes(tmp_path):
+    (write_yolo_photos(tmp_path, "1 0.5 0.5 0.5 0.5") / "data.yaml").unlink()
+    write(tmp_path / "classes.txt", "# my classes\ncat\n#2\n")
+    assert BoxData(data_root=tmp_path).classes == ["cat", "#2"]
+    write(tmp_path / "classes.txt", "\ncat\ndog\n")
+    with pytest.raises(InputError, match="line 1 is blank"):
+        BoxData(data_root=tmp_path)
+
+
+def test_masks_beside_the_images_do_not_win_over_others_further_up(tmp_path):
+    write(tmp_path / "classes.txt", "background\nvessel")
+    write_masks(tmp_path / "data", "masks_old")
+    write_masks(tmp_path / "data", "../masks")
+    with pytest.raises(InputError, match="choose with --ignore"):
+        MaskData(data_root=tmp_path)
+    for file in tmp_path.glob("masks/*"):
+        Image.open(file).save(tmp_path / "data/masks_old" / file.name, compress_level=0)
+    assert len(MaskData(data_root=tmp_path, hold_out=False)) == 4
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "classes"),
+    [
+        ("label,x,y", ["cat,5,9", "dog,7,3", "Unlabeled,1,1"], ["cat", "dog"]),
+        ("w,x,y", ["1,0,0", "0,1,0", "0,0,1"], ["w", "x", "y"]),
+        ("label", ["labelled", "unlabelled", "labelled"], ["labelled", "unlabelled"]),
+    ],
+)
+def test_a_classifiers_table_with_misleading_words(heading, cells, classes, tmp_path):
+    rows = [f"{name},{cells[at % 3]}" for at, name in enumerate(write_photos(tmp_path / "train"))]
+    write(tmp_path / "train/labels.csv", "\n".join([f"filename,{heading}", *rows]))
+    assert ClassFolders(data_root=tmp_path, hold_out=False).classes == classes
+
+
+def test_a_polygon_that_marks_a_region_to_ignore_is_no_class(tmp_path):
+    for name in write_photos(tmp_path):
+        shapes = [
+            dict(label=label, points=[[left, 0], [left + 20, 0], [left, 20]], shape_type="polygon")
+            for left, label in ((0, "road"), (30, "DontCare"))
+        ]
+        write((tmp_path / name).with_suffix(".json"), json.dumps(dict(shapes=shapes)))
+    data = MaskData(data_root=tmp_path, hold_out=False)
+    assert data.classes == ["background", "road"]
+    assert data.pixel_counts[0].sum() == 64 * 64 - data.pixel_counts[0, 1]

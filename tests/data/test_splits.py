@@ -228,7 +228,7 @@ def test_no_change_to_the_data_gets_a_training_image_scored(watched, tmp_path):
     save_image(data / "a/00.png", photo(50))
     next(file for file in data.rglob("*.png") if np.asarray(Image.open(file)).tobytes() in trained).unlink()
     succeed("train", "--resume", tmp_path / "run/epoch_1.pth", "--work-dir", tmp_path / "resumed")
-    assert (watched["trained"] < trained, watched["scored"] > held_out, len(watched["scored"])) == (True, True, 5)
+    assert watched["trained"] < trained and watched["scored"] == held_out
 
     for flag in ("--load-from", "--pretrained"):
         succeed(*train_arguments("classification", moved, tmp_path / flag, flag, best))

@@ -86,17 +86,67 @@ def test_a_small_set_of_identities_holds_out_enough_for_thresholds(tmp_path):
     assert (len(training), len(val)) == (180, 150)
 
 
-def test_no_object_of_a_long_recording_is_on_both_sides(tmp_path):
-    random, scene = np.random.default_rng(0), photo(0, 96)
-    for number in range(1500):
+def write_recording(root, task, classes, cameras=1, frames=1000, side=12, shuffled=False):
+    """A new object crosses the view every 50 frames. Each file's name ends in its frame's number."""
+    random = np.random.default_rng(0)
+    for number in range(frames):
         if number % 50 == 0:
-            thing, (top, first) = photo(number + 1, 12), random.integers(0, 55, 2)
+            scene, thing = photo(5000 + number * cameras // frames, 96), photo(number + 1, side)
+            label, (top, first) = random.integers(classes), random.integers(0, 70 - side, 2)
         frame, left = (scene + random.normal(0, 2, scene.shape)).clip(0, 255).astype("u1"), first + number % 50 // 2
-        frame[top : top + 12, left : left + 12] = thing
-        save_image(tmp_path / f"images/{number}.jpg", frame)
-        write(tmp_path / f"labels/{number}.txt", f"0 {(left + 6) / 96} {(top + 6) / 96} 0.125 0.125")
-    training, val = ({int(name[7:-4]) // 50 for name in names_in(each)} for each in splits_of("detection", tmp_path))
-    assert len(val) >= 4 and len(training & val) <= 1
+        frame[top : top + side, left : left + side] = thing
+        name = f"{random.integers(1 << 40) * shuffled:x}x{number}"
+        save_image(root / (str(label) if task == "classification" else "images") / f"{name}.jpg", frame)
+        if task == "detection":
+            box = np.array([left + side / 2, top + side / 2, side, side]) / 96
+            write(root / f"labels/{name}.txt", " ".join(map(str, [label, *box])))
+    return root
+
+
+def objects_in(data):
+    return [int(name[:-4].rpartition("x")[2]) // 50 for name in names_in(data)]
+
+
+@pytest.mark.parametrize(
+    ("task", "classes", "cameras"),
+    [("detection", 1, 1), ("detection", 1, 2), ("detection", 5, 1), ("classification", 4, 1)],
+)
+def test_no_object_of_a_long_recording_is_on_both_sides(task, classes, cameras, tmp_path):
+    training, val = splits_of(task, write_recording(tmp_path, task, classes, cameras))
+    assert len(training) >= 700 and len(val) >= 150 and training.counts().all()
+    assert not {*objects_in(training)} & {*objects_in(val)}
+
+
+def test_frames_whose_names_have_lost_their_order_are_kept_together_by_likeness(tmp_path):
+    training, val = splits_of("detection", write_recording(tmp_path, "detection", 1, side=28, shuffled=True))
+    assert np.isin(objects_in(val), objects_in(training)).mean() < 0.3
+
+
+def test_a_resumed_run_and_test_keep_to_the_images_that_were_held_out(tmp_path, monkeypatch):
+    data = write_classes(tmp_path / "data", train_cat=20, train_dog=20, val_cat=1, val_dog=1)
+    succeed(*train_arguments("classification", data, tmp_path / "run", epochs=2))
+    for seed in range(500, 560):
+        save_image(data / f"train/cat/{seed}.png", photo(seed))
+    succeed("train", "--resume", tmp_path / "run/epoch_1.pth", "--work-dir", tmp_path / "resumed")
+    log = next((tmp_path / "resumed").rglob("*.log")).read_text()
+    assert "val: 10 images" in log and "60 images came after" in log
+    for split, count in ((None, 10), ("train", 32)):
+        assert images_tested(tmp_path / "resumed/best.pth", monkeypatch, split=split) == count
+
+
+def test_a_resumed_run_takes_its_best_weights_along_or_does_without(trained, tiny_data, tmp_path, monkeypatch):
+    record = Trainer.record_validation
+    monkeypatch.setattr(
+        Trainer, "record_validation", lambda run, found: record(run, found | {"accuracy/top1": 80 - run.iter})
+    )
+    start, first = trained["classification"] / "best.pth", tmp_path / "first"
+    succeed(*train_arguments("classification", tiny_data["classification"], first, "--load-from", start, epochs=2))
+    assert train(resume=first / "epoch_1.pth", work_dir=tmp_path / "elsewhere").best.step == 0
+    assert (tmp_path / "elsewhere/best.pth").read_bytes() == (first / "best.pth").read_bytes()
+    (alone := tmp_path / "alone").mkdir()
+    shutil.copy(first / "epoch_1.pth", alone)
+    resumed = train(resume=alone)
+    assert read_checkpoint(resumed.best.checkpoint)["meta"]["iter"] == resumed.steps
 
 
 def test_a_benchmarks_own_validation_split_stays_whole(tmp_path):
@@ -180,6 +230,8 @@ def test_a_mistyped_path_or_a_flag_for_another_task_is_refused(trained, tiny_dat
     classifier, image = trained["classification"] / "best.pth", save_image(tmp_path / "a.png", photo(0))
     for command, cause in [
         (["train", f"my_confgs/{TASKS['detection']}.py", "--demo"], "no such file"),
+        (["test", classifier, "--ignore", "trian"], "has no 'trian' to ignore"),
+        (train_arguments("detection", tiny_data["detection"], tmp_path, "--ignore", "olf"), "has no 'olf' to ignore"),
         (["predict", classifier, image, "--score-threshold", 0.9], "is for a detector"),
         (
             ["export", classifier, "--format", "onnx", "--out", tmp_path / "m", "--score-threshold", 0.9],

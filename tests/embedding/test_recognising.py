@@ -367,7 +367,7 @@ def test_grain_is_smoothed_away_and_does_not_pass_for_detail(real_data):
 
     for face in lfw_faces(real_data, 10):
         crop, fault = assessed(np.array(face), 6)
-        assert fault is None and np.abs(np.diff(crop.astype(int), 2)).mean() < 3
+        assert fault is None and np.abs(np.diff(crop.astype(int), 2, axis=0)).mean() < 3
         assert assessed(np.array(face.filter(ImageFilter.GaussianBlur(3.5))), 4).fault == "is too blurred"
         assert assessed(0.4 * np.array(face), 20).fault
 

@@ -57,7 +57,8 @@ model = openvino.Core().compile_model("model.onnx", "CPU", dict(INFERENCE_PRECIS
 expected = np.load("expected.npz")
 for output, found in model(np.array(Image.open("sample.ppm"))[None]).items():
     (wanted,) = (expected[name] for name in output.names & expected.keys())
-    assert np.abs(found - wanted).mean() < 0.15 * np.abs(wanted).mean(), output.names
+    scale = max(np.abs(wanted).mean(), 0.25)  # a level that no object fell on has only rounding noise about 0
+    assert np.abs(found - wanted).mean() < 0.15 * scale, output.names
 """
 
 
@@ -190,8 +191,9 @@ def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints,
     succeed(*train_arguments(task, tiny_data[task], tmp_path, "--qat", "--load-from", checkpoints[task]))
     before, after = read_checkpoint(checkpoints[task])["state_dict"], read_checkpoint(tmp_path / "best.pth")
     stem = "backbone.stages.0.conv"
+    last = weights_in(tmp_path / "epoch_1.pth")  # the starting weights may well stay the best
     unchanged = {
-        name: after["state_dict"][f"{stem}.{name}"].equal(before[f"{stem}.{name}"])
+        name: last[f"{stem}.{name}"].equal(before[f"{stem}.{name}"])
         for name in ("conv.weight", "norm.bias", "norm.running_var")
     }
     assert unchanged == {"conv.weight": False, "norm.bias": False, "norm.running_var": True}

@@ -227,6 +227,7 @@ def test_hdr_comes_out_as_the_picture_that_was_graded(tmp_path):
     assert np.abs(frame.rgb - photo(0).astype(int)).mean() < 4 < np.abs(255 * signal - photo(0)).mean() / 4
 
 
+@pytest.mark.filterwarnings("error")
 def test_times_follow_a_raw_streams_rate_and_go_on_across_a_splice(tmp_path):
     part = write_video(tmp_path / "part.ts", photos(5)).read_bytes()
     (tmp_path / "joined.ts").write_bytes(2 * part)

@@ -17,6 +17,7 @@ from .outlines import Outline
 BOX = np.dtype([("image", "i4"), ("label", "i4"), ("box", "f8", 4), ("area", "f4"), ("crowd", "?")])
 UNKNOWN_AREA = -1.0
 LARGEST_COORDINATE = 1e9
+IGNORED_REGIONS = ("__ignore__", "ignore", "ignored", "ignored regions", "ignored-regions", "dontcare")  # their names
 
 
 class Shape(NamedTuple):
@@ -52,7 +53,7 @@ class Annotations:
     unsplit: bool = False  # there is no validation split
     relative: bool = False  # boxes are fractions of the image
     layered: bool = False  # a later object covers an earlier one. Otherwise, a smaller covers a larger
-    unlabelled: Collection[str] = ()  # images that have no label file, where each should have one
+    unlabelled: Collection[str] | None = None  # images that have no label file, in formats that give each its own
     headings: Collection[str] = ()  # classes that have no box, and only group the others
     splits: dict[str, str | None] = field(default_factory=dict)  # of the images whose file says
     image_ids: dict[str, int | str] = field(default_factory=dict)  # in formats that have them

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from ...errors import FileError
-from ..folders import NoSuchSplit
+from ..folders import NoSuchSplit, read_bytes
 from ..membership import members
 from ..pairing import ImageFinder
 from ..problems import Problems
@@ -126,18 +126,17 @@ class FilePerImage(_Files):
         for file in self.files:
             if (image := self.finder.for_label(file)) is None:
                 orphans.update([file] * self._is_one(file))
-            elif (rival := file_of.setdefault(image, file)) != file and os.path.realpath(rival) != os.path.realpath(
-                file
-            ):
-                shared = {
-                    each: len({*self.tree.folders_of(each)} & {*self.tree.folders_of(image)}) for each in (rival, file)
-                }
-                if shared[rival] == shared[file]:
-                    first, second = (f"{parent_of(each)}/*{Path(each).suffix}" for each in shared)
-                    apart = (rival, file) if first == second else (first, second)
-                    raise self.tree.two_readings(*apart, "label the images")
-                file_of[image] = max(shared, key=shared.__getitem__)
+            elif (rival := file_of.setdefault(image, file)) != file:
+                file_of[image] = self._likelier(image, rival, file)
         return file_of, orphans
+
+    def _likelier(self, image: str, first: str, second: str) -> str:
+        """Of two files for one image. If they differ, and their folders do not tell, that is an error."""
+        if (nearer := self.tree.nearer(image, first, second)) or read_bytes(Path(first)) == read_bytes(Path(second)):
+            return nearer or first
+        patterns = [f"{parent_of(file)}/*{Path(file).suffix}" for file in (first, second)]
+        one, other = patterns if patterns[0] != patterns[1] else (first, second)
+        raise self.tree.two_readings(one, other, "label the images")
 
     def read_images(self, images: Iterable[str], file_of: Mapping[str, str], problems: Problems) -> Annotations:
         """Parse each one's file."""

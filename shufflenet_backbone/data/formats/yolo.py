@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import FileError
-from ..folders import MAX_LINE, check_no_gap, class_name, exists, files_under, read_lines, read_start
+from ..folders import MAX_LINE, check_no_gap, exists, files_under, read_lines, read_start, without_comments
 from ..membership import listed_images
 from ..problems import Problems, quoted
 from ..split_names import choose_split, split_of
@@ -39,17 +39,20 @@ class Yolo(FilePerImage):
         return yolo_yaml.find(self.tree)
 
     @cached_property
+    def name_lists(self) -> list[str]:
+        """The text files that list the classes."""
+        named = [file for file in self.tree.files if _NAME_LISTS.fullmatch(name_of(file).lower())]
+        return [file for file in named if not self._is_one(file)]
+
+    @cached_property
     def names(self) -> dict[int, str] | None:
         """Of the classes, by number. None if nothing lists them."""
-        files = [
-            file for file in self.tree.files if _NAME_LISTS.fullmatch(name_of(file).lower()) and not self._is_one(file)
-        ]
+        files = self.name_lists
         described = self.description.names if self.description else {}
         if self.description and self.description.named:
             for file in (file for file in files if file == f"{parent_of(self.description.file)}/classes.txt"):
-                if (listed := _read_names(file)) != [*described.values()] and sorted(listed) == sorted(
-                    described.values()
-                ):
+                listed = [name for _, name in _named_lines(file)]
+                if listed != [*described.values()] and sorted(listed) == sorted(described.values()):
                     raise FileError(
                         self.description.file,
                         f"has the classes in another order than {file}; mend one, or add --ignore classes.txt",
@@ -80,6 +83,16 @@ class Yolo(FilePerImage):
         return any(map(_ROW.match, read_start(Path(file)).splitlines()[:5]))
 
     def read(self, split: str, problems: Problems) -> Annotations:
+        found = self._read_split(split, problems)
+        is_named_by_lists = not (self.description and self.description.named)
+        if split == "train" and is_named_by_lists and 0 not in found.boxes["label"]:
+            # No label has the number 0, so a blank first line may be what stands for it.
+            for file in self.name_lists:
+                first_lines = [number for number, _ in _named_lines(file)[:1]]
+                check_no_gap(Path(file), [0, *first_lines])
+        return found
+
+    def _read_split(self, split: str, problems: Problems) -> Annotations:
         if self.description is None or not (sources := self._sources(self.description, split, problems)).get("train"):
             return super().read(split, problems)
         chosen, unsplit = choose_split(sources.items(), split)
@@ -183,10 +196,15 @@ class Yolo(FilePerImage):
         return _has_keypoints(longer, self.description.task if self.description else "", source)
 
 
+def _named_lines(file: str) -> list[tuple[int, str]]:
+    """A comment has a space after its mark, since a class may be called "#" or "#2"."""
+    return without_comments(read_lines(Path(file), limit=yolo_yaml.MAX_BYTES), ("# ", "// "))
+
+
 def _read_names(file: str) -> list[str]:
-    lines = read_lines(Path(file), limit=yolo_yaml.MAX_BYTES)
+    lines = _named_lines(file)
     check_no_gap(Path(file), [number for number, _ in lines])
-    return [class_name(line) for _, line in lines]
+    return [name for _, name in lines]
 
 
 def _label_file(image: str) -> str | None:
