@@ -92,7 +92,10 @@ def test_a_teacher_needs_no_labels(kind, embedder, tmp_path, capsys):
     teacher = export(embedder, "onnx", tmp_path / "teacher").folder / "model.onnx"
     if kind == "npy":
         np.save(teacher := tmp_path / "teacher.npy", [each.vector for each in Model(tmp_path / "teacher")(files)])
-    arguments = train_arguments("embedding", tmp_path / "data", tmp_path / "run", "--lr", 0.01, epochs=8)
+    steady = ["train_dataloader.batch_size=12"]  # BatchNorm's statistics over four images are mostly luck
+    arguments = train_arguments(
+        "embedding", tmp_path / "data", tmp_path / "run", "--lr", 0.01, epochs=12, options=steady
+    )
     assert run(*arguments) == 1
     assert "learn from a --teacher" in capsys.readouterr().err
     succeed(*arguments, "--teacher", teacher)
