@@ -18,6 +18,8 @@ from onnxruntime import quantization
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses a stub that sends nothing
 import openvino  # noqa: E402
 
+from shufflenet_backbone.compat.torchscript import save_traced  # noqa: E402
+
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 RUNTIMES = ("ONNX Runtime", "OpenVINO", "ncnn")
 FP32_PEERS = tuple(f"{runtime} FP32" for runtime in RUNTIMES)
@@ -59,7 +61,7 @@ class Peers:
             torch.onnx.export(
                 module, (example,), folder / "fp32.onnx", input_names=["input"], dynamo=False, opset_version=17
             )
-            torch.jit.trace(module_for_ncnn or module, example[:1]).save(folder / "model.pt")
+            save_traced(module_for_ncnn or module, example[:1], folder / "model.pt")
         shape = f"inputshape=[{','.join(map(str, example[:1].shape))}]"
         command = [Path(sys.executable).with_name("pnnx"), "model.pt", "fp16=0", shape]
         subprocess.run(command, cwd=folder, capture_output=True, check=True)

@@ -25,7 +25,8 @@ class Standard(NamedTuple):
     noise: float  # as a share of the contrast
 
 
-# Between strangers who are both just this poor, false accepts are about as rare as between good photos.
+# Between strangers who are both just this poor, a good embedder's false accepts are about as rare as between good
+# photos. The exception is a face that was blurred along a diagonal and still passes.
 TO_NAME = Standard(width=24, brightness=45, contrast=30, sharpness=0.11, noise=0.15)
 TO_ENROL = Standard(width=32, brightness=60, contrast=45, sharpness=0.12, noise=0.1)
 

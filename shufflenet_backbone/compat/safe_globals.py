@@ -1,6 +1,7 @@
 """Lets ``torch.load(weights_only=True)`` read MMEngine's checkpoints, which hold its logs as objects."""
 
 import codecs
+import io
 import pickle
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 from mmengine.logging import HistoryBuffer
-from torch._weights_only_unpickler import _get_allowed_globals
+from torch import _weights_only_unpickler
 
 
 def _history_statistic(owner: object, name: str) -> Callable[..., object]:
@@ -38,16 +39,21 @@ def install() -> None:
 
 class _ListedOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
-        allowed = _get_allowed_globals() | _allowed() | {"_codecs.encode": codecs.encode}
+        allowed = _weights_only_unpickler._get_allowed_globals() | _allowed() | {"_codecs.encode": codecs.encode}
         return allowed[f"{module}.{name}"]
 
 
 def load_data(file: IO[bytes]) -> object:
     """``torch.load`` of tensors, plain data and MMEngine's logs, and of nothing else."""
-    if torch.__version__ >= "2.6":
+    is_zipped = file.read(2) == b"PK"
+    file.seek(0)
+    if is_zipped and torch.__version__ >= "2.6":
         return torch.load(file, "cpu", weights_only=True)
-    # Its allow-list cannot be extended there.
+    # The latest PyTorch refuses ``weights_only`` for the format from before 1.6, which many published weights have.
+    # So it is given the same restricted unpickler by name; or before 2.6, where that cannot be extended, ours.
+    unpickler = _weights_only_unpickler.Unpickler if torch.__version__ >= "2.6" else _ListedOnly
     restricted = SimpleNamespace(
-        __name__="pickle", Unpickler=_ListedOnly, load=lambda part, **options: _ListedOnly(part, **options).load()
+        __name__="pickle", Unpickler=unpickler, load=lambda part, **options: unpickler(part, **options).load()
     )
-    return torch.load(file, "cpu", restricted, weights_only=False)
+    in_memory = io.BytesIO(file.read())  # PyTorch would try a real file as a tar archive, and unpack it
+    return torch.load(in_memory, "cpu", restricted, weights_only=False)

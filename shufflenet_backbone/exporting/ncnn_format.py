@@ -3,7 +3,6 @@
 import copy
 import subprocess
 import tempfile
-import warnings
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch import nn
 from shufflenet_runtime import ncnn_executor
 
 from ..backbone import ChannelShuffle
+from ..compat.torchscript import save_traced
 from ..errors import InputError
 from .job import Job, Written
 
@@ -36,9 +36,8 @@ def write(job: Job) -> Written:
     param, weights = job.folder / "model.param", job.folder / "model.bin"
     if (converter := find_spec("pnnx")) is None or converter.origin is None:
         raise ModuleNotFoundError(name="pnnx")
-    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the tracer's, about sizes becoming constants
-        torch.jit.trace(_with_known_shuffles(job.module), pixels, check_trace=False).save(f"{scratch}/model.pt")
+    with tempfile.TemporaryDirectory() as scratch:
+        save_traced(_with_known_shuffles(job.module), pixels, Path(scratch, "model.pt"))
         shape, half = ",".join(map(str, pixels.shape)), int(job.precision == "fp16")
         command = [str(Path(converter.origin).with_name("pnnx")), "model.pt", f"inputshape=[{shape}]", f"fp16={half}"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)

@@ -4,6 +4,7 @@ A runtime runs an op in 8 bits only if each of its inputs is dequantised and its
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto
@@ -13,6 +14,8 @@ from ..graph.tensor_quantising import Grid, TensorQuantisation
 from .onnx_graph import Builder, Placing, Translation
 
 _LARGEST_BIAS = 2**30  # in the 32 bits of a sum
+# A slope of 0.1 puts every tenth byte exactly half way between two others, and runtimes round such ties differently.
+_OFF_THE_TIES = 0.999
 
 
 class Int8Translation(Translation):
@@ -40,6 +43,8 @@ class Int8Translation(Translation):
             return super()._activate(name, node)
         if before := self._quantisation.grid_before_activation(node):
             name = self._rounded(name, before)
+        if node.activation.function == "leaky_relu":
+            node = replace(node, activation=replace(node.activation, slope=node.activation.slope * _OFF_THE_TIES))
         return self._quantised(super()._activate(name, node), grid)
 
     def _parameters(self, node: Conv, placing: Placing) -> Sequence[str | np.ndarray]:

@@ -55,13 +55,14 @@ def test_feature_info_answers_as_timms_does():
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_torchscript_fx_and_export_compute_the_same(variant):
     backbone, images = with_statistics(ShuffleNet(**variant)), torch.randn(3, 3, 97, 130)
-    torch.jit.save(torch.jit.script(backbone), saved := io.BytesIO())
     sizes = dict(x=dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC))
     converted = [
-        torch.jit.load(io.BytesIO(saved.getvalue())),
         torch.fx.symbolic_trace(backbone),
         torch.export.export(backbone, (torch.randn(2, 3, 128, 96),), dynamic_shapes=sizes).module(),
     ]
+    if hasattr(torch.jit, "script"):  # the latest PyTorch has removed it
+        torch.jit.save(torch.jit.script(backbone), saved := io.BytesIO())
+        converted.append(torch.jit.load(io.BytesIO(saved.getvalue())))
     for model in converted:
         assert_near(model(images), backbone(images))
     extractor = create_feature_extractor(backbone, backbone.feature_info.module_name())

@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import pathlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -25,10 +26,14 @@ class Calls:
         return self.call
 
 
-def test_loading_runs_no_code(tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_loading_runs_no_code(zipped, tmp_path):
+    save = partial(torch.save, _use_new_zipfile_serialization=zipped)
+    save(dict(a=torch.ones(1)), tmp_path / "good.pth")
+    assert read_checkpoint(tmp_path / "good.pth")["state_dict"]["a"] == 1
     marker = tmp_path / "ran"
     for payload in (Calls(os.mkdir, (str(marker),)), Calls(getattr, (torch.Tensor, "__init__"))):
-        torch.save(dict(state_dict=dict(a=torch.ones(1)), meta=payload), tmp_path / "bad.pth")
+        save(dict(state_dict=dict(a=torch.ones(1)), meta=payload), tmp_path / "bad.pth")
         with pytest.raises(InputError, match=r"bad\.pth: damaged, or not a checkpoint"):
             read_checkpoint(tmp_path / "bad.pth")
     assert not marker.exists()
