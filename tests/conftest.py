@@ -18,7 +18,16 @@ def seeded():
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
-    os.environ.update(XDG_CACHE_HOME=str(folder), TORCH_HOME=str(folder / "torch"))
+    of_all_workers = folder.parents[1] / "cache" if "PYTEST_XDIST_WORKER" in os.environ else folder  # to compile once
+    os.environ.update(XDG_CACHE_HOME=str(of_all_workers), TORCH_HOME=str(folder / "torch"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unformatted_configs():
+    """Laying out its config is a fifth of a tiny run. Runs in another process still do it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mmengine.config.config.FormatCode", lambda text, **options: (text, False))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ def test_every_shipped_config_builds(name):
 @pytest.mark.parametrize("name", ["shufflenet_g2_imagenet", "lite_shufflenet_g2_cityscapes"])
 def test_the_other_demos_learn(name, tmp_path):
     narrow = "--cfg-options", "model.backbone.widen_factor=0.5"
-    succeed("train", name, "--demo", "--seed", 0, "--work-dir", tmp_path, *narrow)
+    succeed("train", name, "--demo", "--seed", 0, "--epochs", 5, "--work-dir", tmp_path, *narrow)
     assert next(iter(scores(tmp_path / "best.pth", tmp_path).values())) > 80
 
 

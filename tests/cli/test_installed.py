@@ -12,7 +12,7 @@ from tests.support import ROOT, python
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
+def test_an_installed_copy_runs(source, tiny_data, tmp_path):
     clone = shutil.copytree(
         ROOT,
         tmp_path / "clone",
@@ -53,6 +53,11 @@ def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
 
     assert "--data-root" in python(own_site / "shufflenet_backbone/.mim/tools/test.py", "-h", **inside)  # for mim
     inside["executable"] = tmp_path / "env/bin/shufflenet"
+    if source == "git":  # which differs only in the files that reach the build
+        assert "images" in python(
+            "inspect-data", "shufflenet_g2_custom", "--data-root", tiny_data["classification"], **inside
+        )
+        return
     output = python("train", "ssdlite_shufflenet_g2_coco", "--demo", "--seed", 0, "--epochs", 3, **inside)
     folder = tmp_path / "work_dirs/ssdlite_shufflenet_g2_coco_demo"
     assert all(

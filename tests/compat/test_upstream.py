@@ -13,9 +13,12 @@ from shufflenet_backbone.workflow.configs import read_config
 from tests.support import ROOT, python, scores, succeed, write_tiny_data
 
 MMDET_TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"
+SMALL_ROI_HEAD = """roi_head=dict(bbox_head=dict(num_classes=3, fc_out_channels=32)),
+    train_cfg=dict(rcnn=dict(sampler=dict(num=32))),
+    test_cfg=dict(rpn=dict(max_per_img=50))"""
 STOCK_DETECTORS = {
     "retinanet": ("retinanet/retinanet_r50_fpn_1x_coco.py", "bbox_head=dict(num_classes=3, feat_channels=16)"),
-    "faster_rcnn": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", "roi_head=dict(bbox_head=dict(num_classes=3))"),
+    "faster_rcnn": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", SMALL_ROI_HEAD),
 }
 
 
@@ -31,7 +34,7 @@ model = dict(
 )
 pipeline = [
     dict(type="LoadImageFromFile"),
-    dict(type="Resize", scale=(128, 128)),
+    dict(type="Resize", scale=(64, 64)),
     dict(type="LoadAnnotations"),
     dict(type="PackDetInputs"),
 ]

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from shufflenet_backbone import evaluate, train
 from shufflenet_backbone.data import hold_out
@@ -182,7 +183,7 @@ def test_training_never_ends_below_its_starting_weights(val_images, trained, tin
     start, every_epoch = trained["classification"] / "best.pth", ["train_cfg.val_interval=1"]
     succeed(*train_arguments("classification", data, tmp_path, "--load-from", start, epochs=2, options=every_epoch))
     assert "80.000 +/- " in capsys.readouterr().out.partition("Best validation")[2]
-    assert all(value.equal(weights_in(start)[key]) for key, value in weights_in(tmp_path / "best.pth").items())
+    torch.testing.assert_close(weights_in(tmp_path / "best.pth"), weights_in(start), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("task", ["detection", "segmentation"])
