@@ -8,7 +8,7 @@ import pytest
 
 from shufflenet_backbone import Predictor, ShuffleNet, export
 from shufflenet_backbone.weights.files import read_checkpoint
-from shufflenet_runtime import Model
+from shufflenet_runtime import Model, Recogniser
 from tests.support import scores, succeed, weights_in
 
 
@@ -35,6 +35,19 @@ def test_a_version_1_export_opens_in_the_runtime(released):
     expected = json.loads((released / "9d68cbd/expected.json").read_text())["fitted.pth"]
     for field, wanted in expected.items():
         np.testing.assert_allclose(getattr(found, field), wanted[:5], atol=0.01)  # the sixth is under its threshold
+
+
+@pytest.mark.parametrize("name", ["nanodet_onnx", "nanodet_native"])
+def test_a_version_3_export_gives_its_recorded_results(name, released):
+    found = Model(released / "adff71d" / name)(released / "shapes.jpg", 0.2)
+    for field, wanted in json.loads((released / "adff71d/also_expected.json").read_text())[name].items():
+        np.testing.assert_allclose(getattr(found, field), wanted, atol=1e-2 if field == "boxes" else 2e-4)
+
+
+def test_a_version_1_gallery_names_whom_it_has(released):
+    lock = Recogniser(Predictor(released / "adff71d/embedder.pth"), released / "adff71d/things.gallery")
+    found = lock(released / "shapes.jpg")
+    assert (found.names, found.cosines.tolist()) == (["shapes"], [pytest.approx(1, abs=1e-3)])
 
 
 @pytest.mark.parametrize("name", ["ssdlite", "anchorfree", "segmenter", "classifier"])
