@@ -30,7 +30,7 @@ class ClassFolders(LabelledImages):
         return Layout(tree).title()
 
     def read(self, tree: Tree) -> None:
-        found = Layout(tree, self.label_column).read(self.split, self.problems)
+        found = Layout(tree, self.label_column).read(self.split, self.problems, self.classes)
         names, self.label_files = sorted(set(found.class_of.values())), pack_paths(found.files)
         label_of = dict(zip(names, self.label_table(names, found.folder), strict=True))
         usable = self.take_images(list(found.class_of), found.unsplit)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..data.folders import class_name, match_key, read_lines
@@ -14,7 +14,6 @@ from ..data.tree import name_of, stem_of
 
 _IMAGENET_COLUMN = "predictionstring"  # a class, and then boxes
 _PLACE_COLUMNS = "xmin", "x1", "xcenter", "cx", "bbox", "bboxx", "encodedpixels", "rle"  # of boxes or masks
-NO_CLASS = {"unlabeled", "unlabelled", "_unlabeled", "no_label", "__ignore__"}  # as labelling tools write it
 _SAMPLED = 20
 
 
@@ -39,12 +38,6 @@ class Rows:
             self.faults.append(
                 Fault("", self.file, f"line {number} should give an image and one class, not {few([image, *classes])}")
             )
-
-    def only_labelled(self) -> "Rows":
-        """Without the images that are marked as having no class yet."""
-        kept = [row for row, name in enumerate(self.classes) if name.lower() not in NO_CLASS]
-        images, classes = [self.images[row] for row in kept], [self.classes[row] for row in kept]
-        return replace(self, images=images, classes=classes, splits=[self.splits[row] for row in kept])
 
     def among(self, known: Sequence[str]) -> "Rows":
         """With each class as one of these names, where it was given as that or as its place among them."""
@@ -116,8 +109,7 @@ def read_table(file: str, finder: ImageFinder, label_column: str | None) -> Rows
         else:
             classes = cell(row, label).split()[:1] if label == table.column([_IMAGENET_COLUMN]) else [cell(row, label)]
         rows.add(number, cell(row, image), classes, cell(row, subset))
-    # Of two, it could be what the model is to tell, as with bottles. Roboflow's column of that name never is.
-    return rows.only_labelled() if label is None or len(set(rows.classes)) > 2 else rows
+    return rows
 
 
 def _gives_places(table: Table) -> bool:

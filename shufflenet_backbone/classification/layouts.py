@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,11 +16,12 @@ from ..data.split_names import choose_split, is_split_name, split_of
 from ..data.tree import Tree, by_folder, name_of, stem_of
 from ..errors import FileError
 from ..weights import imagenet
-from .label_files import NO_CLASS, Rows, read_list, read_table
+from .label_files import Rows, read_list, read_table
 
 # Folders of these names show that the data is for another task.
 _IMAGE_FOLDERS = {"images", "imgs", "img", "img_dir", "jpegimages", "leftimg8bit"}
 _LABEL_FOLDERS = {"annotations", "ann_dir", "labels", "masks", "imagesets", "segmentationclass", "gtfine"}
+_NO_CLASS = {"unlabeled", "unlabelled", "_unlabeled", "no_label", "__ignore__"}  # as labelling tools write it
 _PART_FOLDER = re.compile(r"(.*[\W_])?(images?|imgs?|part|batch)[\W_]*\d*", re.IGNORECASE)
 _MOST_STRAYS = 3  # images beside a wrapping folder, such as a preview
 _MOST_BESIDE_SPLITS = 20  # folders. Among more, Val_Kilmer is a class
@@ -134,8 +135,22 @@ class Layout:
             return "class folders" if len(names) > 1 and not names & (_IMAGE_FOLDERS | _LABEL_FOLDERS) else None
         return "a CSV file" if self.tables else None
 
-    def read(self, split: str, problems: Problems) -> Labelled:
-        """Raise ``NoSuchSplit`` if the data lacks it."""
+    def read(self, split: str, problems: Problems, wanted: Collection[str] = ()) -> Labelled:
+        """The split's images, less those marked as having no class yet, unless that is a ``wanted`` class.
+
+        Raise ``NoSuchSplit`` if the data lacks the split.
+        """
+        found = self._read_all(split, problems)
+        names = set(found.class_of.values())
+        marks = {name for name in names if name.lower() in _NO_CLASS and name not in wanted}
+        # With bottles, a missing label may be just what the model is to tell.
+        is_about_labels = len(names) <= 2 or any("label" in name.lower() for name in names - marks)
+        if marks and not is_about_labels:
+            problems.note(found.folder, f"images marked {few(sorted(marks))} have no class yet, so they are left out")
+            found.class_of = {image: name for image, name in found.class_of.items() if name not in marks}
+        return found
+
+    def _read_all(self, split: str, problems: Problems) -> Labelled:
         folder, unsplit = self.folder_of(split)
         train_folder = self.folder_of("train")[0]
         self._refuse_other_tasks(folder or self.top)
@@ -176,12 +191,7 @@ class Layout:
             )
         for stray in self._own.get(folder, ()):
             problems.note(stray, "is in no class folder, so it is left out")
-        class_folders = self.inner(folder)
-        if len(class_folders) > 2:  # of two, it could be what the model is to tell, as with bottles
-            for unsorted in [each for each in class_folders if name_of(each).lower() in NO_CLASS]:
-                problems.note(unsorted, "holds images that have no class yet, so it is left out")
-                class_folders.remove(unsorted)
-        return {image: name_of(each) for each in class_folders for image in self.images_under(each)}
+        return {image: name_of(each) for each in self.inner(folder) for image in self.images_under(each)}
 
     def _from_tables(self, split: str, problems: Problems) -> Labelled:
         named = {file: self.tree.splits.of_collection(file) for file in self.tables}

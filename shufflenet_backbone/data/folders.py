@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -81,11 +82,11 @@ def read_lines(path: Path, longest: int = MAX_PATH, limit: int = MAX_TEXT_BYTES)
     return lines
 
 
-def without_comments(lines: Sequence[tuple[int, str]], marks: tuple[str, ...]) -> list[tuple[int, str]]:
-    """The numbered lines of a class list that start with none of the ``marks``, numbered as if no others were there."""
+def without_comments(lines: Sequence[tuple[int, str]], comment: re.Pattern[str]) -> list[tuple[int, str]]:
+    """The numbered lines of a class list that are no ``comment``, numbered as if the comments were not there."""
     kept: list[tuple[int, str]] = []
     for place, (number, line) in enumerate(lines):
-        if not class_name(line).startswith(marks):
+        if not comment.match(class_name(line)):
             comments_so_far = place - len(kept)
             kept.append((number - comments_so_far, class_name(line)))
     return kept

@@ -20,6 +20,7 @@ LAYOUT_RADII = (64, 52, 40, 28, 16)  # bits of 256; few unrelated photos come wi
 NEIGHBOUR_RADII = (24, 16, 12, 8, 6, 4, 3)  # of the finer sketch, among pictures of one scene
 FEWEST_TO_CHOOSE_BY = 10  # validation images. With fewer, the best score of a run is mostly luck
 ENOUGH_TO_CHOOSE_BY = 200
+FRAMES_LOST_AT_A_CUT = 3  # about so many are too like the last that is trained on, and are not scored
 _Pairs = tuple[np.ndarray, np.ndarray]  # rows, and the rows that they go with
 
 
@@ -109,10 +110,8 @@ def _proposals(
 
     # It is all one scene, or two. In a recording, frames from all over it pass for copies, so only time can part them.
     if is_recording:
-        takes = recordings.takes_of(layouts[in_time], sightings.table(len(rows))[in_time])
-        is_long = np.bincount(takes)[takes] > len(rows) / 3
-        for is_cut in (is_long, np.ones_like(is_long)):
-            yield _cut_takes(in_time, takes, is_cut, by_name, quota)
+        yield from _cuts_of_a_recording(layouts, in_time, sightings.table(len(rows)), by_name, quota)
+        relatives = joined(rows, by_name)
         relatives = joined(rows, by_name)
     else:  # the names may have lost a recording's order, but each frame is still most like its neighbours
         for groups in _by_likeness(relatives, images["detail"], NEIGHBOUR_RADII):
@@ -137,11 +136,28 @@ def _by_likeness(groups: np.ndarray, sketches: np.ndarray, radii: Sequence[int])
     return list(by_radius.values())
 
 
+def _cuts_of_a_recording(
+    layouts: np.ndarray, in_time: np.ndarray, shown: csr_array, versions: Sequence[_Pairs], quota: _Quota
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Proposals that cut its long takes, and then all. Each loses its end; or its start, to leave more classes."""
+    for shortest in (len(layouts) / 3, 0):
+        proposals = []
+        for order in (in_time, in_time[::-1]):
+            takes = recordings.takes_of(layouts[order], shown[order])
+            is_cut = np.bincount(takes)[takes] > shortest
+            proposals.append(_cut_takes(order, takes, is_cut, versions, quota))
+        classes_left = [np.count_nonzero(shown[~held_out].sum(0)) for held_out, _ in proposals]
+        yield proposals[np.argmax(classes_left)]
+
+
 def _cut_takes(
     in_time: np.ndarray, takes: np.ndarray, is_cut: np.ndarray, versions: Sequence[_Pairs], quota: _Quota
 ) -> tuple[np.ndarray, np.ndarray]:
     """A proposal for a recording: the end of each take that ``is_cut``, in one piece, and some other takes whole."""
-    share = quota.wanted.sum() / len(takes)
+    count = quota.wanted.sum()
+    if count >= FEWEST_TO_CHOOSE_BY:
+        count = max(count, FEWEST_TO_CHOOSE_BY + FRAMES_LOST_AT_A_CUT)
+    share = count / len(takes)
     is_end = is_cut & recordings.ends_of(takes, share) & ~quota.seen[in_time]
     # An end is parted where its classes change, so that a class seen only there can go back to training.
     is_new_stratum = np.diff(quota.strata[in_time]) != 0

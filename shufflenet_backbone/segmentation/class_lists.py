@@ -11,6 +11,7 @@ MAX_BYTES = 1 << 20
 UNNAMED = ""  # for a value that a numbered list passes over
 
 _FILE = re.compile(r"(?:classes|class_names|labels)\.txt|_?classes\.csv|.*\.names")
+_COMMENT = re.compile("#|//")
 _HEADING = re.compile(r".*:|classes|labels|names|(?:class|label)[ _](?:names?|list)", re.IGNORECASE)
 _FIRST_CLASS = re.compile(r"_*(?:background|void|ignore|unlabell?ed)_*", re.IGNORECASE)
 _NUMBERED = (
@@ -32,7 +33,7 @@ def read(tree: Tree) -> tuple[Path, list[str]] | None:
 
 
 def _names(file: Path) -> list[str] | None:
-    numbered_lines = without_comments(read_lines(file, longest=1000, limit=MAX_BYTES), ("#", "//"))
+    numbered_lines = without_comments(read_lines(file, longest=1000, limit=MAX_BYTES), _COMMENT)
     line_numbers = [number for number, _ in numbered_lines]
     lines = [line for _, line in numbered_lines]
     if len(lines) > 2 and (_HEADING.fullmatch(lines[0]) or _heads_a_table(lines, file)):

@@ -16,6 +16,7 @@ from ..data.pairing import IMAGE_WORD, LABEL_WORD, ImageFinder
 from ..data.split_names import split_of
 from ..data.tree import Tree, by_folder, name_of, parent_of, spread, stem_of
 from ..errors import FileError
+from .masks import read_mask
 
 _VOC_FOLDER = "segmentationclass"  # which stands beside masks of its objects
 _SAMPLED = 200  # of a folder's masks, to learn how they are named
@@ -159,7 +160,9 @@ def _likelier(tree: Tree, image: str, first: str, second: str) -> str:
 
 
 def _are_alike(first: str, second: str) -> bool:
-    """Whether two masks have the same pixels, however each was compressed."""
+    """Whether two masks have the same values, however each was compressed or coloured."""
     if filecmp.cmp(first, second, shallow=False):
         return True
-    return np.array_equal(decode(first, page=0).colours, decode(second, page=0).colours)
+    with suppress(FileError):
+        return np.array_equal(read_mask(first, ()).values, read_mask(second, ()).values)
+    return False

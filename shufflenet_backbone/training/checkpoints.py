@@ -13,6 +13,7 @@ from ..weights.files import read_checkpoint
 
 BEST = "best.pth"
 START = "best_at_start.pth"  # kept only where a later validation may give best.pth back to it
+SUPERSEDED = "best_on_earlier_images.pth"  # of a run whose validation images changed before it was resumed
 _COMPANIONS = ("curves.png", "predictions.png", "trained_config.py", "*.int8", "best_*.pth")
 _RESUMABLE = re.compile(r"(epoch|iter)_\d+\.pth")
 

@@ -22,6 +22,7 @@ class History:
     score_name: str | None = None
     standard_errors: dict[int, float | None] = field(default_factory=dict)  # of the scores, by step
     bests: dict[str, float] = field(default_factory=dict)  # of any further figures that keep a checkpoint
+    images_digest: int = 0  # of those that the scores are on, or 0 if that is unknown
 
     def add_loss(self, step: int, loss: float, total_steps: int) -> None:
         """Note one step's loss. Neighbouring steps are averaged, so a run keeps at most ``MOST_POINTS``."""

@@ -57,6 +57,7 @@ class Trainer(Runner):
     initial_state: State | None = None  # weights to start from
     scores_its_start = False  # they know the classes already, so training must beat them
     resumed: Checkpoint | None = None
+    validation_digest = 0  # of the validation images, where our own reader has them
 
     @classmethod
     def build(cls, config: Config, datasets: Mapping[str, object]) -> "Trainer":
@@ -213,16 +214,33 @@ class Trainer(Runner):
                 self.logger.info(f"{len(fresh)} layers start fresh: {', '.join(sorted(fresh)[:12])}")
             self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
         if self._train_loop is not None and is_main_process():
-            folder, continues = Path(self.work_dir), self._continues_work_folder()
-            if not (continues and (folder / checkpoints.BEST).exists()):
-                inherited = self._best_files_to_inherit()
-                if not continues and (archive := checkpoints.set_aside(folder)):
-                    self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
-                for name, content in inherited.items():
-                    write_atomically(folder / name, content)
+            self._make_the_folder_ours()
+            self._forget_scores_of_other_images()
             self.cfg.dump(self.saved_config)
             keep, steps = self.saving.get("max_keep_ckpts", -1), len(self.train_dataloader)
             self._rotation = checkpoints.Rotation(Path(self.work_dir), keep, steps)
+
+    def _make_the_folder_ours(self) -> None:
+        """Set any other run's files aside. A resumed run brings its best weights, and keeps its own checkpoint."""
+        folder, continues = Path(self.work_dir), self._continues_work_folder()
+        if continues and (folder / checkpoints.BEST).exists():
+            return
+        inherited = self._best_files_to_inherit()
+        if self.resumed is not None and (source := Path(self.cfg.resume)).parent.samefile(folder):
+            inherited.setdefault(source.name, source.read_bytes())
+        if not continues and (archive := checkpoints.set_aside(folder)):
+            self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
+        for name, content in inherited.items():
+            write_atomically(folder / name, content)
+
+    def _forget_scores_of_other_images(self) -> None:
+        """Scores on different images cannot be compared, so the choice of best.pth begins again if those changed."""
+        history, best = self.history, Path(self.work_dir, checkpoints.BEST)
+        if history.scores and history.images_digest not in (0, self.validation_digest):
+            history.scores, history.bests = [], {}
+            write_atomically(kept := best.with_name(checkpoints.SUPERSEDED), best.read_bytes())
+            self.logger.warning(f"The validation images have changed, so best.pth is chosen afresh. It was {kept}")
+        history.images_digest = self.validation_digest
 
     def _best_files_to_inherit(self) -> dict[str, bytes]:
         """The resumed run's best weights so far, by their new names. If they are gone, their scores are forgotten."""

@@ -232,6 +232,8 @@ def _build(config: Config, task: Task, splits: Splits | None) -> Trainer:
     datasets = splits.by_loader() if splits else {}
     trainer = Trainer.build(config, datasets)
     trainer.criteria, trainer.provenance = chosen_by, splits.seen.stored() if splits else {}
+    if splits and splits.val is not None:
+        trainer.validation_digest = int(splits.val.images["digest"].sum()) // 2  # within a signed 64 bits
     if splits and splits.val is not None and len(splits.val) < FEWEST_TO_CHOOSE_BY:
         trainer.logger.warning(
             f"{len(splits.val)} validation images are too few to trust a score or to choose by, so best.pth gets the "

@@ -131,7 +131,7 @@ def test_the_training_split_tells_what_a_missing_label_file_means_in_validation(
 
 def test_a_comment_or_a_blank_first_line_shifts_none_of_yolos_classes(tmp_path):
     (write_yolo_photos(tmp_path, "1 0.5 0.5 0.5 0.5") / "data.yaml").unlink()
-    write(tmp_path / "classes.txt", "# my classes\ncat\n#2\n")
+    write(tmp_path / "classes.txt", "#my classes\n#\ncat\n#2\n")
     assert BoxData(data_root=tmp_path).classes == ["cat", "#2"]
     write(tmp_path / "classes.txt", "\ncat\ndog\n")
     with pytest.raises(InputError, match="line 1 is blank"):
@@ -154,7 +154,7 @@ def test_masks_beside_the_images_do_not_win_over_others_further_up(tmp_path):
     [
         ("label,x,y", ["cat,5,9", "dog,7,3", "Unlabeled,1,1"], ["cat", "dog"]),
         ("w,x,y", ["1,0,0", "0,1,0", "0,0,1"], ["w", "x", "y"]),
-        ("label", ["labelled", "unlabelled", "labelled"], ["labelled", "unlabelled"]),
+        ("label", ["label_ok", "label_torn", "no_label"], ["label_ok", "label_torn", "no_label"]),
     ],
 )
 def test_a_classifiers_table_with_misleading_words(heading, cells, classes, tmp_path):

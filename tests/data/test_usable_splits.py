@@ -118,6 +118,33 @@ def test_no_object_of_a_long_recording_is_on_both_sides(task, classes, cameras, 
     assert not {*objects_in(training)} & {*objects_in(val)}
 
 
+def test_a_short_recording_keeps_its_end_if_a_class_is_seen_only_there(tmp_path):
+    write_recording(tmp_path, "detection", 1, frames=40, side=28)
+    for number in range(34, 40):
+        (file := tmp_path / f"labels/0x{number}.txt").write_text(file.read_text() + "\n1 0.9 0.9 0.1 0.1")
+    training, val = splits_of("detection", tmp_path)
+    assert (training.counts().tolist(), val.counts()[1]) == ([27, 6], 0) and len(val) >= 10
+
+
+def test_scores_on_other_images_do_not_compete_and_nothing_is_lost(tmp_path):
+    data, folder = write_classes(tmp_path / "data", train_a=4, train_b=4, val_a=5, val_b=5), tmp_path / "run"
+    succeed(*train_arguments("classification", data, folder, epochs=3, options=["train_cfg.val_interval=1"]))
+    (folder / "epoch_3.pth").unlink()
+    earlier = (folder / "best.pth").read_bytes()
+    save_image(data / "val/a/new.png", photo(500))
+    assert train(resume=folder).best.step == 6
+    assert (folder / "best_on_earlier_images.pth").read_bytes() == earlier
+
+
+def test_a_run_that_dies_just_after_going_back_can_be_resumed(trained, tmp_path, monkeypatch):
+    folder = shutil.copytree(trained["classification"], tmp_path / "run")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "save", lambda *arguments: 1 / 0)
+        patch.setattr(Trainer, "saved_meanwhile", lambda *arguments, **options: 1 / 0)
+        train(resume=folder / "epoch_7.pth")
+    assert train(resume=folder).best.checkpoint.exists()
+
+
 def test_frames_whose_names_have_lost_their_order_are_kept_together_by_likeness(tmp_path):
     training, val = splits_of("detection", write_recording(tmp_path, "detection", 1, side=28, shuffled=True))
     assert np.isin(objects_in(val), objects_in(training)).mean() < 0.3

@@ -25,6 +25,10 @@ MAX_LABEL_BYTES = 16 << 20  # for one image
 _JUDGED_ROWS, _MOST_KEYPOINTS = 500, 200
 _NEARLY_ALL = 0.9
 _ROW = re.compile(r"\s*\d+(\.0*)?([ \t,]+[-+\d.,e]+){4}")
+# A class may be called "#2", or "#" in a list with no other comment, or "#red" if all are named so.
+_SURE_COMMENT = re.compile(r"(#+|//)(\s+\S|[^\W\d])")
+_COMMENT = re.compile(r"#(?!\d)|//")
+_NOTHING = re.compile("(?!)")
 _NAME_LISTS = re.compile(r".*\.(names|labels)|_?(classes|class_names|labels|names)\.txt")
 
 
@@ -197,8 +201,9 @@ class Yolo(FilePerImage):
 
 
 def _named_lines(file: str) -> list[tuple[int, str]]:
-    """A comment has a space after its mark, since a class may be called "#" or "#2"."""
-    return without_comments(read_lines(Path(file), limit=yolo_yaml.MAX_BYTES), ("# ", "// "))
+    lines = read_lines(Path(file), limit=yolo_yaml.MAX_BYTES)
+    has_comments = 0 < sum(bool(_SURE_COMMENT.match(line)) for _, line in lines) < len(lines)
+    return without_comments(lines, _COMMENT if has_comments else _NOTHING)
 
 
 def _read_names(file: str) -> list[str]:
