@@ -112,7 +112,6 @@ def _proposals(
     if is_recording:
         yield from _cuts_of_a_recording(layouts, in_time, sightings.table(len(rows)), by_name, quota)
         relatives = joined(rows, by_name)
-        relatives = joined(rows, by_name)
     else:  # the names may have lost a recording's order, but each frame is still most like its neighbours
         for groups in _by_likeness(relatives, images["detail"], NEIGHBOUR_RADII):
             held_out = _take_groups(groups, by_content, quota)
