@@ -15,8 +15,10 @@ test: install
 
 install: .venv/dev.installed
 
-.venv/%.installed: .python-version pyproject.toml setup.py shufflenet_backbone/compat/mmcv_finder.py
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml setup.py shufflenet_backbone/compat/mmcv_finder.py | .venv/pyvenv.cfg
 	$(BIN)/pip install --prefer-binary -e ".[$*]"
 	touch $@
 
