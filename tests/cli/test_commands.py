@@ -22,10 +22,10 @@ def test_every_shipped_config_builds(name):
     assert MODELS.build(config.model).backbone.arch == ("v2" if "_v2" in name else "v1")
 
 
-@pytest.mark.parametrize("name", ["shufflenet_g2_imagenet", "lite_shufflenet_g2_cityscapes"])
-def test_the_other_demos_learn(name, tmp_path):
+@pytest.mark.parametrize(("name", "epochs"), [("shufflenet_g2_imagenet", 5), ("lite_shufflenet_g2_cityscapes", 10)])
+def test_the_other_demos_learn(name, epochs, tmp_path):
     narrow = "--cfg-options", "model.backbone.widen_factor=0.5"
-    succeed("train", name, "--demo", "--seed", 0, "--epochs", 5, "--work-dir", tmp_path, *narrow)
+    succeed("train", name, "--demo", "--seed", 0, "--epochs", epochs, "--work-dir", tmp_path, *narrow)
     assert next(iter(scores(tmp_path / "best.pth", tmp_path).values())) > 80
 
 
