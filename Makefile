@@ -7,6 +7,7 @@ BIN := .venv/bin
 demo: .venv/all.installed
 	$(BIN)/python tools/train.py configs/detection/ssdlite_shufflenet_g2_coco.py --demo
 
+# Bytecode is cached even where the environment forbids it, since many tests start Python again.
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -16,7 +16,7 @@ _WIDE_STEP = 4
 
 
 class Standard(NamedTuple):
-    """The least that a face must have, and the most noise."""
+    """The limits within which a face is good enough. Noise has an upper limit, and the others have lower ones."""
 
     width: float  # in the image's pixels
     brightness: float  # of its lightest parts

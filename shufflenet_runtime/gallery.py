@@ -95,7 +95,7 @@ class Gallery:
             return self.names, self.vectors
 
     def _catch_up(self) -> bool:
-        """Repeat here what others have changed in the files that it was read from or written to. Tell if any exists."""
+        """Take in what others have changed in this gallery's files, and return whether any of them still exists."""
         present = [path for path in self._files if path.exists()]
         for path in present:
             before = self._files[path]
@@ -105,7 +105,7 @@ class Gallery:
             if (latest.weights_digest, latest.face_detector) != (self.weights_digest, self.face_detector):
                 raise FileError(path, "has been replaced by another model's gallery")
             then, now = _entries(before.names, before.vectors), _entries(latest.names, latest.vectors)
-            # Of one photo under two names, that which is in the file stays.
+            # If a photo has one name here and another in the file, the file's wins.
             added = {photo: entry for photo, entry in now.items() if photo not in then or then[photo][0] != entry[0]}
             own = _entries(self.names, self.vectors)
             self._take({photo: entry for photo, entry in own.items() if photo in now or photo not in then} | added)

@@ -160,7 +160,7 @@ class _Reader:
         return Pace.FILE in (self._pace, connection.pace) or self._is_replay(connection)
 
     def _note_lost_frames(self, connection: Connection, timestamp: float | None, undecoded: int) -> None:
-        """Count those of a file before this timestamp. A hole may take many without a trace, which the clock tells."""
+        """Count a file's frames that were lost before this timestamp. After a hole, only the clock tells how many."""
         if self._pace is not Pace.FILE:
             return
         lost = undecoded

@@ -123,9 +123,8 @@ class Connection:
             return Pace.FILE
         if not source.lower().startswith("http"):
             return Pace.CAMERA
-        if (self._container.size or 0) > 0 and self.format not in ("hls", "dash"):  # their size is the playlist's
-            return Pace.FILE
-        if self.format not in ("hls", "dash") and self._comes_all_at_once():
+        is_a_playlist = self.format in ("hls", "dash")  # whose size says nothing of the video's
+        if not is_a_playlist and (not self._has_no_length or self._comes_all_at_once()):
             return Pace.FILE
         return Pace.CAMERA if self._container.format.flags & av.format.Flags.no_timestamps.value else Pace.BURSTS
 

@@ -143,7 +143,7 @@ class Layout:
         found = self._read_all(split, problems)
         names = set(found.class_of.values())
         marks = {name for name in names if name.lower() in _NO_CLASS and name not in wanted}
-        # With bottles, a missing label may be just what the model is to tell.
+        # For a model that inspects the labels on bottles, "no_label" is a real class.
         is_about_labels = len(names) <= 2 or any("label" in name.lower() for name in names - marks)
         if marks and not is_about_labels:
             problems.note(found.folder, f"images marked {few(sorted(marks))} have no class yet, so they are left out")

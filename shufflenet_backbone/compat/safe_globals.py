@@ -50,7 +50,7 @@ def load_data(file: IO[bytes]) -> object:
     if is_zipped and torch.__version__ >= "2.6":
         return torch.load(file, "cpu", weights_only=True)
     # The latest PyTorch refuses ``weights_only`` for the format from before 1.6, which many published weights have.
-    # So it is given the same restricted unpickler by name; or before 2.6, where that cannot be extended, ours.
+    # So we pass its own restricted unpickler. Before 2.6 that one's allow-list cannot be extended, so we pass ours.
     unpickler = _weights_only_unpickler.Unpickler if torch.__version__ >= "2.6" else _ListedOnly
     restricted = SimpleNamespace(
         __name__="pickle", Unpickler=unpickler, load=lambda part, **options: unpickler(part, **options).load()

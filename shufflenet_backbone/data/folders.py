@@ -83,7 +83,7 @@ def read_lines(path: Path, longest: int = MAX_PATH, limit: int = MAX_TEXT_BYTES)
 
 
 def without_comments(lines: Sequence[tuple[int, str]], comment: re.Pattern[str]) -> list[tuple[int, str]]:
-    """The numbered lines of a class list that are no ``comment``, numbered as if the comments were not there."""
+    """Drop a class list's comments, and number its other lines as if the comments had never been there."""
     kept: list[tuple[int, str]] = []
     for place, (number, line) in enumerate(lines):
         if not comment.match(class_name(line)):

@@ -138,12 +138,15 @@ def _by_likeness(groups: np.ndarray, sketches: np.ndarray, radii: Sequence[int])
 def _cuts_of_a_recording(
     layouts: np.ndarray, in_time: np.ndarray, shown: csr_array, versions: Sequence[_Pairs], quota: _Quota
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Proposals that cut its long takes, and then all. Each loses its end; or its start, to leave more classes."""
-    for shortest in (len(layouts) / 3, 0):
+    """Propose cutting only the long takes, and then cutting every take.
+
+    The ends are held out, unless holding out the starts leaves more classes to train on.
+    """
+    for longest_uncut in (len(layouts) / 3, 0):
         proposals = []
         for order in (in_time, in_time[::-1]):
             takes = recordings.takes_of(layouts[order], shown[order])
-            is_cut = np.bincount(takes)[takes] > shortest
+            is_cut = np.bincount(takes)[takes] > longest_uncut
             proposals.append(_cut_takes(order, takes, is_cut, versions, quota))
         classes_left = [np.count_nonzero(shown[~held_out].sum(0)) for held_out, _ in proposals]
         yield proposals[np.argmax(classes_left)]

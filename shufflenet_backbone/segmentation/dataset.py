@@ -207,7 +207,7 @@ class MaskData(LabelledImages):
         return tables
 
     def _is_a_class(self, name: str) -> bool:
-        """A tool's mark for a region to ignore is one only if the model has that class."""
+        """A name such as "DontCare" marks a region to ignore, unless the model has a class of that name."""
         is_mark = name.lower() in IGNORED_REGIONS and name not in self.classes
         return not is_mark and name.lower() not in (class_lists.UNNAMED, *VOID_NAMES)
 

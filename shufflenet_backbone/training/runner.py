@@ -238,8 +238,11 @@ class Trainer(Runner):
         history, best = self.history, Path(self.work_dir, checkpoints.BEST)
         if history.scores and history.images_digest not in (0, self.validation_digest):
             history.scores, history.bests = [], {}
-            write_atomically(kept := best.with_name(checkpoints.SUPERSEDED), best.read_bytes())
-            self.logger.warning(f"The validation images have changed, so best.pth is chosen afresh. It was {kept}")
+            kept = best.with_name(checkpoints.SUPERSEDED)
+            write_atomically(kept, best.read_bytes())
+            self.logger.warning(
+                f"The validation images have changed, so best.pth is chosen afresh. The earlier one is kept as {kept}"
+            )
         history.images_digest = self.validation_digest
 
     def _best_files_to_inherit(self) -> dict[str, bytes]:

@@ -92,7 +92,7 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ),
     ("tile", "False, or a side or two from 32 up", lambda v: v is False or _WINDOW(v) or _pair(_WINDOW)(v)),
     ("input_pixels", "the least and the most", lambda v: _pair(_number(64, LARGEST_SIDE**2))(v) and v[0] <= v[1]),
-    ("unlabelled", "'skip' or 'background'", lambda value: value in (None, "skip", "background")),
+    ("unlabelled", "'skip' or 'background'", lambda value: value in ("skip", "background")),
     ("training_pixels", "a number from 1 up", _number(1)),
     ("pixel_levels", "the values of black and of white", lambda v: _pair(_number(-1e300))(v) and v[0] < v[1]),
     (
@@ -103,6 +103,7 @@ _RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
 ]
 _RANGE_OF = {name: (wanted, test) for names, wanted, test in _RANGES for name in names.split()}
 _MAY_BE_NONE = {
+    "unlabelled",
     "seed",
     "tile",
     "image_size",

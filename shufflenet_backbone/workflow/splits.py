@@ -79,13 +79,9 @@ def read_splits(
         if shortcoming and rows is None:
             is_held_out = train.hold_out(inherited, radius, val)
             rows, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
-        spared = train.for_validation(held_out, [])
-        if len(spared):
-            leave_out_seen(spared, record())
-        if len(spared):
-            val.extend(spared)
+        if len(held_out):
             reason = shortcoming or "had too few validation images when the run began"
-            val.problems.note(train.root, f"{reason}, so {len(spared):,} training images are held out as well")
+            _top_up(val, train.for_validation(held_out, []), record(), reason)
     seen = record()._replace(held_out=train.images["digest"][held_out])
     if rows is not None:
         train.keep(rows)
@@ -121,6 +117,14 @@ def leave_out_seen(data: LabelledImages, seen: Seen, is_benchmark: bool = False)
     )
     firsts = np.unique(data.images["digest"], return_index=True)[1]
     leave_out(~np.isin(np.arange(len(data)), firsts), "are copies of others there")
+
+
+def _top_up(val: LabelledImages, spared: LabelledImages, seen: Seen, reason: str) -> None:
+    """Add the spared training images to the validation split, except those that repeat images still trained on."""
+    leave_out_seen(spared, seen)
+    if len(spared):
+        val.extend(spared)
+        val.problems.note(spared.root, f"{reason}, so {len(spared):,} training images are held out as well")
 
 
 def _same_source(train: dict[str, object], val: dict[str, object] | None) -> bool:

@@ -189,8 +189,9 @@ def _prepare_resuming(config: Config, data_root: str | None, start: Start) -> Tr
     began_on = Path(training_data(meta).get("data_root", ""))
     if began_on.name == DEMO_FOLDER and data_root is None:
         data_root = str(write_demo_data(config))
-    is_before_unlabelled = "held_out" not in meta.get("seen", {})  # such a run taught those photos as background
-    if "unlabelled" in task.settings and is_before_unlabelled:
+    # The setting came with the record of held-out images. An older run taught photos with no label file as background.
+    is_an_older_run = "held_out" not in meta.get("seen", {})
+    if "unlabelled" in task.settings and is_an_older_run:
         config.setdefault("unlabelled", "background")
     point_at_data(config, task, data_root)
     follow_settings(config, task, trained_as=meta["config"])
@@ -231,7 +232,8 @@ def _build(config: Config, task: Task, splits: Splits | None) -> Trainer:
     chosen_by = criteria(config.get("default_hooks", {}).get("checkpoint") or {}, task.score)
     datasets = splits.by_loader() if splits else {}
     trainer = Trainer.build(config, datasets)
-    trainer.criteria, trainer.provenance = chosen_by, splits.seen.stored() if splits else {}
+    trainer.criteria = chosen_by
+    trainer.provenance = splits.seen.stored() if splits else {}
     if splits and splits.val is not None:
         trainer.validation_digest = int(splits.val.images["digest"].sum()) // 2  # within a signed 64 bits
     if splits and splits.val is not None and len(splits.val) < FEWEST_TO_CHOOSE_BY:

@@ -88,8 +88,13 @@ class CornerTables(Collections):
 
 
 def _code_and_name(row: list[str]) -> tuple[str, str] | None:
-    """Those of a row that starts with a class's code, or that has only a name and then the code."""
-    cells = list(filter(None, row))
-    code, name, *_ = cells[::-1] if len(cells) == 2 and _CLASS_CODE.fullmatch(cells[1]) else (*cells, "", "")
-    is_named = _CLASS_CODE.fullmatch(code) and name and not _CLASS_CODE.fullmatch(name)
-    return (code, class_name(name)) if is_named else None
+    """The class's code and its name, if the row gives them. In a row of two cells, either may come first."""
+    cells = [text for text in row if text]
+    if len(cells) < 2:
+        return None
+    code, name = cells[:2]
+    if len(cells) == 2 and _CLASS_CODE.fullmatch(name):
+        code, name = name, code
+    if not _CLASS_CODE.fullmatch(code) or _CLASS_CODE.fullmatch(name):
+        return None
+    return code, class_name(name)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import FileError
-from ..folders import MAX_LINE, check_no_gap, exists, files_under, read_lines, read_start, without_comments
+from ..folders import MAX_LINE, check_no_gap, class_name, exists, files_under, read_lines, read_start, without_comments
 from ..membership import listed_images
 from ..problems import Problems, quoted
 from ..split_names import choose_split, split_of
@@ -28,7 +28,6 @@ _ROW = re.compile(r"\s*\d+(\.0*)?([ \t,]+[-+\d.,e]+){4}")
 # A class may be called "#2", or "#" in a list with no other comment, or "#red" if all are named so.
 _SURE_COMMENT = re.compile(r"(#+|//)(\s+\S|[^\W\d])")
 _COMMENT = re.compile(r"#(?!\d)|//")
-_NOTHING = re.compile("(?!)")
 _NAME_LISTS = re.compile(r".*\.(names|labels)|_?(classes|class_names|labels|names)\.txt")
 
 
@@ -203,7 +202,9 @@ class Yolo(FilePerImage):
 def _named_lines(file: str) -> list[tuple[int, str]]:
     lines = read_lines(Path(file), limit=yolo_yaml.MAX_BYTES)
     has_comments = 0 < sum(bool(_SURE_COMMENT.match(line)) for _, line in lines) < len(lines)
-    return without_comments(lines, _COMMENT if has_comments else _NOTHING)
+    if has_comments:
+        return without_comments(lines, _COMMENT)
+    return [(number, class_name(line)) for number, line in lines]
 
 
 def _read_names(file: str) -> list[str]:
