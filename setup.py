@@ -16,7 +16,7 @@ class BuildWithConfigsAndHook(build_py):
             site = Path(self.get_finalized_command("install").install_lib)
         else:
             site = Path(self.build_lib)
-            shutil.copytree("configs", site / "shufflenet_backbone" / "configs", dirs_exist_ok=True)
+            shutil.copytree("configs", site / "shufflenet_backbone" / "shipped_configs", dirs_exist_ok=True)
             shutil.copytree("tools", site / "shufflenet_backbone" / ".mim" / "tools", dirs_exist_ok=True)
         # A top-level copy, so that starting Python imports neither this package nor torch.
         shutil.copy("shufflenet_backbone/compat/mmcv_finder.py", site / f"{FINDER}.py")

@@ -1,3 +1,3 @@
 """Run each as ``python -m benchmarks.NAME``, from a clone after ``make install``."""
 
-import shufflenet_runtime.quiet_onnxruntime  # noqa: F401  # before any benchmark imports ONNX Runtime itself
+import shufflenet_runtime.executors.quiet_onnxruntime  # noqa: F401  # before any benchmark imports ONNX Runtime itself

@@ -15,10 +15,10 @@ from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.detection.metric import BoxMetric
+from shufflenet_backbone.runs.data import point_at_data, read_split
 from shufflenet_backbone.tasks.pixel_model import as_batch
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.tasks.registry import task_of
-from shufflenet_backbone.workflow.configs import read_config
-from shufflenet_backbone.workflow.data import point_at_data, read_split
 from shufflenet_backbone.workflow.evaluate import evaluate
 
 from .peers import FP32_PEERS, Peers

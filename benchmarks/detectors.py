@@ -24,7 +24,7 @@ from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.weights.imagenet import MEAN, STD
 from shufflenet_runtime import Boxes
-from shufflenet_runtime.nms import suppress
+from shufflenet_runtime.results import suppress
 
 from .jobs import peer_runners
 from .peers import Peers, Runner, fastest

@@ -12,14 +12,15 @@ import torch
 from mmengine.registry import MODELS
 
 from shufflenet_backbone import Predictor, export
+from shufflenet_backbone.configs.parts import dicts_in
+from shufflenet_backbone.configs.reading import shipped_configs
 from shufflenet_backbone.exporting.ncnn_format import _with_known_shuffles
 from shufflenet_backbone.graph.calibration import calibrate
 from shufflenet_backbone.kernels import Accelerated
-from shufflenet_backbone.tasks.configs import dicts_in
 from shufflenet_backbone.tasks.pixel_model import as_batch
-from shufflenet_backbone.workflow.configs import read_config, shipped_configs
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_runtime import Model, Recogniser
-from shufflenet_runtime.faces import LEAST_SCORE, TEMPLATE, searched_side_for
+from shufflenet_runtime.faces.finding import LEAST_SCORE, TEMPLATE, searched_side_for
 from shufflenet_runtime.geometry import Size
 
 from .peers import Peers, Runner, fastest

@@ -20,8 +20,8 @@ import torch
 from mmengine import Config
 
 from shufflenet_backbone import Predictor
+from shufflenet_backbone.configs.parts import datasets_in
 from shufflenet_backbone.data.folders import files_under
-from shufflenet_backbone.tasks.configs import datasets_in
 from shufflenet_backbone.tasks.registry import task_of
 
 from .peers import FP32_PEERS, Peers, Runner

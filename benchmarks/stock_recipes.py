@@ -8,7 +8,7 @@ import numpy as np
 from mmengine import Config
 from mmengine.hub import get_config
 
-from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.tasks.reading import read_config
 
 OUR_CONFIGS = dict(
     detection="ssdlite_shufflenet_g2_coco",

@@ -8,14 +8,15 @@ from .libraries import optional_libraries
 
 if TYPE_CHECKING:
     from .backbone import ShuffleNet
+    from .inference.predictor import Predictor
     from .kernels import accelerate
     from .pruning import prune
     from .weights.pretrained import load_backbone
     from .workflow.evaluate import evaluate
     from .workflow.export import export
-    from .workflow.predictor import Predictor
     from .workflow.train import train
 
+__version__ = "0.1.0"
 __all__ = ["Predictor", "ShuffleNet", "accelerate", "evaluate", "export", "load_backbone", "prune", "train"]
 
 # Each loads on first use, so that running an export imports no PyTorch.
@@ -24,7 +25,7 @@ _HOMES = dict(
     accelerate=".kernels",
     load_backbone=".weights.pretrained",
     prune=".pruning",
-    Predictor=".workflow.predictor",
+    Predictor=".inference.predictor",
     train=".workflow.train",
     evaluate=".workflow.evaluate",
     export=".workflow.export",

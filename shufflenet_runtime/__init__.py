@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .embeddings import Embedding
 from .errors import InputError
 from .model import Model
-from .results import Boxes, Mask, Ranking
+from .results.embeddings import Embedding
+from .results.result import Boxes, Mask, Ranking
 from .spec import ModelSpec
 
 if TYPE_CHECKING:
-    from .gallery import Gallery
-    from .recogniser import Matches, Recogniser
+    from .faces.gallery import Gallery
+    from .faces.recogniser import Matches, Recogniser
 
 __all__ = [
     "Boxes",
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 # These load on first use, which spares every other model a twentieth of its start-up.
-_HOMES = dict(Gallery=".gallery", Matches=".recogniser", Recogniser=".recogniser")
+_HOMES = dict(Gallery=".faces.gallery", Matches=".faces.recogniser", Recogniser=".faces.recogniser")
 
 
 def __getattr__(name: str) -> object:

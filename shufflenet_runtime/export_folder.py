@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .boxes import AnchoredBoxes
 from .errors import FileError
 from .geometry import Size
+from .results.box_decoders import AnchoredBoxes
 from .spec import Json, ModelSpec, part_from_json
 
 DESCRIPTION = "model.json"

@@ -8,9 +8,9 @@ from pathlib import Path
 from .cores import usable_cores
 from .errors import FileError, InputError
 from .export_folder import ExportFolder
+from .images.resizing import at_one_size
 from .pipeline import Pipeline
-from .resizing import at_one_size
-from .tiles import Tile
+from .tiles.tiling import Tile
 
 FORMATS = ("native", "onnx", "ncnn")
 
@@ -36,7 +36,7 @@ class Model(Pipeline):
         if export.format not in FORMATS:
             raise FileError(folder, f"has the format {export.format!r}; upgrade shufflenet-runtime to run it")
         try:
-            module = import_module(f".{export.format}_executor", __package__)
+            module = import_module(f".executors.{export.format}", __package__)
         except ModuleNotFoundError as error:
             raise FileError(folder, f"needs {error.name} to run: pip install {error.name}") from None
         executor = getattr(module, f"{export.format.capitalize()}Executor")(export, int(threads or usable_cores()))

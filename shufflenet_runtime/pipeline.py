@@ -9,15 +9,15 @@ import numpy as np
 
 from .errors import FileError, InputError
 from .geometry import Size
-from .inputs import ImageLike, Picture, as_picture, as_rgb
+from .images.inputs import ImageLike, Picture, as_picture, as_rgb
+from .images.resizing import Resizing
 from .optional import installed
-from .resizing import Resizing
-from .results import Result
-from .sources import VideoSource
+from .results.result import Result
 from .spec import ModelSpec
+from .video.sources import VideoSource
 
 if TYPE_CHECKING:
-    from .video import Frame
+    from .video.reading import Frame
 
 
 class Executor:
@@ -85,7 +85,7 @@ class Pipeline:
         """
         if not installed("av"):
             raise InputError("video needs PyAV: pip install av")
-        from .video import frames
+        from .video.reading import frames
 
         result_of = self._watcher(score_threshold)
         with closing(frames(source, first_frame, on_damage)) as decoded:

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
-from .boxes import BoxDeltas, BoxDistributions, ListedBoxes
-from .decoders import Argmax, Decoder, TopK
-from .embeddings import UnitVector
 from .errors import InputError
 from .geometry import Size
-from .resizing import RESIZINGS, Resizing
-from .tiles import Tile, Tiling, chosen_tiling
-from .tones import Levels
+from .images.resizing import RESIZINGS, Resizing
+from .images.tones import Levels
+from .results.box_decoders import BoxDeltas, BoxDistributions, ListedBoxes
+from .results.decoder import Argmax, Decoder, TopK
+from .results.embeddings import UnitVector
+from .tiles.tiling import Tile, Tiling, chosen_tiling
 
 DECODERS = {kind.__name__: kind for kind in (BoxDeltas, BoxDistributions, ListedBoxes, Argmax, TopK, UnitVector)}
 Json = dict[str, Any]

@@ -14,12 +14,8 @@ import torch
 from PIL import Image
 
 from shufflenet_backbone.cli import main
-from shufflenet_backbone.tasks.registry import task_of
 from shufflenet_backbone.tasks.shapes import SHAPES, scenes
-from shufflenet_backbone.workflow.configs import follow_settings, read_config
-from shufflenet_backbone.workflow.data import point_at_data
-from shufflenet_backbone.workflow.fitting import fit_to_data
-from shufflenet_backbone.workflow.splits import read_splits
+from tests.run_data import splits_for
 
 ROOT = Path(__file__).parents[1]
 TASKS = {
@@ -158,14 +154,7 @@ def write_yolo_photos(root, label="0 0.5 0.5 0.5 0.5", yaml="names: [cat]", imag
 
 
 def splits_of(task, root, **options):
-    """The training and validation data, as `train` reads them."""
-    config = read_config(CONFIGS[task], options)
-    point_at_data(config, kind := task_of(config), str(root))
-    follow_settings(config, kind)
-    splits = read_splits(config, kind, config.get("classes"))
-    splits.raise_errors()
-    fit_to_data(config, kind, splits)
-    return splits.train, splits.val
+    return splits_for(CONFIGS[task], root, options)
 
 
 def names_in(data):

@@ -34,11 +34,13 @@ def test_each_package_imports_only_those_below_it():
 
 
 def test_the_runtime_needs_only_numpy_and_pillow():
-    own_library = dict(quiet_onnxruntime={"onnxruntime"}, ncnn_executor={"ncnn"}, results={"supervision"})
-    own_library |= dict.fromkeys(["video", "video_connection", "video_pictures"], frozenset(["av"]))
-    for file in (ROOT / "shufflenet_runtime").glob("*.py"):
+    own_library = {"executors/quiet_onnxruntime.py": {"onnxruntime"}, "executors/ncnn.py": {"ncnn"}}
+    own_library |= {"results": {"supervision"}, "video": {"av"}}
+    for file in (ROOT / "shufflenet_runtime").rglob("*.py"):
+        place = file.relative_to(ROOT / "shufflenet_runtime")
+        allowed = own_library.get(place.as_posix()) or own_library.get(place.parts[0], ())
         used = {name.partition(".")[0] for name in imports_in(file)} - sys.stdlib_module_names
-        assert used <= {"shufflenet_runtime", "numpy", "PIL", *own_library.get(file.stem, ())}, file
+        assert used <= {"shufflenet_runtime", "numpy", "PIL", *allowed}, file
 
 
 def test_only_the_tasks_name_their_models():

@@ -8,7 +8,7 @@ import numpy as np
 from mmengine.registry import TRANSFORMS
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.resizing import Squash, centre, halve_and_stretch
+from shufflenet_runtime.images.resizing import Squash, centre, halve_and_stretch
 
 from ..tasks.transforms import Sample
 

@@ -9,8 +9,8 @@ from mmengine.registry import MODELS
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
-from shufflenet_runtime.decoders import TopK
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import TopK
 
 from ..backbone import ConvNorm
 from ..backbone.network import InitConfig, strict_init_cfg

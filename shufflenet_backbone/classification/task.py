@@ -8,12 +8,11 @@ import numpy as np
 from mmengine import Config, ConfigDict
 from mmengine.structures import BaseDataElement
 
-from shufflenet_runtime.decoders import TopK
-from shufflenet_runtime.results import Ranking
+from shufflenet_runtime.results import Ranking, TopK
 
+from ..configs.parts import datasets_in, steps_in
 from ..data.dataset import LabelledImages
 from ..errors import InputError
-from ..tasks.configs import datasets_in, steps_in
 from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names
 from ..weights.files import State

@@ -1,18 +1,20 @@
 """The ``shufflenet`` command. Each subcommand's module imports its heavy parts only when it runs."""
 
 import argparse
+import logging
 import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
 from shufflenet_runtime.cores import usable_cores
 
+from .. import __version__
 from ..errors import InputError, Interrupted
 from ..libraries import MissingLibrary, optional_libraries
+from ..notes import notes
 from . import align, enrol, export, info, inspect_data, predict, prune, test, train, urls
 
 COMMANDS = {
@@ -37,6 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # OpenMMLab warns about its own use of its own functions, which no user can act on.
     warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg)\.")
     warnings.filterwarnings("ignore", message="Image size .* exceeds limit")  # Pillow's; we have a limit of our own
+
+    _print_notes()
 
     def fail(cause: object) -> int:
         print(urls.hide_secrets(f"error: {cause}", words), file=sys.stderr)
@@ -63,13 +67,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+class _NotePrinter(logging.Handler):
+    """Prints each note to whatever standard error is at that moment."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def _print_notes() -> None:
+    notes.setLevel(logging.INFO)
+    notes.handlers = [_NotePrinter()]
+    notes.propagate = False
+
+
 def _parse(words: list[str]) -> argparse.Namespace:
     class Parser(argparse.ArgumentParser):
         def error(self, message: str) -> NoReturn:
             super().error(urls.hide_secrets(message, words))
 
     parser = Parser(prog="shufflenet", description="Train, test, run and export ShuffleNet models.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('shufflenet-backbone')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))

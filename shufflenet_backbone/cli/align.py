@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Write the crops, name the photos that give none, and return 1 if none gave one."""
-    from ..workflow.enrolment import align_folder
+    from ..predicting.enrolment import align_folder
 
     done, failures = align_folder(options.photos, options.out, options.face_detector)
     for failure in failures:

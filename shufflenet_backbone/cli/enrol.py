@@ -24,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Make the change and print the gallery's size; or, with none asked for, list who is in it."""
-    from shufflenet_runtime.gallery import Gallery
+    from shufflenet_runtime.faces.gallery import Gallery
 
     from ..data.problems import few
-    from ..workflow import enrolment
-    from ..workflow.folder_prediction import open_model
+    from ..predicting import enrolment
+    from ..predicting.folders import open_model
 
     if (options.name is not None) + bool(options.folders) + bool(options.remove) > 1:
         raise InputError("give only one of a name, --folders and --remove")

@@ -12,7 +12,7 @@ from . import arguments
 
 if TYPE_CHECKING:
     from ..data.dataset import LabelledImages
-    from ..workflow.inspection import Inspection, Reading
+    from ..workflow.inspect_data import Inspection, Reading
 
 _SHOWN_PATTERNS = 6
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print each split's problems and counts, and return 1 if any problem is an error."""
-    from ..workflow.inspection import inspect_data, readings_of
+    from ..workflow.inspect_data import inspect_data, readings_of
 
     config, root, readings = options.config, options.data_root, []
     with contextlib.redirect_stdout(sys.stderr):

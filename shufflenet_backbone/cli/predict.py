@@ -12,7 +12,7 @@ from . import arguments
 if TYPE_CHECKING:
     from shufflenet_runtime.pipeline import Pipeline
 
-    from ..workflow.results_file import ResultsFile
+    from ..predicting.results_file import ResultsFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,11 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Write the results of every image and video, and return 1 if any failed."""
-    from shufflenet_runtime.boxes import BoxDecoder
-    from shufflenet_runtime.sources import is_video
+    from shufflenet_runtime.results import BoxDecoder
+    from shufflenet_runtime.video.sources import is_video
 
-    from ..workflow.folder_prediction import job_of, list_images, open_model, output_folder, with_gallery
-    from ..workflow.results_file import job_in
+    from ..predicting.folders import job_of, list_images, open_model, output_folder, with_gallery
+    from ..predicting.results_file import job_in
 
     videos = [source for source in options.sources if is_video(source)]
     paths = [Path(source) for source in options.sources if source not in videos]
@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _run_images(model: "Pipeline", files: dict[Path, str], results: "ResultsFile", options: argparse.Namespace) -> None:
-    from ..workflow.folder_prediction import predict_files
+    from ..predicting.folders import predict_files
 
     too_large = predict_files(model, files, results, not options.no_pictures)
     print(f"{results.count} of {results.count + len(results.failures)} images done: {results.path}")
@@ -84,15 +84,15 @@ def _run_images(model: "Pipeline", files: dict[Path, str], results: "ResultsFile
     for failure in results.failures:
         print(f"error: {failure}", file=sys.stderr)
     if options.labels and results.count:
-        from ..workflow.prelabels import write_prelabels
+        from ..predicting.drafts import write_prelabels
 
         print(f"Model-labelled data: {write_prelabels(results.path, files, options.labels)}")
 
 
 def _run_videos(model: "Pipeline", videos: list[str], results: "ResultsFile", options: argparse.Namespace) -> None:
-    from shufflenet_runtime.sources import name_of
+    from shufflenet_runtime.video.sources import name_of
 
-    from ..workflow.video_prediction import predict_videos
+    from ..predicting.videos import predict_videos
 
     def report(failure: FileError) -> None:
         print(f"error: {failure}", file=sys.stderr)  # at once, since other cameras may go on for days

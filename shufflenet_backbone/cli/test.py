@@ -30,9 +30,9 @@ def run(options: argparse.Namespace) -> int:
     """Score the checkpoint, and print its metrics from the main process."""
     from mmengine.dist import is_main_process
 
+    from ..paths import next_free
+    from ..reports.page import PAGE
     from ..workflow.evaluate import evaluate
-    from ..workflow.outputs import next_free
-    from ..workflow.report_page import PAGE
 
     folder = options.work_dir = Path(options.work_dir or next_free(Path("reports")))
     metrics = evaluate(**arguments.given(options))

@@ -8,7 +8,8 @@ from mmengine import Config
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package once installed, beside it in a clone.
-SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_INSTALLED = _PACKAGE / "shipped_configs"
+SHIPPED_CONFIGS = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "configs"
 
 _stock_resolve = Config._get_cfg_path
 

@@ -197,7 +197,7 @@ class LabelledImages(BaseDataset):
         return self  # a runner never changes it, and MMEngine copies a loader's config whole
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """A file that was damaged after the checks is named, and the next one comes marked as its ``stand_in``."""
+        """A file that was damaged after the checks is named, and the next one comes marked with ``is_substitute``."""
         rows = [range(len(self))[index], *((index + step) % len(self) for step in range(1, MOST_UNREADABLE))]
         for attempt, row in enumerate(rows):
             try:
@@ -208,7 +208,7 @@ class LabelledImages(BaseDataset):
                     print_log(f"Going on without {error}", "current", logging.WARNING)
                 continue
             if attempt:
-                sample["data_samples"].set_metainfo(dict(stand_in=True))
+                sample["data_samples"].set_metainfo(dict(is_substitute=True))
             return sample
         raise FileError(self.root, f"{MOST_UNREADABLE} images in a row can no longer be read")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from shufflenet_runtime.images import SUFFIXES, is_image
+from shufflenet_runtime.images.reading import SUFFIXES, is_image
 
 from ..errors import FileError
 

@@ -15,9 +15,9 @@ import platformdirs
 from mmengine.dist import is_main_process
 from tqdm import tqdm
 
-from shufflenet_runtime import tones
 from shufflenet_runtime.cores import usable_cores
-from shufflenet_runtime.images import decode, page_count
+from shufflenet_runtime.images import tones
+from shufflenet_runtime.images.reading import decode, page_count
 
 from ..atomic import write_atomically
 from ..errors import FileError

@@ -10,7 +10,7 @@ from numpy.lib.recfunctions import require_fields
 from pycocotools import mask as coco_masks
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images import Orientation
+from shufflenet_runtime.images.reading import Orientation
 
 from ..data.dataset import LabelledImages, pack_paths
 from ..data.folders import NoSuchSplit, class_name

@@ -9,7 +9,7 @@ from mmdet.models.task_modules import AnchorGenerator, DeltaXYWHBBoxCoder
 from mmengine import ConfigDict
 from torch import Tensor
 
-from shufflenet_runtime.boxes import AnchoredBoxes, BoxDeltas
+from shufflenet_runtime.results import AnchoredBoxes, BoxDeltas
 
 LARGEST_LOG_SCALE = math.log(1000 / 16)  # of a box's side over its anchor's, as in MMDet
 

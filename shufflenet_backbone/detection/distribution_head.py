@@ -6,7 +6,7 @@ from mmengine import ConfigDict
 from mmengine.registry import MODELS
 from torch import Tensor
 
-from shufflenet_runtime.boxes import BoxDistributions
+from shufflenet_runtime.results import BoxDistributions
 
 from .anchor_free_head import CellHead
 from .anchors import ListedAnchors

@@ -6,7 +6,7 @@ import re
 import cv2
 import numpy as np
 
-from shufflenet_runtime.images import decode
+from shufflenet_runtime.images.reading import decode
 
 from .dataset import BoxData
 

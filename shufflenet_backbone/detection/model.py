@@ -11,8 +11,8 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from shufflenet_runtime.boxes import AnchoredBoxes
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import AnchoredBoxes
 
 from ..backbone.network import HALVING, STRIDES, InitConfig
 from ..errors import InputError

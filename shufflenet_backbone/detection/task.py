@@ -14,14 +14,12 @@ from mmengine import Config, ConfigDict
 from mmengine.dist import is_main_process
 from mmengine.structures import BaseDataElement
 
-from shufflenet_runtime.boxes import ListedBoxes
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.instances import ListedInstances
-from shufflenet_runtime.results import Boxes
+from shufflenet_runtime.results import Boxes, ListedBoxes, ListedInstances
 
+from ..configs.parts import datasets_in, dicts_in, leaves, replace_dataset, steps_in, unsafe_part
 from ..data.dataset import LabelledImages
 from ..errors import InputError
-from ..tasks.configs import datasets_in, dicts_in, leaves, replace_dataset, steps_in, unsafe_part
 from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names
 from ..training.schedule import set_epochs

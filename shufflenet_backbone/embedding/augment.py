@@ -7,7 +7,7 @@ import numpy as np
 from mmengine.registry import TRANSFORMS
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.resizing import Squash
+from shufflenet_runtime.images.resizing import Squash
 
 from ..tasks.transforms import Sample
 

@@ -10,8 +10,8 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shufflenet_runtime.embeddings import UnitVector
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import UnitVector
 
 from ..backbone import ConvNorm
 from ..backbone.network import InitConfig

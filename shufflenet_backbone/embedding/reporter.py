@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mmengine.registry import METRICS
 
-from shufflenet_runtime.embeddings import Embedding
+from shufflenet_runtime.results import Embedding
 
 from ..tasks.report import WORST_SHOWN, Example, Report, Reporter, precision_curve
 from .metric import embedded_of

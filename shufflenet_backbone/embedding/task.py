@@ -12,15 +12,15 @@ from mmengine.dist import is_main_process
 from mmengine.structures import BaseDataElement
 from PIL import Image
 
-from shufflenet_runtime import embeddings
-from shufflenet_runtime.decoders import Decoder
-from shufflenet_runtime.drawing import caption, fitted
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images.drawing import caption, fitted
 from shufflenet_runtime.pipeline import Pipeline
+from shufflenet_runtime.results import Decoder, ImpostorTail, UnitVector, vector_of
+from shufflenet_runtime.results import Embedding as Vector
 
+from ..configs.parts import datasets_in, steps_in
 from ..data.dataset import LabelledImages
 from ..errors import FileError, InputError
-from ..tasks.configs import datasets_in, steps_in
 from ..tasks.shapes import scenes
 from ..tasks.task import SHOWN_PREDICTIONS, StoredConfig, Task, names
 from ..tasks.transforms import JitterColours
@@ -119,18 +119,16 @@ class Embedding(Task):
 
     def finish_decoder(self, decoder: Decoder, state: State, scores: Mapping[str, float]) -> Decoder:
         network = (state[key].numpy().tobytes() for key in sorted(state) if key.startswith(("backbone.", "head.")))
-        tail = [scores.get(f"pairs/{name}") for name in embeddings.ImpostorTail._fields]
-        return embeddings.UnitVector(
-            hashlib.sha256(b"".join(network)).hexdigest()[:32], [each for each in tail if each]
-        )
+        tail = [scores.get(f"pairs/{name}") for name in ImpostorTail._fields]
+        return UnitVector(hashlib.sha256(b"".join(network)).hexdigest()[:32], [each for each in tail if each])
 
-    def truth(self, sample: BaseDataElement) -> embeddings.Embedding:
-        return embeddings.Embedding(np.zeros(0))
+    def truth(self, sample: BaseDataElement) -> Vector:
+        return Vector(np.zeros(0))
 
     def draw_predictions(self, model: Pipeline, files: Sequence[str]) -> list[np.ndarray]:
         """Some images, each beside the one that it is most like."""
         images = list(self.readable(files[:_SEARCHED_FOR_NEIGHBOURS], model))
-        vectors = np.array([embeddings.vector_of(model, image) for image in images])
+        vectors = np.array([vector_of(model, image) for image in images])
         pictures, cosines = [], vectors @ vectors.T - 2 * np.eye(len(images))
         for row in range(0, len(images), len(images) // SHOWN_PREDICTIONS + 1):
             picture = Image.new("RGB", (400, 200), "white")

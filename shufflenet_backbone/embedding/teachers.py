@@ -63,7 +63,7 @@ class OnnxTeacher(Teacher):
     """Its file gives the input's layout, size and type. It sees each image as the student does, augmented."""
 
     def __init__(self, file: str, scaling: str | None = None, bgr: bool = False) -> None:
-        from shufflenet_runtime.quiet_onnxruntime import onnxruntime
+        from shufflenet_runtime.executors.quiet_onnxruntime import onnxruntime
 
         check_choice("model.distillation.scaling", scaling, (None, *SCALINGS))
         options = onnxruntime.SessionOptions()

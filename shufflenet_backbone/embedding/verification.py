@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shufflenet_runtime.embeddings import ImpostorTail, fisher_z
+from shufflenet_runtime.results import ImpostorTail, fisher_z
 
 FOLDS = 10
 THRESHOLDS = np.arange(-1000, 1001) / 1000

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
-from shufflenet_runtime import tones
-from shufflenet_runtime.resizing import PADDING_GREY, CentreCrop, SmoothStretch
-from shufflenet_runtime.windows import OVERLAP
+from shufflenet_runtime.images import tones
+from shufflenet_runtime.images.resizing import PADDING_GREY, CentreCrop, SmoothStretch
+from shufflenet_runtime.tiles.windows import OVERLAP
 
 from .emitters import emitter_for
 from .job import Job

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shufflenet_runtime.executors.native import CImage, NativeExecutor
 from shufflenet_runtime.export_folder import FORMAT_VERSION, ExportFolder, Library
-from shufflenet_runtime.native_executor import CImage, NativeExecutor
-from shufflenet_runtime.resizing import at_one_size
+from shufflenet_runtime.images.resizing import at_one_size
 from shufflenet_runtime.results import Result
 
 from ..errors import InputError

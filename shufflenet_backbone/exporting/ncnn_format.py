@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from shufflenet_runtime import ncnn_executor
+from shufflenet_runtime.executors import ncnn as ncnn_executor
 
 from ..backbone import ChannelShuffle
 from ..compat.torchscript import save_traced

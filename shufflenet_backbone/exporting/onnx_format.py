@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
+from shufflenet_runtime.executors.quiet_onnxruntime import onnxruntime
 from shufflenet_runtime.export_folder import DETECTIONS
-from shufflenet_runtime.quiet_onnxruntime import onnxruntime
 from shufflenet_runtime.spec import ModelSpec
 
 from ..graph.tensor_quantising import TensorQuantisation

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_unflatten
 
 from shufflenet_runtime.cores import usable_cores
-from shufflenet_runtime.workspace import Workspaces
+from shufflenet_runtime.executors.workspace import Workspaces
 
 from ..errors import InputError, check_choice
 from ..forking import preparing

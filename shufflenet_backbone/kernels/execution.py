@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shufflenet_runtime.workspace import Workspace, aligned_bytes
+from shufflenet_runtime.executors.workspace import Workspace, aligned_bytes
 
 from .linker import load_driver, load_kernel
 from .processor import Processor

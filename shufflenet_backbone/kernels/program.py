@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shufflenet_runtime.workspace import ALIGNMENT
+from shufflenet_runtime.executors.workspace import ALIGNMENT
 
 from .operands import ARGUMENT_COUNT, REGION, Kernel
 

@@ -9,7 +9,7 @@ import numpy as np
 from mmengine.registry import DATASETS
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images import Orientation
+from shufflenet_runtime.images.reading import Orientation
 from shufflenet_runtime.results import IGNORE
 
 from ..data.dataset import LabelledImages, pack_paths

@@ -3,8 +3,8 @@
 import numpy as np
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.resampling import nearest
-from shufflenet_runtime.resizing import LimitSize
+from shufflenet_runtime.images.resampling import nearest
+from shufflenet_runtime.images.resizing import LimitSize
 from shufflenet_runtime.results import IGNORE
 
 from .augment import LoadMask

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from shufflenet_runtime.images import load_checked, opened, orientation_of, read_image
+from shufflenet_runtime.images.reading import load_checked, opened, orientation_of, read_image
 
 from ..errors import FileError
 from .colour_tables import Colour, rows_of

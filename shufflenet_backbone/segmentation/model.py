@@ -10,8 +10,8 @@ from mmseg.models import EncoderDecoder
 from mmseg.structures import SegDataSample
 from torch import Tensor
 
-from shufflenet_runtime.decoders import Argmax
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import Argmax
 
 from ..tasks.pixel_model import Normalize, PixelModel
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shufflenet_runtime.images import decode
+from shufflenet_runtime.images.reading import decode
 
 from ..data.folders import match_key
 from ..data.pairing import IMAGE_WORD, LABEL_WORD, ImageFinder

@@ -11,8 +11,8 @@ import numpy as np
 from mmengine.registry import METRICS
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.resampling import nearest
-from shufflenet_runtime.resizing import LimitSize
+from shufflenet_runtime.images.resampling import nearest
+from shufflenet_runtime.images.resizing import LimitSize
 from shufflenet_runtime.results import IGNORE, Mask
 
 from ..tasks.report import WORST_SHOWN, Example, Report, Reporter

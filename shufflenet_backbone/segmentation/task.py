@@ -10,13 +10,12 @@ from mmengine import Config, ConfigDict
 from mmengine.dist import is_main_process
 from mmengine.structures import BaseDataElement
 
-from shufflenet_runtime.decoders import Argmax
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.resizing import LimitSize
-from shufflenet_runtime.results import Mask
+from shufflenet_runtime.images.resizing import LimitSize
+from shufflenet_runtime.results import Argmax, Mask
 
+from ..configs.parts import datasets_in, dicts_in, replace_dataset, steps_in
 from ..data.dataset import LabelledImages
-from ..tasks.configs import datasets_in, dicts_in, replace_dataset, steps_in
 from ..tasks.shapes import SHAPES, scenes
 from ..tasks.task import StoredConfig, Task, names
 from ..training.schedule import set_epochs

@@ -17,13 +17,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import default_collate
 
-from shufflenet_runtime.decoders import Decoder
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.resizing import Resizing
-from shufflenet_runtime.results import Result
+from shufflenet_runtime.images.resizing import Resizing
+from shufflenet_runtime.images.tones import Levels
+from shufflenet_runtime.results import Decoder, Result
 from shufflenet_runtime.spec import ModelSpec
-from shufflenet_runtime.tiles import Tiling
-from shufflenet_runtime.tones import Levels
+from shufflenet_runtime.tiles.tiling import Tiling
 
 from ..errors import InputError
 from ..weights.imagenet import MEAN, STD

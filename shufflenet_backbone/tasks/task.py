@@ -9,10 +9,9 @@ import numpy as np
 from mmengine import Config, ConfigDict
 from mmengine.structures import BaseDataElement
 
-from shufflenet_runtime.decoders import Decoder
-from shufflenet_runtime.images import read_image
+from shufflenet_runtime.images.reading import read_image
 from shufflenet_runtime.pipeline import Pipeline
-from shufflenet_runtime.results import Result
+from shufflenet_runtime.results import Decoder, Result
 
 from ..data.dataset import LabelledImages
 from ..errors import FileError, InputError

@@ -9,11 +9,11 @@ import torch
 from mmengine.registry import TRANSFORMS
 from mmengine.structures import BaseDataElement
 
-from shufflenet_runtime import resizing
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images import decode
-from shufflenet_runtime.resizing import Resizing
-from shufflenet_runtime.tiles import Tiling
+from shufflenet_runtime.images import resizing
+from shufflenet_runtime.images.reading import decode
+from shufflenet_runtime.images.resizing import Resizing
+from shufflenet_runtime.tiles.tiling import Tiling
 
 from ..weights.imagenet import MEAN
 

@@ -27,9 +27,9 @@ from shufflenet_runtime.cores import usable_cores
 from ..atomic import exclusively, write_atomically
 from ..backbone import ShuffleNet
 from ..compat.distributed import join_on_cpu, wrap_on_cpu
+from ..configs.parts import LOADERS, dataset_holder
 from ..data.hold_out import FEWEST_TO_CHOOSE_BY
 from ..errors import InputError
-from ..tasks.configs import LOADERS, dataset_holder
 from ..tasks.pixel_model import PixelModel, StackPixels
 from ..tasks.uncertainty import standard_error_of, with_uncertainty
 from ..weights.files import Checkpoint, State, write_checkpoint
@@ -166,11 +166,11 @@ class Trainer(Runner):
         return kind(self, dataloader=self._train_dataloader, **options)
 
     def build_evaluator(self, evaluator: Evaluator | dict[str, Any] | list[dict[str, Any]]) -> Evaluator:
-        """As in MMEngine, but it passes over samples marked ``stand_in``."""
+        """As in MMEngine, but it passes over samples marked ``is_substitute``."""
         built = super().build_evaluator(evaluator)
         process = built.process
         built.process = lambda data_samples, data_batch=None: process(
-            [sample for sample in data_samples if not sample.get("stand_in")], data_batch
+            [sample for sample in data_samples if not sample.get("is_substitute")], data_batch
         )
         return built
 

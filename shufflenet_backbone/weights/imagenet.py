@@ -1,6 +1,6 @@
 """What ImageNet weights assume: the input's statistics and the 1,000 classes."""
 
-from shufflenet_runtime.imagenet import english_names
+from shufflenet_runtime.results import english_names
 
 MEAN = (123.675, 116.28, 103.53)  # RGB, 0 to 255
 STD = (58.395, 57.12, 57.375)

@@ -12,26 +12,26 @@ from mmengine.dist import is_main_process
 from mmengine.registry import METRICS
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.resizing import Resizing
-from shufflenet_runtime.tiles import Tile, chosen_tiling
+from shufflenet_runtime.images.resizing import Resizing
+from shufflenet_runtime.tiles.tiling import Tile, chosen_tiling
 
 from ..atomic import write_atomically
+from ..configs.parts import dicts_in
+from ..configs.reading import follow_settings, score_in_tiles
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
 from ..data.repeats import Seen
 from ..data.tree import check_ignored
 from ..errors import FileError, InputError, check_choice
-from ..tasks.configs import dicts_in
+from ..inference.engines import EngineChoice
+from ..inference.trained import Trained
+from ..inference.training_data import seen_by
+from ..paths import as_text
+from ..reports.page import Page
+from ..runs.data import point_at_data, read_split
+from ..runs.splits import leave_out_seen
 from ..tasks.report import Report
 from ..training import Trainer
-from .configs import follow_settings, score_in_tiles
-from .data import point_at_data, read_split
-from .engines import EngineChoice
-from .outputs import as_text
-from .report_page import Page
-from .seen import seen_by
-from .splits import leave_out_seen
-from .trained import Trained
 
 _ADVICE = "score every image with --score-seen"
 

@@ -14,11 +14,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images import read_image
+from shufflenet_runtime.images.reading import read_image
+from shufflenet_runtime.images.resizing import RESIZINGS, FixedSize, at_one_size
 from shufflenet_runtime.model import FORMATS
-from shufflenet_runtime.resizing import RESIZINGS, FixedSize, at_one_size
 
 from ..atomic import new_folder
+from ..configs.checking import check_value
 from ..errors import FileError, InputError, check_choice
 from ..exporting.checking import check_export
 from ..exporting.description import describe
@@ -26,12 +27,11 @@ from ..exporting.job import Job
 from ..exporting.targets import DEFAULT_TARGET, TARGETS
 from ..graph.lighting import with_other_lights
 from ..graph.tracing import trace
+from ..inference.calibrations import saved_calibration, trial_images
+from ..inference.predictor import Predictor
+from ..paths import as_text, check_output_folder
 from ..tasks.pixel_model import PixelModel, ScoresOf, as_batch
 from ..tasks.shapes import scenes
-from .calibrations import saved_calibration, trial_images
-from .outputs import as_text, check_output_folder
-from .predictor import Predictor
-from .settings import check_value
 
 TRIAL_IMAGES = 20
 TRIALS = 40  # the rest are those images in other light

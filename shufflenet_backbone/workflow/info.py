@@ -77,10 +77,10 @@ def _of_checkpoint(source: str) -> Facts:
 
     from ..graph.calibration import calibrate
     from ..graph.tracing import UnsupportedOp
+    from ..inference.engines import has_kernels
+    from ..inference.predictor import Predictor
     from ..tasks.pixel_model import PixelModel, as_batch
     from ..weights.files import stored_bytes
-    from .engines import has_kernels
-    from .predictor import Predictor
 
     predictor = Predictor(source, engine="torch")
     trained, model, multiply_adds, ms = predictor.trained, predictor.model.cpu(), None, {}

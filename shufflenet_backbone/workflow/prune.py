@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..configs.stored import training_data
 from ..errors import FileError
+from ..inference.predictor import Predictor
 from ..pruning import multiply_adds, prune
 from ..weights.files import write_checkpoint
-from .predictor import Predictor
-from .stored_configs import training_data
 
 
 def prune_checkpoint(

@@ -12,13 +12,24 @@ from torch import Tensor
 from shufflenet_runtime.addresses import may_hold_secrets
 
 from ..backbone import ShuffleNet
+from ..configs.parts import datasets_in, set_class_count, steps_in
+from ..configs.reading import fit_to_checkpoint, follow_settings
+from ..configs.stored import config_in, training_data
 from ..data.dataset import LabelledImages
 from ..data.hold_out import FEWEST_TO_CHOOSE_BY
 from ..data.problems import few, summarise
 from ..data.repeats import Seen, radius_for
 from ..data.tree import check_ignored
 from ..errors import InputError
-from ..tasks.configs import datasets_in, set_class_count, steps_in
+from ..inference.training_data import seen_by
+from ..paths import as_text
+from ..reports.sheets import draw_predictions
+from ..runs import resuming
+from ..runs.data import point_at_data, read_split
+from ..runs.demo import DEMO_FOLDER, write_demo_data
+from ..runs.fitting import fit_to_data, go_gently, keep_known_classes
+from ..runs.request import Request
+from ..runs.splits import Splits, read_splits
 from ..tasks.registry import task_of
 from ..tasks.task import Task
 from ..training import Trainer
@@ -26,17 +37,6 @@ from ..training.best import Best, criteria
 from ..weights.catalogue import CATALOGUE, DETECTORS, locate
 from ..weights.files import Checkpoint, State, classes_of, read_checkpoint
 from ..weights.pretrained import fitting_backbone, unfilled
-from . import resuming
-from .configs import fit_to_checkpoint, follow_settings
-from .data import point_at_data, read_split
-from .demo import DEMO_FOLDER, write_demo_data
-from .fitting import fit_to_data, go_gently, keep_known_classes
-from .outputs import as_text
-from .request import Request
-from .seen import seen_by
-from .sheets import draw_predictions
-from .splits import Splits, read_splits
-from .stored_configs import config_in, training_data
 
 _ADVICE = "give the data a validation split of new images, in another folder"
 

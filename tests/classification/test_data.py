@@ -8,7 +8,7 @@ from shufflenet_backbone.classification.dataset import ClassFolders
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.tasks.transforms import CentreCrop
 from shufflenet_backbone.weights.imagenet import class_ids
-from shufflenet_runtime.imagenet import readable_name
+from shufflenet_runtime.results import readable_name
 from tests.support import save_image
 
 

@@ -8,10 +8,11 @@ from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 
 from shufflenet_backbone import Predictor
+from shufflenet_backbone.configs.reading import shipped_configs
+from shufflenet_backbone.inference import engines
 from shufflenet_backbone.kernels import accelerated
-from shufflenet_backbone.workflow import engines
-from shufflenet_backbone.workflow.configs import read_config, shipped_configs
-from shufflenet_runtime.images import read_image
+from shufflenet_backbone.tasks.reading import read_config
+from shufflenet_runtime.images.reading import read_image
 from tests.support import TASKS, run, save_image, scores, succeed, train_arguments
 
 

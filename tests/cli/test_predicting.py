@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.workflow import folder_prediction
-from shufflenet_backbone.workflow.results_file import ResultsFile
+from shufflenet_backbone.predicting import folders as folder_prediction
+from shufflenet_backbone.predicting.results_file import ResultsFile
 from tests.support import TASKS, photo, run, save_image, succeed
 
 

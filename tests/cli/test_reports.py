@@ -16,8 +16,8 @@ from shufflenet_backbone import Predictor, evaluate, export
 from shufflenet_backbone.data.formats.annotations import BOX
 from shufflenet_backbone.detection import mistakes
 from shufflenet_backbone.detection.dataset import BoxData
+from shufflenet_backbone.inference.trained import Trained
 from shufflenet_backbone.tasks.pixel_model import as_batch
-from shufflenet_backbone.workflow.trained import Trained
 from shufflenet_runtime import Model
 from shufflenet_runtime.results import Boxes
 from tests.support import TASKS, photo, run, save_image, succeed, train_arguments, write_tiny_data

@@ -12,8 +12,8 @@ import torch
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
-from shufflenet_backbone.workflow.configs import read_config
 from tests.support import TASKS, run, scores, succeed, train_arguments, weights_in, write, write_yolo_photos
 
 RETINANET = '_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"\n'

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from shufflenet_backbone import Predictor
+from shufflenet_backbone.inference import engines
 from shufflenet_backbone.training import optimizer
-from shufflenet_backbone.workflow import engines
 from tests.support import photo, python, succeed, train_arguments, weights_in, write
 
 

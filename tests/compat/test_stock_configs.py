@@ -17,9 +17,9 @@ from shufflenet_backbone import Predictor, load_backbone
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import OutlineMetric
 from shufflenet_backbone.tasks.pixel_model import Normalize
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.training.schedule import set_epochs
 from shufflenet_backbone.weights.pretrained import PretrainedShuffleNet
-from shufflenet_backbone.workflow.configs import read_config
 from tests.support import assert_near, photo, run, scores, succeed, with_statistics, write_yolo_photos
 
 BACKBONE = 'backbone=dict(_delete_=True, type="ShuffleNet", arch="v2", widen_factor=0.5, {})'

@@ -9,7 +9,7 @@ from mmdet.apis import DetInferencer
 from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.tasks.reading import read_config
 from tests.support import ROOT, python, scores, succeed, write_tiny_data
 
 MMDET_TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"

@@ -7,7 +7,7 @@ from mmengine.structures import InstanceData
 from shufflenet_backbone.detection.assignment import assign_cells
 from shufflenet_backbone.detection.averaging import BatchedExpMomentumEMA
 from shufflenet_backbone.pruning import multiply_adds
-from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.tasks.reading import read_config
 from tests.support import scores, succeed
 
 NOTHING = InstanceData(bboxes=torch.zeros(0, 4), labels=torch.zeros(0, dtype=int))

@@ -19,7 +19,7 @@ from shufflenet_backbone.data.formats.annotations import BOX
 from shufflenet_backbone.detection import overlaps
 from shufflenet_backbone.detection.anchors import ssd_strides
 from shufflenet_backbone.detection.metric import BoxMetric
-from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.workflow.train import prepare_training
 from shufflenet_runtime import Model
 from tests.detection.test_anchor_free import coco_model

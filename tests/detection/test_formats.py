@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageOps
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.handedness import is_ambidextrous
 from shufflenet_backbone.errors import InputError
-from shufflenet_runtime.images import read_image
+from shufflenet_runtime.images.reading import read_image
 from tests.support import photo, save_image, splits_of, write, write_yolo_photos
 
 BOXES = {"a 1": [("cat", 10, 5, 30, 25), ("no", 0, 20, 80, 40)], "bé": [("no", 40, 10, 60, 30)], "c": []}

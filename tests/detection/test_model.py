@@ -17,7 +17,7 @@ from shufflenet_backbone.detection.anchors import fit_anchors
 from shufflenet_backbone.detection.augment import ZoomCropFlip
 from shufflenet_backbone.detection.matching import match_anchors
 from shufflenet_backbone.detection.metric import BoxMetric
-from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_runtime.geometry import Size
 from tests.support import scores, succeed
 

@@ -21,10 +21,10 @@ from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.sizing import size_for
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.tasks.pixel_model import as_batch
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.training.unfolding import unfold_on
 from shufflenet_backbone.weights.catalogue import DETECTORS, locate
 from shufflenet_backbone.weights.files import classes_of, read_checkpoint
-from shufflenet_backbone.workflow.configs import read_config
 from shufflenet_runtime import Model
 from tests.support import assert_near, photo, succeed, write, write_yolo_photos
 

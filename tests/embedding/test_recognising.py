@@ -18,13 +18,13 @@ from shufflenet_backbone import Predictor, export, train
 from shufflenet_backbone.weights.catalogue import FACE_DETECTORS
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import Gallery, InputError, Model, ModelSpec, Recogniser
-from shufflenet_runtime.embeddings import UnitVector
-from shufflenet_runtime.face_quality import TO_NAME, assess
-from shufflenet_runtime.faces import READ_AT_LEAST, TEMPLATE, Face, FaceFinder, aligned
+from shufflenet_runtime.faces.finding import READ_AT_LEAST, TEMPLATE, Face, FaceFinder, aligned
+from shufflenet_runtime.faces.quality import TO_NAME, assess
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.inputs import as_picture
+from shufflenet_runtime.images.inputs import as_picture
+from shufflenet_runtime.images.resizing import Resizing
 from shufflenet_runtime.pipeline import Executor, Pipeline
-from shufflenet_runtime.resizing import Resizing
+from shufflenet_runtime.results import UnitVector
 from tests.runtime.test_video import write_video
 from tests.support import ROOT, photo, python, run, save_image, succeed, write_identities
 

@@ -6,7 +6,7 @@ from shufflenet_backbone.embedding.dataset import IdentityFolders
 from shufflenet_backbone.embedding.metric import PairMetric
 from shufflenet_backbone.embedding.verification import Embedded, Impostors, Pairs
 from shufflenet_backbone.errors import InputError
-from shufflenet_backbone.workflow.inspection import readings_of
+from shufflenet_backbone.workflow.inspect_data import readings_of
 from tests.support import names_in, photo, run, save_image, scores, splits_of, write, write_identities
 
 

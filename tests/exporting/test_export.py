@@ -25,7 +25,7 @@ from shufflenet_backbone.exporting.emitters.box_codes import DeltaEmitter
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import Model
-from shufflenet_runtime.nms import overlaps
+from shufflenet_runtime.results import overlaps
 from tests.support import (
     ROOT,
     TASKS,

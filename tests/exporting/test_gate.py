@@ -18,7 +18,7 @@ from shufflenet_backbone.exporting.targets import TARGETS
 from shufflenet_backbone.kernels.processor import PROCESSORS
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import Boxes, Mask, Model, Ranking
-from shufflenet_runtime.inputs import as_rgb
+from shufflenet_runtime.images.inputs import as_rgb
 from tests.support import TASKS, photo, save_image, tools_for
 
 CALLER = Path(__file__).with_name("caller.c")

@@ -18,7 +18,7 @@ from shufflenet_backbone import ShuffleNet, accelerate
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.kernels import accelerated, chains, compiler
 from shufflenet_backbone.kernels.processor import host_processor
-from shufflenet_backbone.workflow.configs import read_config
+from shufflenet_backbone.tasks.reading import read_config
 from tests.kernels.networks import Calls, random_layers
 from tests.support import assert_near, python, with_statistics
 

@@ -10,12 +10,13 @@ from PIL import Image, ImageOps
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.data.folders import files_under
 from shufflenet_backbone.errors import FileError
-from shufflenet_runtime import images, tones
-from shufflenet_runtime.drawing import legible
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images import decode, read_image
-from shufflenet_runtime.inputs import as_picture
-from shufflenet_runtime.resizing import SmoothStretch
+from shufflenet_runtime.images import reading as images
+from shufflenet_runtime.images import tones
+from shufflenet_runtime.images.drawing import legible
+from shufflenet_runtime.images.inputs import as_picture
+from shufflenet_runtime.images.reading import decode, read_image
+from shufflenet_runtime.images.resizing import SmoothStretch
 from tests.support import photo, save_image, splits_of, succeed, train_arguments, write_yolo_photos
 
 GREY = np.kron(np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4), np.ones((8, 8), np.uint8))

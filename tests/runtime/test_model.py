@@ -17,11 +17,12 @@ from PIL import Image
 
 from shufflenet_backbone import Predictor, evaluate, export, train
 from shufflenet_backbone.exporting import native_format
-from shufflenet_runtime import InputError, Model, resampling
+from shufflenet_runtime import InputError, Model
 from shufflenet_runtime.export_folder import checksum
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images import resampling
 from shufflenet_runtime.model import FORMATS
-from shufflenet_runtime.nms import suppress
+from shufflenet_runtime.results import suppress
 from tests.support import ROOT, TASKS, photo, python, run, save_image, succeed
 
 

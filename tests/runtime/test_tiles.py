@@ -5,11 +5,11 @@ from PIL import Image
 from scipy import ndimage
 
 from shufflenet_backbone import Predictor, evaluate, export, train
-from shufflenet_backbone.workflow.trained import Trained
+from shufflenet_backbone.inference.trained import Trained
 from shufflenet_runtime import InputError, Model
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.results import Boxes, Mask
-from shufflenet_runtime.tiles import Tiling
+from shufflenet_runtime.tiles.tiling import Tiling
 from tests.support import TASKS, photo, save_image, write, write_yolo_photos
 
 

@@ -21,10 +21,12 @@ import pytest
 from PIL import Image
 
 from shufflenet_backbone import Predictor, export
-from shufflenet_runtime import Model, video, video_connection
+from shufflenet_runtime import Model
 from shufflenet_runtime.addresses import without_secrets
 from shufflenet_runtime.errors import FileError
 from shufflenet_runtime.results import Boxes
+from shufflenet_runtime.video import connection as video_connection
+from shufflenet_runtime.video import reading as video
 from tests.support import photo, run, succeed
 
 

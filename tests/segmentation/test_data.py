@@ -8,7 +8,7 @@ from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.segmentation.augment import LoadMask, ScaleCropFlip
 from shufflenet_backbone.segmentation.dataset import MaskData
 from shufflenet_backbone.tasks.transforms import LimitSize
-from shufflenet_runtime.images import read_image
+from shufflenet_runtime.images.reading import read_image
 from shufflenet_runtime.results import Mask
 from tests.support import SMALL, save_image, scores, succeed
 

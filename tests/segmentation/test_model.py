@@ -3,9 +3,10 @@ import torch
 from mmengine.registry import MODELS, init_default_scope
 from mmseg.models.losses import OhemCrossEntropy
 
+from shufflenet_backbone.configs.reading import shipped_configs
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.segmentation.loss import HardPixelLoss
-from shufflenet_backbone.workflow.configs import read_config, shipped_configs
+from shufflenet_backbone.tasks.reading import read_config
 
 
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("lite")])

@@ -109,7 +109,7 @@ train_dataloader = dict(sampler=dict(type="InfiniteSampler"))"""
 def test_twenty_kills_lose_nothing(tiny_data, tmp_path, config_with_hooks):
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
-        ["shufflenet_backbone.workflow.sheets", "shufflenet_backbone.classification", "torch._dynamo"]
+        ["shufflenet_backbone.reports.sheets", "shufflenet_backbone.classification", "torch._dynamo"]
     )
     options = dict(epochs=16, options=["train_dataloader.batch_size=11"])
     whole, broken = (

@@ -14,8 +14,8 @@ from pytorchcv.models.common.model_store import get_model_metainfo_dict
 
 from shufflenet_backbone import ShuffleNet
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.weights.catalogue import CATALOGUE, locate
-from shufflenet_backbone.workflow.configs import read_config
 from tests.support import ROOT
 
 NAME = "pytorchcv_v1_g1_x0.25"

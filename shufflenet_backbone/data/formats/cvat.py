@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from shufflenet_runtime.images import MAX_PIXELS
+from shufflenet_runtime.images.reading import MAX_PIXELS
 
 from ...errors import FileError
 from ..folders import class_name

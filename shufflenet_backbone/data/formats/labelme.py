@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from shufflenet_runtime.images import read_image
+from shufflenet_runtime.images.reading import read_image
 
 from ...errors import FileError
 from ..folders import class_name, read_start, read_text

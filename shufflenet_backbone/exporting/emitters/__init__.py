@@ -1,8 +1,6 @@
 """For each of the runtime's decoders: its code in C and ONNX, and how two of its results are compared."""
 
-from shufflenet_runtime.boxes import BoxDeltas, BoxDistributions
-from shufflenet_runtime.decoders import Argmax, TopK
-from shufflenet_runtime.embeddings import UnitVector
+from shufflenet_runtime.results import Argmax, BoxDeltas, BoxDistributions, TopK, UnitVector
 
 from ..job import Job
 from .box_codes import DeltaEmitter, DistributionEmitter

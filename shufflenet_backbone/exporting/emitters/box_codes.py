@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shufflenet_runtime.boxes import BoxDeltas, BoxDistributions
+from shufflenet_runtime.results import BoxDeltas, BoxDistributions
 
 from ..onnx_graph import Builder
 from .boxes import BoxEmitter, braced

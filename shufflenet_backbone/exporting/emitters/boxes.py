@@ -7,11 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from shufflenet_runtime import tiled_boxes
-from shufflenet_runtime.boxes import AnchoredBoxes, ListedBoxes
 from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.nms import overlaps
-from shufflenet_runtime.results import Boxes
+from shufflenet_runtime.results import AnchoredBoxes, Boxes, ListedBoxes, overlaps
+from shufflenet_runtime.tiles import boxes as tiled_boxes
 
 from ..job import Job, Written
 from ..onnx_graph import Builder

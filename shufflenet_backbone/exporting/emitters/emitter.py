@@ -5,8 +5,8 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from shufflenet_runtime.decoders import Decoder
 from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.results import Decoder
 
 from ..job import Job, Written
 from ..onnx_graph import Builder

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from shufflenet_runtime import tiled_masks
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.results import Mask
+from shufflenet_runtime.tiles import masks as tiled_masks
 
 from .emitter import Emitter
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from shufflenet_runtime.boxes import AnchoredBoxes
 from shufflenet_runtime.export_folder import THRESHOLD
+from shufflenet_runtime.results import AnchoredBoxes
 
 from ..onnx_graph import Builder
 

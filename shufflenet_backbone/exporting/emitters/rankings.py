@@ -5,8 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from shufflenet_runtime.decoders import TopK
-from shufflenet_runtime.results import Ranking
+from shufflenet_runtime.results import Ranking, TopK
 
 from .emitter import Emitter
 

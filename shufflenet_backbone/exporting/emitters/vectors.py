@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from shufflenet_runtime.embeddings import Embedding
+from shufflenet_runtime.results import Embedding
 
 from .emitter import Emitter
 

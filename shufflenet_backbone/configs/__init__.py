@@ -1,0 +1,1 @@
+"""Reading and checking configs, and the record of the settings that they hold."""

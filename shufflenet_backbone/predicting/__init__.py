@@ -1,0 +1,1 @@
+"""Running a model over folders and videos, and writing its results. Nothing here needs PyTorch."""

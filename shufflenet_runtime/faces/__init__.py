@@ -1,0 +1,1 @@
+"""Finding faces in an image, and naming them from a gallery."""

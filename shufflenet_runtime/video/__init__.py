@@ -1,0 +1,1 @@
+"""Reading the frames of video files, cameras and streams."""
