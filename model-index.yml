@@ -1,4 +1,4 @@
-# Others' ImageNet checkpoints that load into our configs. The figures are their publishers', not ours.
+# These published ImageNet checkpoints load into our configs. The figures are their publishers' own.
 Collections:
   - Name: ShuffleNet V1
     README: docs/pretraining.md

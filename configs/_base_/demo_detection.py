@@ -1,4 +1,4 @@
-# What --demo puts in place of a config's data and schedule.
+# With --demo, these settings replace the config's data and schedule.
 _base_ = ["detection_data.py", "demo_schedule.py"]
 
 image_size = 160

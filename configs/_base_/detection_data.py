@@ -2,7 +2,8 @@ train_pipeline = [
     dict(type="LoadUprightImage"),
     dict(type="LoadAnnotations", with_bbox=True, box_type=None),
     dict(type="ZoomCropFlip", size=(320, 320)),
-    dict(type="JitterColours", swap_channels=None),  # None: only on COCO, since colour may tell your classes apart
+    # None swaps colour channels only on COCO, since colour may be what tells your own classes apart.
+    dict(type="JitterColours", swap_channels=None),
     dict(type="PackDetInputs", meta_keys=("img_path", "img_shape")),
 ]
 test_pipeline = [

@@ -1,4 +1,4 @@
-# Short runs on small data cannot absorb SSD's full augmentation.
+# Short runs on small data need milder augmentation than SSD's.
 mild_pipeline = [
     dict(type="LoadUprightImage"),
     dict(type="LoadAnnotations", with_bbox=True, box_type=None),

@@ -3,6 +3,6 @@ default_hooks = dict(
 )
 env_cfg = dict(mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0))
 visualizer = dict(type="Visualizer", vis_backends=[dict(type="LocalVisBackend")])
-sync_bn = "torch"  # across GPUs; one process, or several on CPUs, use plain BatchNorm
+sync_bn = "torch"  # This applies only to several GPUs. Other runs use plain BatchNorm.
 val_cfg = dict()
 test_cfg = dict()

@@ -1,4 +1,4 @@
-# For a few hundred to a few thousand images of your own. It starts from ImageNet weights.
+# Fine-tunes an ImageNet classifier on a few hundred to a few thousand images. Give them with --data-root.
 _base_ = "shufflenet_g2_custom.py"
 
 image_size = 224

@@ -1,4 +1,5 @@
-# One box a cell on a light path-aggregation neck, at 320x320, in fewer multiply-adds than SSDLite.
+# An anchor-free detector for COCO at 320x320, with fewer multiply-adds than SSDLite.
+# It predicts one box for each cell of a light path-aggregation neck.
 _base_ = ["../_base_/runtime.py", "../_base_/detection_data.py"]
 
 default_scope = "mmdet"

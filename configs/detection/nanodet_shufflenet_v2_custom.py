@@ -3,8 +3,8 @@ _base_ = ["nanodet_shufflenet_v2_coco.py", "../_base_/mild_box_augmentation.py"]
 
 load_from = "nanodet_plus_m_416"
 image_size = None
-input_pixels = (416 * 416, 1280 * 720)  # the least and the most; the data chooses the size
-training_pixels = 4.5e9  # in all, which chooses the number of epochs
+input_pixels = (416 * 416, 1280 * 720)  # Training chooses an input size whose area is in this range.
+training_pixels = 4.5e9  # Training chooses the number of epochs that shows the model about this many pixels.
 mosaic = 0.5
 train_dataloader = dict(batch_size=4, dataset=dict(pipeline=_base_.mild_pipeline))
 

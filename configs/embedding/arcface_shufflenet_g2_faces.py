@@ -1,4 +1,4 @@
-# For millions of aligned faces, a folder for each person. The margin and its scale are ArcFace's.
+# Trains an embedder on millions of aligned faces, with a folder for each person. The margin and scale are ArcFace's.
 _base_ = ["../_base_/runtime.py", "../_base_/embedding_data.py"]
 
 task = "embedding"
@@ -7,7 +7,7 @@ custom_imports = dict(imports=["shufflenet_backbone.embedding"])
 
 model = dict(
     type="ShuffleEmbedder",
-    backbone=dict(type="ShuffleNet", groups=2, widen_factor=1.0, strides=(1, 2, 2)),  # the last map is 7x7
+    backbone=dict(type="ShuffleNet", groups=2, widen_factor=1.0, strides=(1, 2, 2)),  # The last map is 7x7.
     head=dict(dimensions=128),
     margin=dict(angle=0.5, scale=64),
 )

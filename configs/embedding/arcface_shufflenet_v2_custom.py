@@ -1,4 +1,4 @@
-# For thousands of images of your own, a folder for each identity. It starts from ImageNet weights.
+# Trains an embedder from ImageNet weights on thousands of images. Give --data-root, with a folder for each identity.
 _base_ = "arcface_shufflenet_v2_faces.py"
 
 model = dict(

@@ -1,4 +1,4 @@
-# 512x1024 crops and full-size evaluation. At a batch of 16, 860 epochs are 160,000 steps.
+# Trains on 512x1024 crops, and scores whole images. At a batch of 16, 860 epochs are 160,000 steps.
 _base_ = ["../_base_/runtime.py", "../_base_/segmentation_data.py"]
 
 default_scope = "mmseg"

@@ -1,8 +1,8 @@
-# For a few hundred images and masks of your own, with a classes.txt. Give them with --data-root.
+# Trains a segmenter from scratch on a few hundred images, their masks and a classes.txt. Give them with --data-root.
 _base_ = "lite_shufflenet_g2_cityscapes.py"
 
-image_size = 256  # of the training crops
-balance_classes = True  # rare classes weigh more in the loss
+image_size = 256  # This is the size of the training crops.
+balance_classes = True  # Rare classes get more weight in the loss.
 
 train_pipeline = [
     dict(type="LoadUprightImage"),
@@ -18,7 +18,7 @@ val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 
 optim_wrapper = dict(optimizer=dict(lr=0.004, fused=True))
-fine_tuning = dict(backbone_lr_mult=0.05)  # when it starts from trained weights
+fine_tuning = dict(backbone_lr_mult=0.05)  # This applies only when the backbone starts from trained weights.
 auto_scale_lr = dict(base_batch_size=8)
 train_cfg = dict(by_epoch=True, max_epochs=13, val_interval=3)
 param_scheduler = [

@@ -1,4 +1,4 @@
-# For a few hundred images and masks of your own. It starts from the backbone of NanoDet-Plus's COCO weights.
+# Trains a segmenter on a few hundred images and masks. It starts from the backbone of NanoDet-Plus's COCO weights.
 _base_ = "lite_shufflenet_g2_custom.py"
 
 model = dict(

@@ -1,4 +1,4 @@
-# Fine-tuning from ImageNet weights.
+# Trains a segmenter on CamVid, with a backbone that starts from ImageNet weights.
 _base_ = "lite_shufflenet_g2_camvid.py"
 
 model = dict(
