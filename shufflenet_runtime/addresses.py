@@ -1,4 +1,4 @@
-"""Keeping the passwords in URLs out of messages and files."""
+"""Keeps the passwords in URLs out of messages and files."""
 
 import os
 import re
@@ -17,25 +17,33 @@ _HOST = re.compile(r"(?:[^/?#]*@)?(?P<host>(?:[\w.-]+|\[[\w:]+\])(?::\d+)?)(?:[/
 
 
 def is_url(source: object) -> bool:
-    """Whether it is a well-formed URL, such as ``rtsp://camera/stream``."""
+    """Return whether the source is a well-formed URL, such as ``rtsp://camera/stream``."""
     return bool(_URL.match(str(source)))
 
 
 def may_hold_secrets(source: object) -> bool:
-    """Whether it is a URL, or was probably meant as one. The name of an existing file is not."""
+    """Return whether the source is a URL, or was probably meant as one. The name of an existing file is neither."""
     text = str(source)
-    scheme = _SCHEME.match(text)
-    resembles_url = bool(_LOGIN.match(text) or (scheme and _KNOWN_SCHEME.match(scheme[1])))
-    return is_url(text) or (resembles_url and not os.path.lexists(text))
+    if is_url(text):
+        return True
+    resembles_url = _LOGIN.match(text) is not None or _starts_with_known_scheme(text)
+    return resembles_url and not os.path.lexists(text)
 
 
 def without_secrets(source: object) -> str:
-    """The source as text. A URL keeps only its scheme and host, since cameras put passwords in any part."""
+    """Return the source as text. A URL keeps only its scheme and host, since cameras put passwords in any part."""
     text = str(source)
     if not may_hold_secrets(text):
         return text
     scheme = _SCHEME.match(text)
-    if not scheme or not (is_url(text) or _KNOWN_SCHEME.match(scheme[1])):
+    if scheme is None or not (is_url(text) or _starts_with_known_scheme(text)):
         return "a malformed URL"
     address = _HOST.fullmatch(text[scheme.end() :])
-    return f"{scheme[1]}://{address['host']}/..." if address else f"{scheme[1]}://..."
+    if address is None:
+        return f"{scheme[1]}://..."
+    return f"{scheme[1]}://{address['host']}/..."
+
+
+def _starts_with_known_scheme(text: str) -> bool:
+    scheme = _SCHEME.match(text)
+    return scheme is not None and _KNOWN_SCHEME.match(scheme[1]) is not None

@@ -1,30 +1,45 @@
-"""How many threads or workers to use."""
+"""Counts the cores that this process may use, to choose a number of threads or workers."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")  # lists the control groups that this process is in
 
 
 def usable_cores() -> int:
-    """This process's share of the cores that it may run on, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(int(min([cores, *_quotas()])) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    """Return this process's share of the cores that it may run on, within a container's quota."""
+    cores = int(min([_allowed_cores(), *_quotas()]))
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # distributed training starts several on one machine
+    return max(cores // processes, 1)
+
+
+def _allowed_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _quotas() -> Iterator[float]:
-    """In cores, for this process's control group and each above it."""
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+    """Yield the quota, in cores, of this process's control group and of each group above it."""
+    if not OWN_CGROUPS.exists():
+        return
+    for line in OWN_CGROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if not controllers:  # cgroups version 2
+            root = CGROUPS
+            file_names = ["cpu.max"]
+        elif "cpu" in controllers.split(","):  # version 1
+            root = CGROUPS / "cpu"
+            file_names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
             continue
-        root, files = (
-            (CGROUPS / "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us")) if controllers else (CGROUPS, ("cpu.max",))
-        )
-        for group in (own := Path(path.lstrip("/")), *own.parents):
-            with suppress(OSError, ValueError):  # no such group in this container, or no limit
-                quota, period = map(int, " ".join((root / group / file).read_text() for file in files).split())
+        innermost = Path(path.lstrip("/"))
+        for group in (innermost, *innermost.parents):
+            with suppress(OSError, ValueError):  # this container has no such group, or the group has no limit
+                text = " ".join((root / group / name).read_text() for name in file_names)
+                quota, period = map(int, text.split())
                 if quota > 0:
                     yield quota / period

@@ -1,4 +1,4 @@
-"""Libraries that the runtime can do without."""
+"""Imports the libraries that the runtime can do without."""
 
 from functools import cache
 from importlib import import_module
@@ -7,7 +7,7 @@ from types import ModuleType
 
 @cache
 def installed(name: str) -> ModuleType | None:
-    """The library, if it can be imported."""
+    """Return the library of this name, or None if it cannot be imported."""
     try:
         return import_module(name)
     except ImportError:

@@ -1,4 +1,4 @@
-"""The one description of a trained model: what it takes, and what it gives."""
+"""Defines ``ModelSpec``, the one description of what a trained model takes and gives."""
 
 import math
 from collections.abc import Mapping
@@ -9,9 +9,7 @@ from .errors import InputError
 from .geometry import Size
 from .images.resizing import RESIZINGS, Resizing
 from .images.tones import Levels
-from .results.box_decoders import BoxDeltas, BoxDistributions, ListedBoxes
-from .results.decoder import Argmax, Decoder, TopK
-from .results.embeddings import UnitVector
+from .results import Argmax, BoxDeltas, BoxDistributions, Decoder, ListedBoxes, TopK, UnitVector
 from .tiles.tiling import Tile, Tiling, chosen_tiling
 
 DECODERS = {kind.__name__: kind for kind in (BoxDeltas, BoxDistributions, ListedBoxes, Argmax, TopK, UnitVector)}
@@ -21,78 +19,120 @@ Part = TypeVar("Part")
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Plain data. A model's network takes 8-bit RGB, and normalises it itself."""
+    """What a model takes and gives, as plain data. Its network takes 8-bit RGB, and normalises that itself.
+
+    Args:
+        task: ``"classification"``, ``"detection"``, ``"segmentation"`` or ``"embedding"``.
+        classes: The names of the classes, which a result's labels index.
+        resizing: How an image is fitted to the network's input.
+        levels: The values of black and white in images of over 8 bits. With None, each image has its own.
+        outputs: The names of the network's outputs, in the order in which the decoder takes them.
+        decoder: What turns those outputs into a result.
+        tiling: The windows in which a large image is taken. With None, every image is taken whole.
+    """
 
     task: str
     classes: tuple[str, ...]
     resizing: Resizing
-    levels: Levels | None  # the values of black and white in images of over 8 bits; otherwise each has its own
-    outputs: tuple[str, ...]  # the names of the network's, in the order that the decoder takes them
+    levels: Levels | None
+    outputs: tuple[str, ...]
     decoder: Decoder
-    tiling: Tiling | None = None  # of a model that was trained on crops of large images
+    tiling: Tiling | None = None
 
     def with_tiles(self, tile: Tile) -> "ModelSpec":
-        """With a caller's choice in place of its own tiling."""
+        """Return a copy with the tiling that a caller has asked for.
+
+        Args:
+            tile: A window's side, or its width and height. True means the usual size, False means no windows, and None
+                keeps the spec's own tiling.
+        """
         if tile and not self.decoder.joins_tiles:
             raise InputError("only plain boxes and masks can be predicted in tiles")
         return replace(self, tiling=chosen_tiling(tile, self.tiling, self.resizing))
 
     def check_takes_threshold(self, score_threshold: float | None) -> None:
-        """Raise if a command was given a score threshold that this model has no use for."""
+        """Raise ``InputError`` if a command was given a score threshold that this model has no use for.
+
+        Args:
+            score_threshold: The threshold that the command was given, or None.
+        """
         if score_threshold is not None and not self.decoder.has_threshold:
             raise InputError(f"--score-threshold is for a detector's boxes, and this model is for {self.task}")
 
     def to_json(self, size: Size) -> Json:
-        """Its part of ``model.json``, for an input of this size."""
-        step = {key: value for key, value in _typed(self.resizing).items() if key != "size"}
-        resizing = [step] if step["type"] in RESIZINGS else []
+        """Return the spec's part of ``model.json``.
+
+        Args:
+            size: The size of the network's input.
+        """
+        step = _part_to_json(self.resizing)
+        step.pop("size", None)  # it is the input's size, which is stored once
+        resizing_steps = [step] if step["type"] in RESIZINGS else []
         return dict(
             task=self.task,
             classes=self.classes,
             input=dict(
                 width=size.width,
                 height=size.height,
-                resizing=resizing,
+                resizing=resizing_steps,
                 levels=self.levels,
-                tile=self.tiling and self.tiling.window,
+                tile=self.tiling.window if self.tiling else None,
             ),
             outputs={name: dict(index=index) for index, name in enumerate(self.outputs)},
-            decoder=_typed(self.decoder),
+            decoder=_part_to_json(self.decoder),
         )
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "ModelSpec":
-        """The inverse of ``to_json``."""
-        described, resizing = content["input"], Resizing()
-        if described["resizing"]:
-            (step,) = described["resizing"]
-            size = Size(int(described["width"]), int(described["height"]))
-            resizing = part_from_json(RESIZINGS[step["type"]], {**step, "size": size})
-        levels, outputs = described.get("levels"), content["outputs"]
-        tiling = chosen_tiling(described.get("tile"), None, resizing)
-        return cls(
-            content["task"],
-            tuple(content["classes"]),
-            resizing,
-            levels and (levels[0], levels[1]),
-            tuple(sorted(outputs, key=lambda name: outputs[name].get("index", 0))),  # a formatter may sort the keys
-            part_from_json(DECODERS[content["decoder"]["type"]], content["decoder"]),
-            tiling and replace(tiling, with_whole=False),
-        )
+        """Return the spec that ``to_json`` stored.
+
+        Args:
+            content: What ``to_json`` returned, or the whole content of a ``model.json``.
+        """
+        stored_input = content["input"]
+        resizing = _resizing_from_json(stored_input)
+
+        stored_levels = stored_input.get("levels")
+        levels = (stored_levels[0], stored_levels[1]) if stored_levels else None
+
+        outputs = content["outputs"]
+        output_names = sorted(outputs, key=lambda name: outputs[name].get("index", 0))  # a formatter may sort the keys
+
+        tiling = chosen_tiling(stored_input.get("tile"), None, resizing)
+        if tiling is not None:
+            tiling = replace(tiling, with_whole=False)  # a model with a stored window was trained on crops
+
+        task = content["task"]
+        classes = tuple(content["classes"])
+        decoder = part_from_json(DECODERS[content["decoder"]["type"]], content["decoder"])
+        return cls(task, classes, resizing, levels, tuple(output_names), decoder, tiling)
 
 
 def part_from_json(kind: type[Part], content: Mapping[str, Any]) -> Part:
-    """A dataclass, from the keys that it has fields for. Raise ``ValueError`` for a number that is none."""
+    """Build a dataclass from stored settings. Raise ``ValueError`` if a numeric field has no finite number.
+
+    Args:
+        kind: The dataclass.
+        content: The settings. Keys that the dataclass has no field for are ignored.
+    """
     settings = {}
-    for field in (field for field in fields(kind) if field.name in content):  # type: ignore[arg-type]
+    for field in fields(kind):  # type: ignore[arg-type]
+        if field.name not in content:
+            continue
         value = content[field.name]
-        if field.type in (int, float):
-            if not (isinstance(value, int | float) and math.isfinite(value)):
-                raise ValueError(f"{field.name} must be a number; got {value!r}")
-            value = int(value) if field.type is int else value
-        settings[field.name] = value
+        if field.type in (int, float) and not (isinstance(value, int | float) and math.isfinite(value)):
+            raise ValueError(f"{field.name} must be a number; got {value!r}")
+        settings[field.name] = int(value) if field.type is int else value
     return kind(**settings)
 
 
-def _typed(part: Resizing | Decoder) -> Json:
+def _part_to_json(part: Resizing | Decoder) -> Json:
     return dict(type=type(part).__name__, **asdict(part))
+
+
+def _resizing_from_json(stored_input: Mapping[str, Any]) -> Resizing:
+    if not stored_input["resizing"]:
+        return Resizing()
+    (step,) = stored_input["resizing"]
+    size = Size(int(stored_input["width"]), int(stored_input["height"]))
+    return part_from_json(RESIZINGS[step["type"]], {**step, "size": size})

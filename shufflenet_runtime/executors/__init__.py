@@ -1,1 +1,1 @@
-"""What runs an export's network: a native library, ONNX Runtime or ncnn."""
+"""An executor runs an export's network: in a native library, in ONNX Runtime or in ncnn."""

@@ -1,4 +1,4 @@
-"""The one place that imports ONNX Runtime, so that it never starts with its telemetry on."""
+"""Imports ONNX Runtime with its telemetry off. No other module may import it directly."""
 
 import os
 

@@ -1,1 +1,1 @@
-"""Finding faces in an image, and naming them from a gallery."""
+"""These modules find the faces in an image, and name them from a gallery."""

@@ -1,4 +1,4 @@
-"""Changing a file of secrets: by one process at a time, for its owner alone, and with no copy left behind."""
+"""Changes a file of secrets: by one process at a time, for its owner alone, and with no copy left behind."""
 
 import glob
 import os
@@ -9,10 +9,15 @@ from pathlib import Path
 
 from ..files import write_atomically
 
+_OWNER_READS_AND_WRITES = 0o600
+_GROUP_READS_AND_WRITES = 0o060
+_ANY_RIGHT_OF_OTHERS = 0o007
+_UNCHANGED = -1  # as fchown's user
+
 
 @contextmanager
 def locked(file: Path) -> Iterator[None]:
-    """Wait until no one else holds the file. The system lets go of it if this process dies."""
+    """Wait until no one else holds the file, and hold it. The system lets go of it if this process dies."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -34,18 +39,26 @@ def locked(file: Path) -> Iterator[None]:
 
 
 def replace_privately(file: Path, content: bytes) -> None:
-    """Write the file in one step, while it is ``locked``. It keeps its owner; a new one takes its folder's."""
+    """Write a file in one step, so that others cannot read it. It keeps its owner, and a new file takes its folder's.
+
+    Args:
+        file: The file, which the caller must have ``locked``.
+        content: Its new content.
+    """
     for abandoned in file.parent.glob(f".{glob.escape(file.name)}.*.partial"):
         abandoned.unlink(missing_ok=True)
     earlier = file.stat() if file.exists() else None
     owner = earlier or file.parent.stat()
-    is_shared_on_purpose = earlier is not None and not earlier.st_mode & 0o007
-    mode = 0o600 | (earlier.st_mode & 0o060 if earlier and is_shared_on_purpose else 0)
+    mode = _OWNER_READS_AND_WRITES
+    # A file that is open to its group, but not to everyone, was shared on purpose.
+    if earlier is not None and not earlier.st_mode & _ANY_RIGHT_OF_OTHERS:
+        mode |= earlier.st_mode & _GROUP_READS_AND_WRITES
 
     def make_private(descriptor: int) -> None:
         if sys.platform != "win32":
-            with suppress(PermissionError):  # only root can give a file away
-                os.fchown(descriptor, owner.st_uid if os.geteuid() == 0 else -1, owner.st_gid)
+            user = owner.st_uid if os.geteuid() == 0 else _UNCHANGED  # only root can give a file away
+            with suppress(PermissionError):
+                os.fchown(descriptor, user, owner.st_gid)
                 os.fchmod(descriptor, mode)
 
     write_atomically(file, content, make_private)

@@ -1,11 +1,10 @@
-"""From a photo to names: find the faces, align them, embed them, and match them with a gallery."""
+"""Takes a photo to names: it finds the faces, aligns them, embeds them, and matches them with a gallery."""
 
 import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,48 +24,64 @@ from .quality import TO_ENROL, TO_NAME, Standard, assess
 from .visits import Visit, Visits
 
 USUAL_FALSE_ACCEPT_RATE = 1e-3
-_KNOWN, _UNKNOWN = (40, 160, 70), (210, 50, 40)
+_GREEN = (40, 160, 70)
+_RED = (210, 50, 40)
 
 
 class Matches(NamedTuple):
-    """A recogniser's result: an entry for each face, or a single one for the whole image."""
+    """A recogniser's result: a row for each face, or a single row if whole images are compared.
 
-    boxes: np.ndarray  # x1, y1, x2, y2, in the upright image's pixels
-    names: list[str | None]  # None for unknown
-    cosines: np.ndarray  # with the nearest enrolled photo, near enough or not. NaN for a poor face
+    Args:
+        boxes: The corners x1, y1, x2, y2, in the upright image's pixels.
+        names: The name of each face, or None for a stranger or a poor face.
+        cosines: Each face's cosine with the nearest enrolled photo, near enough or not. It is NaN for a poor face.
+    """
+
+    boxes: np.ndarray
+    names: list[str | None]
+    cosines: np.ndarray
+
+    def to_json(self, classes: Sequence[str] = ()) -> dict[str, object]:
+        """Return each face's name, cosine and corners, as plain data.
+
+        Args:
+            classes: Ignored, since the names come from the gallery.
+        """
+        records = []
+        for box, name, cosine in self._rows():
+            stored_cosine = None if math.isnan(cosine) else round(cosine, 4)
+            records.append(dict(name=name, cosine=stored_cosine, box=[round(edge, 1) for edge in box]))
+        return {"matches": records}
+
+    def draw(self, image: ImageLike, classes: Sequence[str] = ()) -> np.ndarray:
+        """Return an RGB copy of the image, with the named faces boxed in green and the others in red.
+
+        Args:
+            image: The image that the recogniser was given.
+            classes: Ignored, since the names come from the gallery.
+        """
+        picture = Image.fromarray(as_rgb(image))
+        pen = ImageDraw.Draw(picture)
+        line_width = text_size(picture) // 5
+        for box, name, cosine in self._rows():
+            colour = _GREEN if name else _RED
+            pen.rectangle(box, outline=colour, width=line_width)
+            if name:
+                text = f"{legible(name, 'enrolled')} {cosine:.2f}"
+            elif math.isnan(cosine):
+                text = "unclear"
+            else:
+                text = "unknown"
+            left, _, _, bottom = box
+            caption(picture, (left, bottom), text, colour)
+        return np.array(picture)
 
     def _rows(self) -> list[tuple[list[float], str | None, float]]:
         return list(zip(self.boxes.tolist(), self.names, self.cosines.tolist(), strict=True))
 
-    def to_json(self, classes: Sequence[str] = ()) -> dict[str, object]:
-        """Each one's name, cosine and corners."""
-        return {
-            "matches": [
-                dict(
-                    name=name,
-                    cosine=None if math.isnan(cosine) else round(cosine, 4),
-                    box=[round(edge, 1) for edge in box],
-                )
-                for box, name, cosine in self._rows()
-            ]
-        }
-
-    def draw(self, image: ImageLike, classes: Sequence[str] = ()) -> np.ndarray:
-        """The image with the known in green and the unknown in red."""
-        picture = Image.fromarray(as_rgb(image))
-        for box, name, cosine in self._rows():
-            colour = _KNOWN if name else _UNKNOWN
-            ImageDraw.Draw(picture).rectangle(box, outline=colour, width=text_size(picture) // 5)
-            if name:
-                text = f"{legible(name, 'enrolled')} {cosine:.2f}"
-            else:
-                text = "unclear" if math.isnan(cosine) else "unknown"
-            caption(picture, (box[0], box[3]), text, colour)
-        return np.array(picture)
-
 
 class _Look(NamedTuple):
-    """A face, or a whole image. It has either a vector or a fault."""
+    """One sight of a face, or of a whole image. It has either a vector or a fault."""
 
     box: np.ndarray
     vector: np.ndarray | None
@@ -74,14 +89,14 @@ class _Look(NamedTuple):
 
 
 class Recogniser(Pipeline):
-    """Call it as you would its model. It gives ``Matches``.
+    """Names the faces in images from a gallery. Call it as you would its model, and it gives ``Matches``.
 
     Args:
-        embedder: A ``Model`` or a ``Predictor``.
-        gallery: One that the same weights made, or its file. Changes to the file take effect at the next call.
+        embedder: An embedding model, as a ``Model`` or a ``Predictor``.
+        gallery: A gallery that the same weights made, or its file. Changes to the file take effect at the next call.
         false_accept_rate: The chance that a stranger gets any name, however many are enrolled: in one photo, or at
             any time during one visit in a video.
-        threads: For finding faces. By default, one for each core.
+        threads: The number of threads that find faces. By default, one for each core.
     """
 
     def __init__(
@@ -101,66 +116,100 @@ class Recogniser(Pipeline):
         if self.gallery.weights_digest != decoder.weights_digest:
             source = "the gallery" if isinstance(gallery, Gallery) else gallery
             raise FileError(source, "was made by another model, whose vectors mean nothing to this one; enrol again")
-        self._embedder, self._rate, detector = embedder, float(false_accept_rate), self.gallery.face_detector
+        self._embedder = embedder
+        self._false_accept_rate = float(false_accept_rate)
         self._tail = ImpostorTail(*decoder.impostor_tail)
-        self._finder = FaceFinder(detector, threads or usable_cores()) if detector else None
-        self._cameras = threading.local()  # each thread that calls on_frame is taken to have a camera of its own
+        self._finder: FaceFinder | None = None
+        if self.gallery.face_detector:
+            self._finder = FaceFinder(self.gallery.face_detector, threads or usable_cores())
+        self._camera = threading.local()  # each thread that calls on_frame is taken to have a camera of its own
 
     @staticmethod
     def new_gallery(embedder: Pipeline, face_detector: str | Path | None) -> Gallery:
-        """An empty one, for the faces that this YuNet file finds. With None, it is for whole images."""
+        """Return an empty gallery.
+
+        Args:
+            embedder: The embedding model that will use it, as a ``Model`` or a ``Predictor``.
+            face_detector: YuNet's ONNX file, which the gallery keeps a copy of. With None, whole images are compared.
+        """
         content = local_path(face_detector).read_bytes() if face_detector else b""
         return Gallery(_decoder_of(embedder).weights_digest, content)
 
     @property
     def threshold(self) -> float:
         """The cosine that names a face in a photo. It rises with the gallery: each entry is a chance for a stranger."""
-        return self._tail.threshold(self._rate / max(len(self.gallery.names), 1))
+        entry_count = max(len(self.gallery.names), 1)
+        return self._tail.threshold(self._false_accept_rate / entry_count)
 
     def enrol(self, photos: Iterable[tuple[str, ImageLike]]) -> None:
-        """Add each name's photo to ``gallery``. Unless each has exactly one clear face, raise and add none."""
-        names, vectors = [], []
+        """Add photos to ``gallery``, whose ``write`` then saves them. Unless each has one clear face, add none.
+
+        Args:
+            photos: Pairs of a name and a photo. A name may have several photos.
+        """
+        names = []
+        vectors = []
         for name, photo in photos:
             names.append(plain_name(name))
             source = os.fspath(photo) if isinstance(photo, str | os.PathLike) else f"a photo of {name!r}"
             looks = self._looks_at(self.read(photo), TO_ENROL)
             if len(looks) != 1:
                 raise FileError(source, f"has {len(looks) or 'no'} faces, and enrolling needs exactly one")
-            if looks[0].vector is None:
-                raise FileError(source, f"its face {looks[0].fault}, so strangers would match it; take another photo")
-            vectors.append(looks[0].vector)
+            (look,) = looks
+            if look.vector is None:
+                raise FileError(source, f"its face {look.fault}, so strangers would match it; take another photo")
+            vectors.append(look.vector)
         self.gallery.add(names, vectors)
 
     def on_frame(self, frame: ImageLike) -> Matches:
-        """Name the faces in a camera's next frame. Unlike a plain call, this counts a stranger's frames as one try."""
-        if not hasattr(self._cameras, "watcher"):
-            self._cameras.watcher = self._watcher(None)
-        return self._cameras.watcher(self.read(frame), time.monotonic())
+        """Name the faces in a camera's next frame. Unlike a plain call, this counts a stranger's frames as one try.
+
+        Args:
+            frame: The frame, as any kind of image that a call takes. Use one thread for each camera.
+        """
+        if not hasattr(self._camera, "predict_frame"):
+            self._camera.predict_frame = self._new_frame_predictor(None)
+        return self._camera.predict_frame(self.read(frame), time.monotonic())
 
     def on_bgr(self, frame: np.ndarray, score_threshold: float | None = None) -> Matches:
-        """``on_frame``, for a frame from OpenCV."""
-        return self.on_frame(self._rgb_of(frame))
+        """Name the faces in a camera's next frame from OpenCV, as ``on_frame`` does.
+
+        Args:
+            frame: An array of height x width x BGR.
+            score_threshold: Ignored, since the false-accept rate sets a recogniser's threshold.
+        """
+        return self.on_frame(self._bgr_to_rgb(frame))
 
     def read(self, image: ImageLike, page: int | None = None) -> Picture:
-        return as_picture(image, self.spec.levels, READ_AT_LEAST, page) if self._finder else super().read(image, page)
+        """Read an image in as much detail as the search for faces needs. A call takes what this returns.
 
-    def _watcher(self, score_threshold: float | None) -> Callable[[Picture, float], Matches]:
+        Args:
+            image: A path, a file's bytes, a PIL image, or an array of grey, RGB or RGBA.
+            page: The page of a TIFF stack or the frame of an animation, counted from 0.
+        """
+        if self._finder is None:
+            return super().read(image, page)
+        return as_picture(image, self.spec.levels, READ_AT_LEAST, page)
+
+    def _new_frame_predictor(self, score_threshold: float | None) -> Callable[[Picture, float], Matches]:
         visits = Visits(self._tail)
 
-        def watch(picture: Picture, time: float) -> Matches:
+        def predict_frame(picture: Picture, seconds: float) -> Matches:
             looks = self._looks_at(picture, TO_NAME)
             boxes = np.array([look.box for look in looks if look.vector is not None])
             vectors = [look.vector for look in looks if look.vector is not None]
-            return self._matches(looks, visits.see(boxes, vectors, time))
+            return self._matches(looks, visits.see(boxes, vectors, seconds))
 
-        return watch
+        return predict_frame
 
-    def _result(self, picture: Picture, threshold: float | None) -> Matches:
+    def _predict(self, picture: Picture, threshold: float | None) -> Matches:
         return self._matches(self._looks_at(picture, TO_NAME), visits=[])
 
     def _looks_at(self, picture: Picture, standard: Standard) -> list[_Look]:
+        """Return a look at each face, with a vector if it meets the standard; or one look at the whole image."""
         if self._finder is None:
-            return [_Look(np.array([0.0, 0, *picture.size]), vector_of(self._embedder, picture.rgb))]
+            whole_image = np.array([0, 0, *picture.size], float)
+            return [_Look(whole_image, vector_of(self._embedder, picture.rgb))]
         assert isinstance(self.spec.resizing, FixedSize)
         looks = []
         for face in self._finder(picture, self.spec.resizing.size):
@@ -170,22 +219,43 @@ class Recogniser(Pipeline):
         return looks
 
     def _matches(self, looks: list[_Look], visits: list[Visit]) -> Matches:
-        """In a video, ``visits`` has that of each look with a vector."""
-        enrolled, vectors = self.gallery.latest_entries()
+        """Match each look with the gallery.
+
+        Args:
+            looks: The looks at one image.
+            visits: In a video, the visit of each look that has a vector. For a photo, the list is empty.
+        """
+        enrolled_names, enrolled_vectors = self.gallery.latest_entries()
+        remaining_visits = iter(visits)
         names: list[str | None] = [None] * len(looks)
-        best = np.array([np.nan if look.vector is None else 0 for look in looks], float)
-        clear = [(number, look.vector) for number, look in enumerate(looks) if look.vector is not None]
-        for (number, vector), visit in zip_longest(clear, visits) if enrolled else ():
-            cosines = np.einsum("ij,j->i", vectors, vector)  # BLAS's threads would keep spinning
-            row = cosines.argmax()
-            best[number] = cosines[row]
-            if self._is_a_match(cosines[row], vectors[row], visit, self._rate / len(enrolled)):
-                names[number] = enrolled[row]
-        return Matches(np.array([look.box for look in looks]).reshape(-1, 4), names, best)
+        best_cosines = np.zeros(len(looks))
+        for index, look in enumerate(looks):
+            if look.vector is None:
+                best_cosines[index] = np.nan
+                continue
+            visit = next(remaining_visits, None)
+            if not enrolled_names:
+                continue
+            cosines = np.einsum("ij,j->i", enrolled_vectors, look.vector)  # BLAS's threads would keep spinning
+            nearest = cosines.argmax()
+            best_cosines[index] = cosines[nearest]
+            rate_per_entry = self._false_accept_rate / len(enrolled_names)
+            if self._is_a_match(cosines[nearest], enrolled_vectors[nearest], visit, rate_per_entry):
+                names[index] = enrolled_names[nearest]
+        boxes = np.array([look.box for look in looks]).reshape(-1, 4)
+        return Matches(boxes, names, best_cosines)
 
     def _is_a_match(self, cosine: float, entry: np.ndarray, visit: Visit | None, rate: float) -> bool:
-        """``rate`` is the entry's share of the false-accept rate."""
-        if not cosine > self._tail.threshold(rate):
+        """Return whether a look is near enough to an enrolled photo to be given its name.
+
+        Args:
+            cosine: The look's cosine with that photo.
+            entry: The photo's vector.
+            visit: The look's visit, in a video.
+            rate: The photo's share of the false-accept rate.
+        """
+        passes_as_a_photo = cosine > self._tail.threshold(rate)
+        if not passes_as_a_photo:
             return False
         if visit is None:
             return True
@@ -194,7 +264,9 @@ class Recogniser(Pipeline):
 
 
 def _decoder_of(embedder: Pipeline) -> UnitVector:
-    if not isinstance(decoder := embedder.spec.decoder, UnitVector):
+    """Return a model's decoder. Raise ``InputError`` unless the model is an embedder with thresholds."""
+    decoder = embedder.spec.decoder
+    if not isinstance(decoder, UnitVector):
         raise InputError(f"a gallery needs an embedding model, and this one is for {embedder.spec.task}")
     if len(decoder.impostor_tail) != len(ImpostorTail._fields):
         needed = "at least 150 images of 20 identities"

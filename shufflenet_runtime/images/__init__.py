@@ -1,1 +1,1 @@
-"""Reading, resizing and drawing on images."""
+"""These modules read images, resize them and draw on them."""

@@ -1,4 +1,4 @@
-"""Finding a font that has a class name's letters."""
+"""Finds a font that has a class name's letters."""
 
 import contextlib
 import os
@@ -10,36 +10,48 @@ from pathlib import Path
 from PIL import ImageFont
 
 _FOLDERS = ("/usr/share/fonts", "~/.local/share/fonts", "/System/Library/Fonts", "/system/fonts", "$WINDIR/Fonts")
-_NO_FONT_HAS = "\U0010fffe"
+_NO_FONT_HAS = "\U0010fffe"  # so it shows how a font draws a letter that it lacks
 _BUILT_IN = ""  # in place of a file: Pillow's own font, which has little but ASCII
 
 
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | None:
-    """One in which all of the text can be written, if this machine has any."""
-    file = _file_with(frozenset(letter for letter in text if not letter.isascii()))
-    return None if file is None else _font(file, size)
+    """Return a font that has all of a text's letters, or None if this machine has no such font.
+
+    Args:
+        text: The text to write.
+        size: The font's size, in pixels.
+    """
+    file = _font_file_with(frozenset(letter for letter in text if not letter.isascii()))
+    return None if file is None else _cached_font(file, size)
 
 
 @cache
-def _file_with(letters: frozenset[str]) -> str | None:
-    for file in _files():
+def _font_file_with(letters: frozenset[str]) -> str | None:
+    """Return the first font file that has these letters, and digits."""
+    for file in _font_files():
         with contextlib.suppress(OSError):  # a font that FreeType cannot use
-            font = _font.__wrapped__(file, 12)
-            if bytes(font.getmask(_NO_FONT_HAS)) not in (bytes(font.getmask(letter)) for letter in {*letters, "0"}):
+            font = _load_font(file, 12)  # not cached, since most of those that are tried are never used
+            missing_glyph = bytes(font.getmask(_NO_FONT_HAS))
+            if all(bytes(font.getmask(letter)) != missing_glyph for letter in {*letters, "0"}):
                 return file
     return None
 
 
-def _files() -> Iterator[str]:
-    if (matplotlib := find_spec("matplotlib")) and matplotlib.origin:  # it has DejaVu, with Greek and Cyrillic
+def _font_files() -> Iterator[str]:
+    """Yield this machine's font files, in order of preference."""
+    matplotlib = find_spec("matplotlib")
+    if matplotlib and matplotlib.origin:  # it has DejaVu, with Greek and Cyrillic
         yield str(Path(matplotlib.origin).with_name("mpl-data") / "fonts/ttf/DejaVuSans.ttf")
     yield _BUILT_IN
-    for folder in _FOLDERS:
-        yield from sorted(map(str, Path(os.path.expandvars(folder)).expanduser().rglob("*.[ot]t[fc]")))
+    for pattern in _FOLDERS:
+        folder = Path(os.path.expandvars(pattern)).expanduser()
+        yield from sorted(str(file) for file in folder.rglob("*.[ot]t[fc]"))
 
 
-@cache
-def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
-    font = ImageFont.truetype(file, size) if file else ImageFont.load_default(size)
+def _load_font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    font = ImageFont.load_default(size) if file == _BUILT_IN else ImageFont.truetype(file, size)
     assert isinstance(font, ImageFont.FreeTypeFont)
     return font
+
+
+_cached_font = cache(_load_font)

@@ -1,12 +1,14 @@
-"""Each kind of result, with the decoders that make it from a network's outputs."""
+"""Each kind of result has a module here, with the decoders that make it from a network's outputs."""
 
-from .box_decoders import AnchoredBoxes, BoxDecoder, BoxDeltas, BoxDistributions, ListedBoxes
-from .decoder import Argmax, Decoder, TopK
+from .boxes import AnchoredBoxes, BoxDecoder, BoxDeltas, BoxDistributions, Boxes, ListedBoxes
+from .decoder import Decoder
 from .embeddings import Embedding, ImpostorTail, UnitVector, fisher_z, vector_of
 from .imagenet import english_names, readable_name
 from .instances import Instances, ListedInstances
+from .masks import IGNORE, Argmax, Mask
 from .nms import overlaps, suppress
-from .result import IGNORE, Boxes, Mask, Ranking, Result
+from .rankings import Ranking, TopK
+from .result import Result
 
 __all__ = [
     "IGNORE",

@@ -1,4 +1,4 @@
-"""From a network's outputs to a result. Box decoders have a file of their own."""
+"""Defines the base of the decoders, which turn a network's outputs into a result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,56 +8,42 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Size
-from ..images.resampling import linear_taps, mix, nearest
-from .result import Mask, Ranking, Result
+from .result import Result
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """A subclass's fields are its settings: plain data, which ``model.json`` keeps."""
+    """Turns a network's outputs into a result. A subclass's fields are its settings, which ``model.json`` keeps."""
 
     joins_tiles: ClassVar[bool] = False  # whether its results for the windows of an image can be made one
-    has_threshold: ClassVar[bool] = False
+    has_threshold: ClassVar[bool] = False  # whether a score threshold changes its results
     chosen_by_validation: ClassVar[tuple[str, ...]] = ()  # the fields that training sets from its validation data
 
     def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Result:
-        """The result for one image, which had ``image_size`` before it was fitted to the input."""
+        """Return the result for one image.
+
+        Args:
+            outputs: The network's outputs for that image.
+            input_size: The size of the network's input.
+            image_size: The size that the image had before it was fitted to the input.
+        """
         raise NotImplementedError
 
     def without_padding(self, outputs: Sequence[np.ndarray], input_size: Size, part: Size, image_size: Size) -> Result:
-        """The result for an image that took up only the top left ``part`` of the input."""
+        """Return the result for an image that was padded to fill the input.
+
+        Args:
+            outputs: The network's outputs for that image.
+            input_size: The size of the network's input.
+            part: The top left part of the input that the image took up.
+            image_size: The size that the image had before it was fitted to the input.
+        """
         raise InputError("only a detector's images can be padded")
 
     def with_threshold(self, score_threshold: float) -> "Decoder":
-        """One that leaves out boxes which score less. Masks and rankings have no threshold."""
+        """Return a decoder with another score threshold. One that has no threshold returns itself.
+
+        Args:
+            score_threshold: Leave out boxes that score less.
+        """
         return self
-
-
-@dataclass(frozen=True)
-class Argmax(Decoder):
-    """For each pixel's label, or for coarse logits that are still to be upsampled."""
-
-    joins_tiles = True
-
-    align_corners: bool = False
-
-    def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Mask:
-        (labels,) = outputs
-        if labels.ndim == 3:
-            sides = zip(Size.of_shape(labels.shape[1:]), input_size, strict=True)
-            taps = [linear_taps(old, new, self.align_corners) for old, new in sides]
-            labels = mix(labels.transpose(1, 2, 0), *taps).argmax(2)
-        return Mask(nearest(labels.astype(np.uint8, copy=False), image_size))
-
-
-@dataclass(frozen=True)
-class TopK(Decoder):
-    """For a logit of each class."""
-
-    count: int = 5
-
-    def __call__(self, outputs: Sequence[np.ndarray], input_size: Size, image_size: Size) -> Ranking:
-        logits = outputs[0].ravel()
-        labels = np.argsort(-logits, kind="stable")[: self.count]
-        odds = np.exp(logits - logits[labels[0]])
-        return Ranking(labels.tolist(), (odds[labels] / odds.sum()).tolist())

@@ -1,1 +1,1 @@
-"""Taking a large image a window at a time, and joining the windows' results."""
+"""These modules take a large image a window at a time, and join the windows' results."""

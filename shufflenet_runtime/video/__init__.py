@@ -1,1 +1,1 @@
-"""Reading the frames of video files, cameras and streams."""
+"""These modules read the frames of video files, cameras and streams."""

@@ -1,4 +1,4 @@
-"""A decoded video frame as a player shows it: upright, with square pixels, in ordinary RGB."""
+"""Converts a decoded video frame to look as a player shows it: upright, with square pixels, in ordinary RGB."""
 
 import av
 import av.filter
@@ -12,35 +12,55 @@ _TO_SDR = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
 
 
 class Display:
-    """Converts the frames of one stream. ``pixel_aspect`` is a stored pixel's width over its height."""
+    """Converts the frames of one stream.
+
+    Args:
+        pixel_aspect: A stored pixel's width over its height.
+    """
 
     def __init__(self, pixel_aspect: float) -> None:
         self._pixel_aspect = pixel_aspect
         self._tone_mappers: dict[str, av.filter.Graph] = {}
 
     def __call__(self, picture: av.VideoFrame) -> np.ndarray:
+        """Return a decoded frame as height x width x RGB."""
         orientation = _orientation(picture)
         if picture.color_trc in _HDR_TRANSFERS:
             picture = self._tone_mapped(picture)
         width = max(round(picture.width * self._pixel_aspect), 1)
-        return orientation.turn(picture.to_ndarray(format="rgb24", width=width))
+        rgb = picture.to_ndarray(format="rgb24", width=width)
+        return orientation.turn(rgb)
 
     def _tone_mapped(self, picture: av.VideoFrame) -> av.VideoFrame:
         layout = (
             f"video_size={picture.width}x{picture.height}:pix_fmt={picture.format.name}:time_base=1/25"
             f":colorspace={picture.colorspace}:range={picture.color_range}"
         )
-        if layout not in self._tone_mappers:  # making one takes over a second
-            graph = av.filter.Graph()
-            steps = ("buffer", layout), ("scale", _TO_SDR), ("format", "rgb24"), ("buffersink", None)
-            graph.link_nodes(*(graph.add(name, options) for name, options in steps)).configure()
-            self._tone_mappers = {layout: graph}
-        self._tone_mappers[layout].vpush(picture)
-        return self._tone_mappers[layout].vpull()
+        if layout not in self._tone_mappers:  # making one takes over a second, so the latest is kept
+            self._tone_mappers = {layout: _new_tone_mapper(layout)}
+        tone_mapper = self._tone_mappers[layout]
+        tone_mapper.vpush(picture)
+        return tone_mapper.vpull()
+
+
+def _new_tone_mapper(layout: str) -> av.filter.Graph:
+    """Return FFmpeg's filters from HDR frames of this layout to ordinary RGB."""
+    graph = av.filter.Graph()
+    graph.link_nodes(
+        graph.add("buffer", layout),
+        graph.add("scale", _TO_SDR),
+        graph.add("format", "rgb24"),
+        graph.add("buffersink"),
+    )
+    graph.configure()
+    return graph
 
 
 def _orientation(picture: av.VideoFrame) -> Orientation:
-    """A phone stores its sensor's rows with a matrix, which shows the point (x, y) at (x, y) @ matrix."""
+    """Return what makes a frame upright.
+
+    A phone stores its sensor's rows as they are, with a matrix that shows the point (x, y) at (x, y) @ matrix.
+    """
     side_data = picture.side_data.get("DISPLAYMATRIX")
     if side_data is None:
         return Orientation()

@@ -1,4 +1,4 @@
-"""Telling videos, cameras and streams from images, by how they are named."""
+"""Tells videos, cameras and streams from images, by how they are named."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _VIDEO_FILE = re.compile(
 
 
 def is_camera(source: VideoSource) -> bool:
-    """Whether it is a number that is not a file's name, or Linux's device for a camera."""
+    """Return whether the source is a camera: a number that is not a file's name, or a Linux video device."""
     text = str(source)
     if re.fullmatch(r"\d{1,3}", text):
         return isinstance(source, int) or not os.path.lexists(text)
@@ -23,13 +23,13 @@ def is_camera(source: VideoSource) -> bool:
 
 
 def is_video(source: VideoSource) -> bool:
-    """Whether it is a camera, a stream, or a file with a video's suffix."""
+    """Return whether the source is a camera, a stream, or a file with a video's suffix."""
     is_video_file = bool(_VIDEO_FILE.search(str(source))) and not Path(str(source)).is_dir()
     return is_video_file or is_url(source) or is_camera(source)
 
 
 def name_of(source: VideoSource) -> str:
-    """What messages and files call it."""
+    """Return what messages and files call the source. The name holds no password."""
     if is_camera(source) and str(source).isdecimal():
         return f"camera {source}"
     return without_secrets(source)
