@@ -49,6 +49,12 @@ def _fill_once(folder, fill):
 
 
 def _stamps_in(folder):
-    # MMEngine goes on writing to a run's log until the next run has a logger.
-    files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".log"]
-    return {str(path): path.stat().st_mtime_ns for path in files}
+    return {str(path): path.stat().st_mtime_ns for path in folder.rglob("*") if _must_stay(path)}
+
+
+def _must_stay(path):
+    if path.suffix == ".log":  # MMEngine goes on writing to a run's log until the next run has a logger
+        return False
+    if ".int8" in path.name:  # a cache of calibrations, which is keyed by their inputs and replaced atomically
+        return False
+    return path.is_file()
