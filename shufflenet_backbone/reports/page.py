@@ -1,16 +1,18 @@
-"""A report as JSON, and as one HTML page that needs no other file and runs no script."""
+"""Writing a report as JSON, and as one HTML page that needs no other file and runs no script.
+
+This file works out what the page shows. All the markup is in the template, ``report.html``, which escapes every value.
+"""
 
 import base64
-import contextlib
 import io
 import json
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from html import escape
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from string import Template
 from typing import NamedTuple
 
+import jinja2
 import numpy as np
 from PIL import Image
 
@@ -18,178 +20,205 @@ from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images.drawing import class_colour, fitted
 from shufflenet_runtime.images.reading import read_image
 from shufflenet_runtime.images.tones import Levels
-from shufflenet_runtime.results import Boxes, Mask, Result, readable_name
+from shufflenet_runtime.results import Result, readable_name
 
 from ..atomic import write_atomically
 from ..data.problems import with_its_folder
 from ..errors import FileError
-from ..tasks.report import CURVE_POINTS, NOTHING, Example, Report
+from ..tasks.report import NOTHING, Report
 
 PAGE = "report.html"
 LARGEST_MATRIX = 24  # classes. With more, it shows the most confused
-MOST_ROWS = 1000
-_PICTURE = (640, 640)
+MOST_ROWS = 1000  # in the table of classes
+_LARGEST_PICTURE = Size(640, 640)
 
 
 class ClassRow(NamedTuple):
-    """Precision and recall are None where there is nothing to measure."""
+    """A class's figures. Precision and recall are None where there is nothing to measure."""
 
     name: str
     total: int
     precision: float | None
     recall: float | None
-    curve: list[float] | None
+    curve: list[float] | None  # precision at even steps of recall
+
+
+class _MatrixCell(NamedTuple):
+    """One pair of a true and a predicted class."""
+
+    count_of_pair: int
+    share_of_row: float
+    is_right: bool
+
+
+class _MatrixRow(NamedTuple):
+    """A true class in the confusion matrix. The columns are the same classes in the same order."""
+
+    name: str | None  # None where no object was there, or none was found
+    cells: list[_MatrixCell]
+
+
+class _DrawnExample(NamedTuple):
+    """One of the worst images, with its two pictures as JPEG in base 64."""
+
+    files: list[str]
+    caption: str
+    truth: str
+    prediction: str
 
 
 class Page:
-    """All text from the data goes through ``escape``."""
+    """A report, ready to be written.
+
+    Args:
+        report: What the model got wrong.
+        figures: The metrics, by name.
+        classes: The name of each of the report's labels.
+        levels: The values of black and white in images of more than 8 bits, if training fixed them.
+    """
 
     def __init__(
         self, report: Report, figures: Mapping[str, float], classes: Sequence[str], levels: Levels | None
     ) -> None:
-        self.report, self.figures, self.classes, self.levels = report, figures, classes, levels
-        true, predicted = Counter[int](), Counter[int]()
-        for (truth, found), count in report.confusion.items():
-            true[truth] += count
-            predicted[found] += count
-        self.labels = sorted({*true, *predicted} - {NOTHING})
-        self.rows = []
-        for label in self.labels:
-            shares = (
-                report.confusion[label, label] / total if total else None for total in (predicted[label], true[label])
-            )
-            self.rows.append(
-                ClassRow(classes[label], true[label], next(shares), next(shares), report.curves.get(label))
-            )
+        self._report = report
+        self._figures = figures
+        self._classes = classes
+        self._levels = levels
+        self._row_by_label = _class_rows(report, classes)
 
     def write(self, folder: Path, title: str) -> None:
-        """Write ``report.html`` and ``report.json``."""
+        """Write ``report.html`` and ``report.json`` into the folder."""
         write_atomically(folder / "report.json", json.dumps(self._as_json(), indent=1).encode())
-        overall = [
-            (escape(name), f"{value:.3f}")
-            for name, value in self.figures.items()
-            if "/class/" not in name and value >= 0
-        ]
-        page = Template(Path(__file__).with_name(PAGE).read_text()).substitute(
-            title=escape(title),
-            method=escape(self.report.method),
-            unit=self.report.unit,
-            legend=self.report.legend,
-            figures=_tiles(overall),
-            errors=_tiles((kind, f"{count:,}") for kind, count in self.report.errors.items()),
-            classes=self._class_table(),
-            confusion=self._matrix(),
-            worst="".join(self._examples()) or "<p>It made no mistakes.</p>",
-        )
-        write_atomically(folder / PAGE, page.encode(errors="replace"))
+        # A file's name may hold bytes that are not UTF-8.
+        write_atomically(folder / PAGE, self._as_html(title).encode(errors="replace"))
 
-    def _name(self, label: int) -> str | None:
-        return None if label == NOTHING else self.classes[label]
+    def _name_of(self, label: int) -> str | None:
+        return None if label == NOTHING else self._classes[label]
 
     def _as_json(self) -> dict[str, object]:
-        pairs = sorted(self.report.confusion.items())
+        confusion = []
+        for (truth, predicted), count in sorted(self._report.confusion.items()):
+            confusion.append(dict(truth=self._name_of(truth), predicted=self._name_of(predicted), count=count))
+        worst = []
+        for example in self._report.worst:
+            entry = dict(image=example.path, why=example.caption)
+            if example.other:
+                entry["other"] = example.other
+            worst.append(entry)
         return dict(
-            figures=self.figures,
-            method=self.report.method,
-            unit=self.report.unit,
-            errors=self.report.errors,
-            classes=[row._asdict() for row in self.rows],
-            confusion=[
-                dict(truth=self._name(truth), predicted=self._name(found), count=n) for (truth, found), n in pairs
-            ],
-            worst=[
-                dict(image=each.path, why=each.caption) | (dict(other=each.other) if each.other else {})
-                for each in self.report.worst
-            ],
+            figures=self._figures,
+            method=self._report.method,
+            unit=self._report.unit,
+            errors=self._report.errors,
+            classes=[row._asdict() for row in self._row_by_label.values()],
+            confusion=confusion,
+            worst=worst,
         )
 
-    def _class_table(self) -> str:
-        heading = [
-            "Class",
-            self.report.unit.capitalize(),
-            "Precision",
-            "Recall",
-            "Precision by recall" * bool(self.report.curves),
-        ]
-        lines = ["".join(f"<th>{each}</th>" for each in heading)]
-        by_recall = sorted(
-            zip(self.labels, self.rows, strict=True), key=lambda pair: 2 if pair[1].recall is None else pair[1].recall
+    def _as_html(self, title: str) -> str:
+        environment = jinja2.Environment(
+            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        for label, row in by_recall[:MOST_ROWS]:
-            cells = [
-                f"{row.total:,}",
-                *("" if each is None else f"{each:.1%}" for each in (row.precision, row.recall)),
-                _curve(row, label),
-            ]
-            lines.append(f"<th>{_shown(row.name)}</th>" + "".join(f"<td>{each}</td>" for each in cells))
-        return _table(lines)
+        environment.filters.update(readable_name=readable_name, class_colour=class_colour)
+        template = environment.from_string(Path(__file__).with_name(PAGE).read_text("utf-8"))
+        # A negative figure is one that had nothing to measure.
+        overall = {name: value for name, value in self._figures.items() if "/class/" not in name and value >= 0}
+        return template.render(
+            title=title,
+            report=self._report,
+            figures=overall,
+            class_rows=self._least_found_first()[:MOST_ROWS],
+            class_count=len(self._row_by_label),
+            matrix=self._matrix(),
+            largest_matrix=LARGEST_MATRIX,
+            examples=self._drawn_examples(),
+        )
 
-    def _matrix(self) -> str:
-        confusion, confused = self.report.confusion, Counter[int]()
-        totals = {label: row.total for label, row in zip(self.labels, self.rows, strict=True)}
-        for (truth, found), count in confusion.items():
-            confused.update(dict.fromkeys({truth, found}, count * (truth != found)))
-        shown = sorted(sorted(self.labels, key=lambda label: -confused[label])[:LARGEST_MATRIX]) + [NOTHING] * (
-            NOTHING in confused
-        )
-        names = [_shown(name) if (name := self._name(label)) else "<i>nothing</i>" for label in shown]
-        lines = ["<th></th>" + "".join(f'<th class="turned"><span>{name}</span></th>' for name in names)]
-        for truth, name in zip(shown, names, strict=True):
-            cells = (
-                _cell(confusion[truth, found], totals.get(truth) or confused[truth], truth == found) for found in shown
+    def _least_found_first(self) -> list[tuple[int, ClassRow]]:
+        """Return each label with its row, by rising recall. Classes that the data lacks come last."""
+
+        def recall_of(label_and_row: tuple[int, ClassRow]) -> float:
+            _, row = label_and_row
+            return math.inf if row.recall is None else row.recall
+
+        return sorted(self._row_by_label.items(), key=recall_of)
+
+    def _matrix(self) -> list[_MatrixRow]:
+        """Return the confusion matrix of the classes that take part in the most mistakes."""
+        confusion = self._report.confusion
+        mistakes = Counter[int]()  # by label, whether it was the true or the predicted one
+        for (truth, predicted), count in confusion.items():
+            if truth != predicted:
+                mistakes[truth] += count
+                mistakes[predicted] += count
+        most_confused = sorted(self._row_by_label, key=lambda label: -mistakes[label])
+        labels = sorted(most_confused[:LARGEST_MATRIX])
+        if NOTHING in mistakes:
+            labels.append(NOTHING)
+
+        rows = []
+        for truth in labels:
+            # The row of false alarms has no total of its own.
+            total = mistakes[truth] if truth == NOTHING else self._row_by_label[truth].total
+            cells = []
+            for predicted in labels:
+                count = confusion[truth, predicted]
+                cells.append(_MatrixCell(count, count / max(total, 1), truth == predicted))
+            rows.append(_MatrixRow(self._name_of(truth), cells))
+        return rows
+
+    def _drawn_examples(self) -> Iterator[_DrawnExample]:
+        """Yield the worst images that can still be read. Scoring has already named any that cannot."""
+        for example in self._report.worst:
+            paths = [example.path, example.other] if example.other else [example.path]
+            try:
+                images = [read_image(path, self._levels, page=0) for path in paths]
+            except FileError:
+                continue
+            yield _DrawnExample(
+                files=[with_its_folder(path) for path in paths],
+                caption=example.caption,
+                truth=_as_base64_jpeg(_draw_small(example.truth, images[0], self._classes)),
+                prediction=_as_base64_jpeg(_draw_small(example.found, images[-1], self._classes)),
             )
-            lines.append(f"<th>{name}</th>{''.join(cells)}")
-        return _table(lines) + f"<p>These are the {LARGEST_MATRIX} most confused classes.</p>" * (
-            len(self.labels) > LARGEST_MATRIX
+
+
+def _class_rows(report: Report, classes: Sequence[str]) -> dict[int, ClassRow]:
+    """Return the figures of each label that was true or predicted at least once, in the labels' order."""
+    true_counts = Counter[int]()
+    predicted_counts = Counter[int]()
+    for (truth, predicted), count in report.confusion.items():
+        true_counts[truth] += count
+        predicted_counts[predicted] += count
+    rows = {}
+    for label in sorted({*true_counts, *predicted_counts} - {NOTHING}):
+        right = report.confusion[label, label]
+        rows[label] = ClassRow(
+            name=classes[label],
+            total=true_counts[label],
+            precision=right / predicted_counts[label] if predicted_counts[label] else None,
+            recall=right / true_counts[label] if true_counts[label] else None,
+            curve=report.curves.get(label),
         )
-
-    def _examples(self) -> Iterator[str]:
-        for example in self.report.worst:
-            with contextlib.suppress(FileError):  # scoring has named it
-                paths = [example.path, *filter(None, [example.other])]
-                images = [read_image(path, self.levels, page=0) for path in paths]
-                sides = self._picture(images[0], example, "truth") + self._picture(images[-1], example, "found")
-                caption = f"<b>{escape(' and '.join(map(with_its_folder, paths)))}</b>: {escape(example.caption)}"
-                yield f"<figure><figcaption>{caption}</figcaption>{sides}</figure>"
-
-    def _picture(self, image: np.ndarray, example: Example, side: str) -> str:
-        result: Result = getattr(example, side)
-        small = fitted(image, _PICTURE)
-        if isinstance(result, Boxes):
-            result = result._replace(boxes=result.boxes * np.tile(np.divide(small.size, Size.of_shape(image.shape)), 2))
-        elif isinstance(result, Mask):
-            small = small.resize(Size.of_shape(result.labels.shape))
-        Image.fromarray(result.draw(small, self.classes)).save(content := io.BytesIO(), "JPEG", quality=80)
-        return f'<img alt="{side}" src="data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}">'
+    return rows
 
 
-def _shown(name: str) -> str:
-    return escape(readable_name(name))
+def _draw_small(result: Result, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Draw a result on a copy of its image that fits the page.
+
+    The image is resized first, so that lines and captions stay sharp. A result that has ``boxes`` is scaled with it.
+    One that has an ``index_picture`` covers the whole image, and is drawn at that picture's size.
+    """
+    small = fitted(image, _LARGEST_PICTURE)
+    if hasattr(result, "index_picture"):
+        small = small.resize(result.index_picture().size)
+    elif hasattr(result, "boxes") and hasattr(result, "_replace"):
+        scale_x, scale_y = np.divide(small.size, Size.of_shape(image.shape))
+        result = result._replace(boxes=result.boxes * [scale_x, scale_y, scale_x, scale_y])
+    return result.draw(small, classes)
 
 
-def _tiles(figures: Iterable[tuple[str, str]]) -> str:
-    return "".join(f"<div><b>{value}</b>{name}</div>" for name, value in figures)
-
-
-def _table(lines: Iterable[str]) -> str:
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
-
-
-def _cell(count: int, total: int, right: bool) -> str:
-    shade = f"rgba({'30,140,70' if right else '210,50,40'},{0.7 * (count / max(total, 1)) ** 0.5:.2f})"
-    return f'<td style="background:{shade}">{count:,}</td>' if count else "<td></td>"
-
-
-def _curve(row: ClassRow, label: int) -> str:
-    if row.curve is None:
-        return ""
-    points = " ".join(
-        f"{120 * at / (CURVE_POINTS - 1):.0f},{60 - 58 * precision:.0f}" for at, precision in enumerate(row.curve)
-    )
-    dot = (
-        f'<circle cx="{120 * (row.recall or 0):.0f}" cy="{60 - 58 * row.precision:.0f}" r="3"/>'
-        if row.precision
-        else ""
-    )
-    area = f'<polygon points="0,60 {points} 120,60" fill="rgb{class_colour(label)}" opacity=".6"/>'
-    return f'<svg width="120" height="60">{area}{dot}</svg>'
+def _as_base64_jpeg(rgb: np.ndarray) -> str:
+    content = io.BytesIO()
+    Image.fromarray(rgb).save(content, "JPEG", quality=80)
+    return base64.b64encode(content.getvalue()).decode()

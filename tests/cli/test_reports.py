@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import lxml.html
 import numpy as np
@@ -17,7 +18,9 @@ from shufflenet_backbone.data.formats.annotations import BOX
 from shufflenet_backbone.detection import mistakes
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.inference.trained import Trained
+from shufflenet_backbone.reports.page import Page
 from shufflenet_backbone.tasks.pixel_model import as_batch
+from shufflenet_backbone.tasks.report import Example, Report
 from shufflenet_runtime import Model
 from shufflenet_runtime.results import Boxes
 from tests.support import TASKS, photo, run, save_image, succeed, train_arguments, write_tiny_data
@@ -93,6 +96,18 @@ def test_names_stay_text_in_the_page(tmp_path):
     page = lxml.html.parse(tmp_path / "report/report.html")
     assert not page.xpath("//script | //img[@src='x']") and set(names) <= set(page.xpath("//th/text()"))
     assert page.xpath("//figcaption/b/text()")[0].partition("/")[2].startswith("<script>val")
+
+
+def test_no_part_of_a_report_becomes_markup_or_a_template(tmp_path):
+    text = "<u>{{ 1 + 1 }}&amp;"
+    nothing_found = Boxes(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
+    example = Example(str(save_image(tmp_path / f"{text}.png", photo(0))), text, nothing_found, nothing_found)
+    report = Report(text, text, Counter({(0, 0): 1}), [example], errors={text: 1}, legend=text)
+    Page(report, {text: 0.5}, [text], None).write(tmp_path, title=text)
+    page = lxml.html.parse(tmp_path / "report.html")
+    assert not page.xpath("//u")
+    # Twice each for the title, the unit and the example, three times for the class, and once for each of the rest.
+    assert page.getroot().text_content().count(text) == 13
 
 
 def test_pycocotools_gives_the_same_score_from_the_results_file(checkpoints, tiny_data, tmp_path):
