@@ -1,6 +1,5 @@
 """Choosing between PyTorch and the fused kernels."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,14 +13,17 @@ from torch import Tensor
 
 from ..errors import InputError, check_choice
 from ..forking import preparing
-from ..graph.tracing import UnsupportedOp, trace
+from ..graph.tracing import UnsupportedOp
+from ..notes import notes
 from ..tasks.pixel_model import PixelModel
 from .calibrations import saved_calibration
 from .trained import Trained
 
-# Rough costs, in seconds. Only their ratios matter, and near the break-even point either choice is good.
-SAVED_PER_CALL, SAVED_PER_MULTIPLY_ADD = 0.004, 3e-11
-LOWERING, COMPILING_A_KERNEL = 0.15, 0.06
+Network = Callable[[Tensor], Any]
+
+# Setting the kernels up for a shape of image takes as long as they save on 4 to 8 images if they are in the cache, and
+# on up to 45 or so if they must be compiled. This lies between the two, where a wrong choice costs little.
+IMAGES_FOR_KERNELS = 16
 
 
 @dataclass(frozen=True)
@@ -47,21 +49,28 @@ class EngineChoice:
         return self.engine != "kernels" and self.precision == "fp32"
 
     def attach(self, model: BaseModel, trained: Trained, images: int) -> None:
-        """Put the kernels under the whole of one of our models, or under the backbone of any other."""
-        if self.engine == "torch" or (self.allows_gpu and not next(model.parameters()).is_cpu):
+        """Put the kernels under the whole of one of our models, or under the backbone of any other.
+
+        Args:
+            model: The model, with its weights loaded. It is left as it is if PyTorch is to run it.
+            trained: Its checkpoint, which INT8 needs for calibrating.
+            images: How many images it is expected to run on.
+        """
+        is_on_gpu = not next(model.parameters()).is_cpu
+        if self.engine == "torch" or (self.allows_gpu and is_on_gpu):
             return
         network = network_of(model.to("cpu"))
-        kernels: Callable[[Tensor], Any]
-        if self.allows_gpu:
+        kernels: Network
+        if self.engine == "auto" and self.precision == "fp32":
             if not has_kernels():
                 return
-            kernels = _WhenItPays(network, images, self.threads)
+            kernels = _KernelsForCommonShapes(network, images, self.threads)
         else:
             from ..kernels import Accelerated
 
-            statistics = (
-                saved_calibration(model, network, trained, self.calibration_root) if self.precision == "int8" else None
-            )
+            statistics = None
+            if self.precision == "int8":
+                statistics = saved_calibration(model, network, trained, self.calibration_root)
             kernels = Accelerated(network, self.threads, statistics)
         if isinstance(model, PixelModel):
             model.stand_in = kernels
@@ -71,62 +80,59 @@ class EngineChoice:
 
 @cache
 def has_kernels() -> bool:
-    """Whether the library that compiles them is installed. If not, the user is told, once."""
-    if not (found := find_spec("llvmlite") is not None):
-        print("The fused kernels need llvmlite, which is not installed, so PyTorch runs the model.", file=sys.stderr)
-    return found
+    """Return whether the library that compiles the kernels is installed. If not, the user is told, once."""
+    if find_spec("llvmlite") is None:
+        notes.warning("The fused kernels need llvmlite, which is not installed, so PyTorch runs the model.")
+        return False
+    return True
 
 
-def network_of(model: BaseModel) -> Callable[[Tensor], Any]:
-    """The part of a model that the kernels can run: the network of one of ours, or the backbone of any other."""
+def network_of(model: BaseModel) -> Network:
+    """Return the part of a model that the kernels can run: the network of one of ours, or the backbone of any other."""
     return model.network if isinstance(model, PixelModel) else model.backbone.forward
 
 
-class _WhenItPays:
-    """Moves each shape of image to the kernels once the images still to come are likely to repay the set-up."""
+class _KernelsForCommonShapes:
+    """Runs a network in PyTorch, and moves a shape of image to the kernels at its ``IMAGES_FOR_KERNELS``-th image.
 
-    def __init__(self, network: Callable[[Tensor], Any], images: int, threads: int | None) -> None:
-        self.network, self.images, self.threads = network, images, threads
-        self._images_by_shape: Counter[torch.Size] = Counter()
-        self._images_done = 0
-        self._moved: dict[torch.Size, bool] = {}  # False for a shape that the kernels cannot take
-        self._set_up_costs: dict[torch.Size, float] = {}  # for the shapes that have been lowered
-        self._multiply_adds_per_pixel = 0.0
-        self._kernels: Any = None
+    Most jobs have only one shape. So where at least that many images are expected, the first shape moves at once.
+    """
+
+    def __init__(self, network: Network, expected_images: int, threads: int | None) -> None:
+        self._network = network
+        self._expected_images = expected_images
+        self._threads = threads
+        self._images_by_shape = Counter[torch.Size]()
+        self._runner_by_shape: dict[torch.Size, Network] = {}  # for the shapes that have been moved
+        self._kernels: Network | None = None
 
     def __call__(self, batch: Tensor) -> Any:
-        if (shape := batch.shape[1:]) not in self._moved:
+        shape = batch.shape[1:]
+        if shape not in self._runner_by_shape:
             with preparing:
-                self._consider(batch)
-        self._images_done += len(batch)
-        return self._kernels(batch) if self._moved.get(shape) else self.network(batch)
+                self._count(shape, len(batch))
+        runner = self._runner_by_shape.get(shape, self._network)
+        if runner is not self._network:
+            try:
+                return runner(batch)
+            except UnsupportedOp:
+                self._runner_by_shape[shape] = self._network  # for good, so that it is traced only once
+        return self._network(batch)
 
-    def _consider(self, batch: Tensor) -> None:
-        shape, seen = batch.shape[1:], self._images_done
-        # Until shown otherwise, all images are like the first. A shape met once may never come again.
-        share = self._images_by_shape[shape] / seen if seen else 1
-        expected = len(batch) + max(self.images - seen - len(batch), 0) * share
-        self._images_by_shape[shape] += len(batch)
-        try:
-            if self._pays(batch, expected):
-                self._moved[shape] = True
-        except UnsupportedOp:
-            self._moved[shape] = False
+    def _count(self, shape: torch.Size, images: int) -> None:
+        """Count some images of a shape, and move that shape if its time has come."""
+        starts_long_job = not self._images_by_shape and self._expected_images >= IMAGES_FOR_KERNELS
+        self._images_by_shape[shape] += images
+        if starts_long_job or self._images_by_shape[shape] >= IMAGES_FOR_KERNELS:
+            self._move_to_kernels(shape)
 
-    def _pays(self, batch: Tensor, expected: float) -> bool:
-        shape, pixels = batch.shape[1:], batch.shape[2] * batch.shape[3]
-        if not self._multiply_adds_per_pixel:
-            self._multiply_adds_per_pixel = trace(self.network, shape, batch.dtype).multiply_adds / pixels
-        multiply_adds = self._multiply_adds_per_pixel * pixels
-        saving = expected * (SAVED_PER_CALL / len(batch) + SAVED_PER_MULTIPLY_ADD * multiply_adds)
-        if saving < LOWERING:
-            return False
+    def _move_to_kernels(self, shape: torch.Size) -> None:
+        """Give the shape to the kernels, unless they already have as many shapes as they can keep plans for."""
         from ..kernels.accelerated import PLANS_KEPT, Accelerated
 
-        if shape not in self._set_up_costs:
-            # A shape may need two plans, and one that is dropped is lowered again.
-            if 2 * len(self._set_up_costs) >= PLANS_KEPT:
-                return False
-            self._kernels = self._kernels or Accelerated(self.network, self.threads)
-            self._set_up_costs[shape] = COMPILING_A_KERNEL * self._kernels.kernels_to_compile(batch)
-        return saving > self._set_up_costs[shape]
+        # A shape may need two plans, and a plan that is dropped has to be lowered again.
+        if 2 * len(self._runner_by_shape) >= PLANS_KEPT:
+            return
+        if self._kernels is None:
+            self._kernels = Accelerated(self._network, self._threads)
+        self._runner_by_shape.setdefault(shape, self._kernels)
