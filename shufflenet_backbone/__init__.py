@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from .weights.pretrained import load_backbone
     from .workflow.evaluate import evaluate
     from .workflow.export import export
+    from .workflow.predict import predict
     from .workflow.train import train
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "ShuffleNet", "accelerate", "evaluate", "export", "load_backbone", "prune", "train"]
+__all__ = ["Predictor", "ShuffleNet", "accelerate", "evaluate", "export", "load_backbone", "predict", "prune", "train"]
 
-# Each loads on first use, so that running an export imports no PyTorch.
-_HOMES = dict(
+# Each name is imported on first use, so that running an export imports no PyTorch.
+_MODULE_OF = dict(
     ShuffleNet=".backbone",
     accelerate=".kernels",
     load_backbone=".weights.pretrained",
@@ -29,13 +30,15 @@ _HOMES = dict(
     train=".workflow.train",
     evaluate=".workflow.evaluate",
     export=".workflow.export",
+    predict=".workflow.predict",
 )
 
 registration.register_with_mmengine()
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with optional_libraries():
-        return getattr(import_module(_HOMES[name], __name__), name)
+        module = import_module(_MODULE_OF[name], __name__)
+    return getattr(module, name)

@@ -16,10 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Write the crops, name the photos that give none, and return 1 if none gave one."""
-    from ..predicting.enrolment import align_folder
+    from ..workflow.align import align
 
-    done, failures = align_folder(options.photos, options.out, options.face_detector)
-    for failure in failures:
+    aligned = align(**arguments.given(options))
+    for failure in aligned.failures:
         print(f"left out {failure}", file=sys.stderr)
-    print(f"{done:,} of {done + len(failures):,} photos aligned: {options.out}")
-    return 0 if done else 1
+    total = aligned.crops + len(aligned.failures)
+    print(f"{aligned.crops:,} of {total:,} photos aligned: {aligned.folder}")
+    return 0 if aligned.crops else 1

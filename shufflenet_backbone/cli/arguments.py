@@ -1,4 +1,4 @@
-"""Flags that several subcommands take."""
+"""The flags that several subcommands take, and the parsing of their values."""
 
 import argparse
 import csv
@@ -7,6 +7,8 @@ import re
 from typing import Any
 
 LARGEST_RATE = 10
+_FLAGS_FOR_ONE_SETTING = ("image_size", "skip_bad", "ignore")
+_NOT_FOR_THE_FUNCTION = ("command", "local_rank")
 
 
 def positive(text: str) -> int:
@@ -32,30 +34,52 @@ def rate(text: str) -> float:
 
 def size(text: str) -> tuple[int, int]:
     """Parse a side such as ``320``, or both as in ``640x480``, into a width and a height."""
-    if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text)):
+    match = re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text)
+    if not match:
         raise argparse.ArgumentTypeError(f"must be like 320 or 640x480, with sides under 10000; got {text!r}")
-    return int(match[1]), int(match[2] or match[1])
+    width, height = match.groups()
+    return int(width), int(height or width)
 
 
 def _setting(text: str) -> tuple[str, object]:
-    """MMEngine's own parsing would read the class 01 as the number 1, and drop the spaces from names and paths."""
+    """Parse ``KEY=VALUE``. MMEngine's own parsing would drop the spaces from names and paths."""
     from mmengine import DictAction
 
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise argparse.ArgumentTypeError(f"must be like KEY=VALUE; got {text!r}")
-    if key.rpartition(".")[2] in ("classes", "mask_classes") and value != "None":
-        listed = value[1:-1] if value[:1] + value[-1:] in ("[]", "()") else value
-        quote = "'" if listed.startswith("'") else '"'
-        return key, [
-            name.strip() for name in next(csv.reader([listed], quotechar=quote, skipinitialspace=True)) if name
-        ]
-    if not re.search(r"^[(\[]|,", value.strip("'\"")):
-        return key, DictAction._parse_int_float_bool(value.strip("'\""))
+    if _is_class_list(key, value):
+        return key, _class_names(value)
+    unquoted = value.strip("'\"")
+    is_list = unquoted.startswith(("(", "[")) or "," in unquoted
+    if not is_list:
+        return key, DictAction._parse_int_float_bool(unquoted)
     try:
         return key, DictAction._parse_iterable(value)
     except (AssertionError, RecursionError):
         raise argparse.ArgumentTypeError(f"has brackets that do not match: {text!r}") from None
+
+
+def _is_class_list(key: str, value: str) -> bool:
+    """Return whether a setting lists class names. Its key ends in "classes", but so do those of counts and switches."""
+    name = key.rpartition(".")[2]
+    if value == "None" or not name.endswith("classes"):
+        return False
+    if name == "classes":
+        return True
+    is_count = name.startswith("num_")
+    is_switch = value.lower() in ("true", "false")
+    return not (is_count or is_switch)
+
+
+def _class_names(text: str) -> list[str]:
+    """Parse names with commas between them. Each stays as it was typed, so the class 01 is not the number 1."""
+    has_brackets = text[:1] + text[-1:] in ("[]", "()")
+    if has_brackets:
+        text = text[1:-1]
+    quote = "'" if text.startswith("'") else '"'
+    names = next(csv.reader([text], quotechar=quote, skipinitialspace=True))
+    return [name.strip() for name in names if name]
 
 
 def add_config_options(parser: argparse.ArgumentParser, image_size: bool = True) -> None:
@@ -74,15 +98,20 @@ def add_config_options(parser: argparse.ArgumentParser, image_size: bool = True)
 
 
 def settings(options: argparse.Namespace) -> dict[str, object]:
-    """``--cfg-options``, with the flags that stand for one setting."""
-    flags = {name: value for name in ("image_size", "skip_bad", "ignore") if (value := getattr(options, name, None))}
-    return dict(options.cfg_options) | flags
+    """Return ``--cfg-options`` as a dict, together with the flags that each stand for one setting."""
+    overrides = dict(options.cfg_options)
+    for name in _FLAGS_FOR_ONE_SETTING:
+        value = getattr(options, name, None)
+        if value:
+            overrides[name] = value
+    return overrides
 
 
-def given(options: argparse.Namespace, *others: str) -> dict[str, Any]:
-    """The arguments that were given, by name, but for these ``others``. The rest keep their function's defaults."""
-    values = {name: value for name, value in vars(options).items() if name not in ("command", "local_rank", *others)}
-    values["cfg_options"] = dict(options.cfg_options) or None
+def given(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword arguments for a command's function. Flags that were not given keep its defaults."""
+    values = {name: value for name, value in vars(options).items() if name not in _NOT_FOR_THE_FUNCTION}
+    if "cfg_options" in values:
+        values["cfg_options"] = dict(options.cfg_options) or None
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -124,7 +153,7 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
 def add_engine(parser: argparse.ArgumentParser) -> None:
     """Add the flags that choose how a checkpoint runs: ``--engine``, ``--precision`` and ``--calibration-root``."""
     parser.add_argument(
-        "--engine", choices=["auto", "kernels", "torch"], help="default: auto, the one that finishes first"
+        "--engine", choices=["auto", "kernels", "torch"], help="default: auto, which takes the kernels for a long job"
     )
     parser.add_argument("--precision", choices=["fp32", "int8"], help="int8 runs on the kernels")
     add_calibration_root(parser)

@@ -35,7 +35,8 @@ def run(options: argparse.Namespace) -> int:
     from ..workflow.export import export
 
     exported = export(**arguments.given(options))
-    images = f"{exported.trials} {'of your' if exported.on_own_images else 'generated'} images"
+    kind = "of your" if exported.on_own_images else "generated"
+    images = f"{exported.trials} {kind} images"
     if options.precision == "int8":
         images += ", in varied light"
     agreement = f"its results agree with PyTorch's {exported.agreement:.0%}"

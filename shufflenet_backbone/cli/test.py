@@ -34,11 +34,20 @@ def run(options: argparse.Namespace) -> int:
     from ..reports.page import PAGE
     from ..workflow.evaluate import evaluate
 
-    folder = options.work_dir = Path(options.work_dir or next_free(Path("reports")))
+    options.work_dir = Path(options.work_dir or next_free(Path("reports")))
     metrics = evaluate(**arguments.given(options))
     if is_main_process():
-        width = max(map(len, metrics), default=0)
-        print("\n".join(f"{name:<{width}}  {value:8.4f}" for name, value in metrics.items()) or "No labels to score.")
-        if (folder / PAGE).exists():
-            print(f"The mistakes are in {folder / PAGE}", file=sys.stderr)
+        _print_metrics(metrics)
+        page = options.work_dir / PAGE
+        if page.exists():
+            print(f"The mistakes are in {page}", file=sys.stderr)
     return 0
+
+
+def _print_metrics(metrics: dict[str, float]) -> None:
+    if not metrics:
+        print("No labels to score.")
+        return
+    width = max(len(name) for name in metrics)
+    for name, value in metrics.items():
+        print(f"{name:<{width}}  {value:8.4f}")

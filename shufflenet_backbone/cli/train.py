@@ -4,10 +4,13 @@ import argparse
 
 from . import arguments
 
+_LARGEST_SEED = 2**32 - 1  # as NumPy has it
+
 
 def _seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**32:
-        raise argparse.ArgumentTypeError(f"must be from 0 to {2**32 - 1}; got {text!r}")
+    """Parse a whole number from 0 to ``_LARGEST_SEED``."""
+    if not text.isdecimal() or int(text) > _LARGEST_SEED:
+        raise argparse.ArgumentTypeError(f"must be from 0 to {_LARGEST_SEED}; got {text!r}")
     return int(text)
 
 
@@ -53,7 +56,8 @@ def run(options: argparse.Namespace) -> int:
         if best.step == 0:
             print("Training did not improve on the starting weights, so those are kept. More labelled images may help.")
         print(f"  checkpoint   {best.checkpoint}")
-        print(f"  curves       {folder / 'curves.png'}\n  predictions  {folder / 'predictions.png'}")
+        print(f"  curves       {folder / 'curves.png'}")
+        print(f"  predictions  {folder / 'predictions.png'}")
     elif is_main_process():
         print(f"\nThe checkpoints are in {folder}")
     return 0

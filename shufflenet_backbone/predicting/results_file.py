@@ -1,7 +1,21 @@
-"""``predictions.json``, which is whole JSON after every image, so that a rerun can finish the job."""
+"""Writing ``predictions.json``, which is whole JSON after every image.
+
+The file is an opening, a line for each image, and an ending::
+
+    {"job": "...", "classes": [...],
+    "images": [
+    {"image": "a.jpg", ...},
+    {"image": "b.jpg", ...}
+    ],
+    "failed": [], "finished": false}
+
+Each new line is written over the ending, with a new ending after it. Writing the JSON only when the job stops would
+fail just when it matters: a full disk has no room for it, and a killed process has no time.
+"""
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,82 +23,114 @@ from ..atomic import exclusively, write_atomically
 from ..errors import FileError
 
 NAME = "predictions.json"
+_LINES_OF_OPENING = 2
 Record = dict[str, object]
 
 
-def _opening(job: str) -> bytes:
-    return f'{{"job": "{job}", '.encode()
-
-
-def _ending(failures: Sequence[FileError] = (), finished: bool = False) -> bytes:
-    failed = json.dumps([dict(image=failure.file, cause=failure.cause) for failure in failures])
-    return f'\n],\n"failed": {failed}, "finished": {json.dumps(finished)}}}\n'.encode()
-
-
 def has_work_left(folder: Path, job: str) -> bool:
-    """Whether the folder holds this job's results, and it was stopped or some images failed."""
+    """Return whether the folder holds this job's results, and it was stopped or some images failed."""
+    signature = _signature(job)
+    ending_of_success = _ending(finished=True)
     with contextlib.suppress(OSError), (folder / NAME).open("rb") as file:
-        if file.read(len(_opening(job))) == _opening(job):
-            file.seek(-len(done := _ending(finished=True)), 2)
-            return file.read() != done
+        if file.read(len(signature)) == signature:
+            file.seek(-len(ending_of_success), os.SEEK_END)
+            return file.read() != ending_of_success
     return False
 
 
 def is_older(source: Path, results: Path) -> bool:
-    """Whether the source has been left alone since its results were written. Moving or copying can keep its date."""
+    """Return whether the source has been left alone since its results were written."""
     status = source.stat()
-    return max(status.st_mtime_ns, status.st_ctime_ns) <= results.stat().st_mtime_ns
+    # Moving or copying a file can keep its date of modification, but not its date of status change.
+    last_change = max(status.st_mtime_ns, status.st_ctime_ns)
+    return last_change <= results.stat().st_mtime_ns
 
 
 class ResultsFile:
-    """Each image has a line of its own. ``done`` are the images that an earlier attempt finished."""
+    """A job's open ``predictions.json``. It keeps an earlier attempt's records of images that have not changed.
+
+    Args:
+        folder: Where the file is, or is to be.
+        job: The job's digest.
+        classes: The model's class names.
+    """
 
     def __init__(self, folder: Path, job: str, classes: Sequence[str]) -> None:
-        self.path, self.done, lines = folder / NAME, set[tuple[str, int | None]](), []
-        for line in self.path.read_bytes().splitlines()[2:] if self.path.exists() else ():
-            with contextlib.suppress(ValueError, OSError):  # the ending, or a line that a crash cut short
-                record = json.loads(line := line.removesuffix(b","))
-                if is_older(Path(record["image"]), self.path):
-                    self.done.add((record["image"], record.get("page")))
-                    lines.append(line)
+        self.path = folder / NAME
         self.failures: list[FileError] = []
-        body = _opening(job) + f'"classes": {json.dumps(list(classes))},\n"images": ['.encode()
-        body += b",".join(b"\n" + line for line in lines)
-        write_atomically(self.path, body + _ending())
-        self._file, self._length, self.count = self.path.open("r+b", buffering=0), len(body), len(lines)
+        self.done: set[tuple[str, int | None]] = set()  # each image and page that an earlier attempt finished
+
+        lines = self._keep_earlier_records()
+        self.count = len(lines)
+        opening = _signature(job) + f'"classes": {json.dumps(list(classes))},\n"images": ['.encode()
+        content = opening + b",".join(b"\n" + line for line in lines)
+        write_atomically(self.path, content + _ending())
+        self._ending_offset = len(content)
+        self._file = self.path.open("r+b", buffering=0)
 
     def add(self, record: Record) -> None:
         """Append one image's record, and leave the file as whole JSON."""
-        line = b",\n"[not self.count :] + json.dumps(record).encode()
-        self._write_end(line + _ending())
-        self._length, self.count = self._length + len(line), self.count + 1
+        separator = b",\n" if self.count else b"\n"
+        line = separator + json.dumps(record).encode()
+        self._replace_ending(line + _ending())
+        self._ending_offset += len(line)
+        self.count += 1
 
     def close(self, finished: bool) -> None:
         """Write the failures and whether the job ran to its end, and close the file."""
         with self._file:
-            self._write_end(_ending(self.failures, finished))
+            self._replace_ending(_ending(self.failures, finished))
 
-    def _write_end(self, content: bytes) -> None:
+    def _keep_earlier_records(self) -> list[bytes]:
+        """Return the lines of an earlier attempt that still hold, and put their images in ``done``."""
+        if not self.path.exists():
+            return []
+        kept = []
+        for line in self.path.read_bytes().splitlines()[_LINES_OF_OPENING:]:
+            line = line.removesuffix(b",")
+            # This passes over the ending, a line that a crash cut short, and an image that has gone.
+            with contextlib.suppress(ValueError, OSError):
+                record = json.loads(line)
+                if is_older(Path(record["image"]), self.path):
+                    self.done.add((record["image"], record.get("page")))
+                    kept.append(line)
+        return kept
+
+    def _replace_ending(self, content: bytes) -> None:
+        """Write over the ending. If that fails, put the plain ending back, which needs no new room on the disk."""
         try:
-            self._overwrite(content)
+            self._write_after_records(content)
         except OSError as error:
-            self._overwrite(_ending())  # which needs no new room on a full disk
+            self._write_after_records(_ending())
             raise OSError(error.errno, error.strerror, str(self.path)) from None
 
-    def _overwrite(self, content: bytes) -> None:
-        self._file.seek(self._length)
+    def _write_after_records(self, content: bytes) -> None:
+        self._file.seek(self._ending_offset)
         while content:
-            content = content[self._file.write(content) :]
+            written = self._file.write(content)
+            content = content[written:]
         self._file.truncate()
 
 
 @contextlib.contextmanager
-def job_in(folder: Path, job: str, classes: Sequence[str]) -> Iterator[ResultsFile]:
-    """Hold the folder for a job. Its file says that it is finished only if the whole block ran."""
+def open_results(folder: Path, job: str, classes: Sequence[str]) -> Iterator[ResultsFile]:
+    """Lock the folder and open its results file. The file says that the job finished only if the whole block ran."""
     with exclusively(folder):
-        results, finished = ResultsFile(folder, job, classes), False
+        results = ResultsFile(folder, job, classes)
+        finished = False
         try:
             yield results
             finished = True
         finally:
             results.close(finished)
+
+
+def _signature(job: str) -> bytes:
+    """Return the file's first bytes. The data readers know our output folders by their form."""
+    return f'{{"job": "{job}", '.encode()
+
+
+def _ending(failures: Sequence[FileError] = (), finished: bool = False) -> bytes:
+    """Return all that follows the last record."""
+    failed = [dict(image=failure.file, cause=failure.cause) for failure in failures]
+    return f'\n],\n"failed": {json.dumps(failed)}, "finished": {json.dumps(finished)}}}\n'.encode()

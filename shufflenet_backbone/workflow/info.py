@@ -1,4 +1,4 @@
-"""A model's size, speed and stored scores."""
+"""Measuring a model's size and speed, and reading its stored scores. With an export, this imports no PyTorch."""
 
 import json
 import statistics
@@ -18,11 +18,13 @@ from shufflenet_runtime.geometry import Size
 from ..errors import FileError
 
 TIMED_FOR = 0.3  # seconds
+LEAST_RUNS = 3
+_WEIGHT_SUFFIXES = (".so", ".onnx", ".bin")
 _PHOTO = Size(640, 480)  # for a model that takes any size, and does not say which it was trained on
 
 
 class Facts(NamedTuple):
-    """None where a model does not say."""
+    """What ``shufflenet info`` shows of a model. A count is None where the model does not say."""
 
     task: str
     classes: int
@@ -30,49 +32,54 @@ class Facts(NamedTuple):
     parameters: int | None
     multiply_adds: int | None
     bytes: int  # of the file that holds its weights
-    ms: dict[str, float]  # by precision: the network alone, on one thread. Or else in PyTorch, on all
+    ms: dict[str, float]  # the network's latency on one thread, by precision; or as "pytorch", on all threads
     scores: dict[str, float]  # on its validation data, as training stored them
 
 
 def facts_of(source: str) -> Facts:
-    """Of a checkpoint or an export. Timing it takes a few seconds."""
-    return _of_export(Path(source)) if Path(source).is_dir() else _of_checkpoint(source)
+    """Return the facts of a checkpoint, or of an export's folder. Timing the model takes a few seconds."""
+    if Path(source).is_dir():
+        return _facts_of_export(Path(source))
+    return _facts_of_checkpoint(source)
 
 
 def _noise(size: Size) -> np.ndarray:
+    """Return an RGB image of random pixels."""
     return np.random.default_rng(0).integers(0, 256, (size.height, size.width, 3), np.uint8)
 
 
 def _milliseconds(run: Callable[[], object]) -> float:
+    """Return the median time of a call. The first call may compile, so it does not count."""
     run()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < TIMED_FOR:
+    seconds: list[float] = []
+    while len(seconds) < LEAST_RUNS or sum(seconds) < TIMED_FOR:
         start = time.perf_counter()
         run()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)
 
 
-def _of_export(folder: Path) -> Facts:
-    export, said = ExportFolder.read(folder), json.loads((folder / DESCRIPTION).read_bytes())
-    try:
-        ms = {said["precision"]: _milliseconds(partial(Model(folder, 1).executor.run, _noise(export.size), None))}
-    except FileError:  # it is for another machine
-        ms = {}
-    weights = [file.stat().st_size for file in folder.iterdir() if file.suffix in (".so", ".onnx", ".bin")]
-    counts = said.get("parameters"), said.get("multiply_adds")
+def _facts_of_export(folder: Path) -> Facts:
+    export = ExportFolder.read(folder)
+    description = json.loads((folder / DESCRIPTION).read_bytes())
+    latencies = {}
+    with suppress(FileError):  # it is for another machine
+        executor = Model(folder, threads=1).executor
+        latencies[description["precision"]] = _milliseconds(partial(executor.run, _noise(export.size), None))
+    weight_files = [file for file in folder.iterdir() if file.suffix in _WEIGHT_SUFFIXES]
     return Facts(
-        export.spec.task,
-        len(export.spec.classes),
-        export.size,
-        *counts,
-        sum(weights),
-        ms,
-        said.get("validation_scores", {}),
+        task=export.spec.task,
+        classes=len(export.spec.classes),
+        input=export.size,
+        parameters=description.get("parameters"),
+        multiply_adds=description.get("multiply_adds"),
+        bytes=sum(file.stat().st_size for file in weight_files),
+        ms=latencies,
+        scores=description.get("validation_scores", {}),
     )
 
 
-def _of_checkpoint(source: str) -> Facts:
+def _facts_of_checkpoint(source: str) -> Facts:
     import torch
 
     from ..graph.calibration import calibrate
@@ -83,17 +90,33 @@ def _of_checkpoint(source: str) -> Facts:
     from ..weights.files import stored_bytes
 
     predictor = Predictor(source, engine="torch")
-    trained, model, multiply_adds, ms = predictor.trained, predictor.model.cpu(), None, {}
-    pixels = predictor.spec.resizing(_noise(Size.of_setting(trained.config.get("typical_size") or _PHOTO)))
-    with torch.no_grad(), suppress(UnsupportedOp):
-        if isinstance(model, PixelModel) and has_kernels():
-            from ..kernels import Accelerated
+    trained = predictor.trained
+    model = predictor.model.cpu()
+    image_size = Size.of_setting(trained.config.get("typical_size") or _PHOTO)
+    pixels = predictor.spec.resizing(_noise(image_size))
 
-            batch, kernels = as_batch(pixels), Accelerated(model.network, 1)
-            multiply_adds = kernels.graph_for(batch).multiply_adds
-            quantised = Accelerated(model.network, 1, calibrate(kernels.graph_for, [batch]))  # any ranges take as long
-            ms = dict(fp32=_milliseconds(partial(kernels, batch)), int8=_milliseconds(partial(quantised, batch)))
-    ms = ms or dict(pytorch=_milliseconds(partial(predictor.executor.run, pixels, None)))
-    parameters = sum(parameter.numel() for parameter in predictor.model.parameters())
-    sizes = Size.of_shape(pixels.shape), parameters, multiply_adds, len(stored_bytes(trained.path))
-    return Facts(trained.task.name, len(trained.classes), *sizes, ms, trained.scores)
+    multiply_adds = None
+    latencies = {}
+    if isinstance(model, PixelModel) and has_kernels():
+        from ..kernels import Accelerated
+
+        with torch.no_grad(), suppress(UnsupportedOp):
+            batch = as_batch(pixels)
+            fp32 = Accelerated(model.network, 1)
+            multiply_adds = fp32.graph_for(batch).multiply_adds
+            ranges = calibrate(fp32.graph_for, [batch])  # of noise, since INT8 takes as long with any ranges
+            int8 = Accelerated(model.network, 1, ranges)
+            latencies = dict(fp32=_milliseconds(partial(fp32, batch)), int8=_milliseconds(partial(int8, batch)))
+    if not latencies:
+        latencies = dict(pytorch=_milliseconds(partial(predictor.executor.run, pixels, None)))
+
+    return Facts(
+        task=trained.task.name,
+        classes=len(trained.classes),
+        input=Size.of_shape(pixels.shape),
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        multiply_adds=multiply_adds,
+        bytes=len(stored_bytes(trained.path)),
+        ms=latencies,
+        scores=trained.scores,
+    )
