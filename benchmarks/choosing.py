@@ -15,7 +15,7 @@ from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.detection.metric import BoxMetric
-from shufflenet_backbone.runs.data import point_at_data, read_split
+from shufflenet_backbone.runs.splits import read_split
 from shufflenet_backbone.tasks.pixel_model import as_batch
 from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.tasks.registry import task_of
@@ -30,8 +30,12 @@ RIVAL = "torchvision SSDLite-MobileNetV3"
 def train_rival(data_root: str, file: Path) -> None:
     """From scratch, with the data, augmentation, optimiser and schedule of our small-data SSDLite config."""
     config = read_config("ssdlite_shufflenet_g2_custom")
-    point_at_data(config, task := task_of(config), data_root)
-    train, val = (read_split(config, task, f"{split}_dataloader", None) for split in ("train", "val"))
+    task = task_of(config)
+    recipe = task.with_data(config, data_root)
+    train, val = (
+        read_split(task, recipe, task.settings.read(recipe), loader).with_pipeline(recipe[loader].dataset.pipeline)
+        for loader in ("train_dataloader", "val_dataloader")
+    )
     model = ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=len(train.classes) + 1, score_thresh=0.02)
     epochs, batch = config.train_cfg.max_epochs, config.train_dataloader.batch_size
     loader = torch.utils.data.DataLoader(train, batch, shuffle=True, drop_last=True, collate_fn=list)

@@ -12,8 +12,8 @@ import torch
 from mmengine.registry import MODELS
 
 from shufflenet_backbone import Predictor, export
+from shufflenet_backbone.configs.files import shipped_configs
 from shufflenet_backbone.configs.parts import dicts_in
-from shufflenet_backbone.configs.reading import shipped_configs
 from shufflenet_backbone.exporting.ncnn_format import _with_known_shuffles
 from shufflenet_backbone.graph.calibration import calibrate
 from shufflenet_backbone.kernels import Accelerated

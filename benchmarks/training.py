@@ -18,8 +18,8 @@ from mmengine.hooks import Hook
 from mmengine.registry import DATASETS, init_default_scope
 from mmengine.runner import Runner
 
+from shufflenet_backbone.runs.planning import prepare_training
 from shufflenet_backbone.tasks.reading import read_config
-from shufflenet_backbone.workflow.train import prepare_training
 
 from .stock_recipes import OUR_CONFIGS, stock_config, write_data
 from .timing import in_new_process, interleaved, megabytes, print_header, print_row, processor_name

@@ -1,16 +1,22 @@
 """Imports point one way, as the table in docs/development.md says."""
 
 import ast
+import inspect
 import re
 import sys
+from collections import Counter
 from importlib.util import resolve_name
 
 import pytest
 
-from shufflenet_backbone.tasks.registry import TASKS, task_of
+import shufflenet_backbone
+import shufflenet_runtime
+from shufflenet_backbone.tasks.registry import TASKS, task_named
+from shufflenet_runtime import results
 from tests.support import ROOT, python
 
 PACKAGE = ROOT / "shufflenet_backbone"
+FOR_ONE_KIND_OF_RESULT = ("exporting/emitters/", "predicting/drafts.py")
 
 
 def imports_in(file):
@@ -43,13 +49,56 @@ def test_the_runtime_needs_only_numpy_and_pillow():
         assert used <= {"shufflenet_runtime", "numpy", "PIL", *allowed}, file
 
 
-def test_only_the_tasks_name_their_models():
-    kinds = [task_of(dict(task=name)) for name in TASKS]
-    models = {name for task in kinds for name in task.safe_types if task.sections(dict(type=name)) is not None}
-    assert len(models) == 5
+def words_in(file):
+    """Every name, attribute, keyword and imported name in a file, and every word of its strings but for docstrings."""
+    tree = ast.parse(file.read_text())
+    docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+            yield from re.findall(r"\w+", node.value)
+        else:
+            yield from (getattr(node, field, None) for field in ("id", "attr", "arg", "name"))
+
+
+def shared_files():
+    """All but the tasks' own packages, and the files whose one job is one kind of result."""
     for file in PACKAGE.rglob("*.py"):
-        texts = {node.value for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Constant)}
-        assert file.relative_to(PACKAGE).parts[0] in TASKS or not texts & models, file
+        place = file.relative_to(PACKAGE)
+        if place.parts[0] not in TASKS and not place.as_posix().startswith(FOR_ONE_KIND_OF_RESULT):
+            yield file
+
+
+def names_of_one_task_in(file):
+    """The models and the top-level settings that only one task has, and any type of result or decoder."""
+    tasks = [task_named(name) for name in TASKS]
+    settings = Counter(name for task in tasks for name in task.settings.declarations())
+    own_settings = {name for name, count in settings.items() if count == 1}
+    models = {name for task in tasks for name in task.own_models}
+    types = {name for name, kind in vars(results).items() if isinstance(kind, type)} - {"Result", "Decoder"}
+    from_runtime = {name.rpartition(".")[2] for name in imports_in(file) if name.startswith("shufflenet_runtime")}
+    return (own_settings | models).intersection(words_in(file)) | (types & from_runtime)
+
+
+def test_no_shared_file_names_one_tasks_models_settings_or_results():
+    assert names_of_one_task_in(PACKAGE / "detection/task.py") >= {"SSDLite", "mosaic", "ListedBoxes"}
+    found = [(str(file.relative_to(PACKAGE)), name) for file in shared_files() for name in names_of_one_task_in(file)]
+    assert found == []
+
+
+def test_nothing_below_the_command_line_prints():
+    files = [*PACKAGE.rglob("*.py"), *(ROOT / "shufflenet_runtime").rglob("*.py")]
+    for file in (file for file in files if PACKAGE / "cli" not in file.parents):
+        names = {node.id for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Name)}
+        assert "print" not in names, file
+
+
+def test_public_functions_document_every_argument():
+    for package in (shufflenet_backbone, shufflenet_runtime):
+        for name in package.__all__:
+            public = getattr(package, name)
+            if inspect.isfunction(public) or name in ("Predictor", "ShuffleNet", "Model", "Recogniser"):
+                documented = set(re.findall(r"^ +\**(\w+):", inspect.getdoc(public), re.MULTILINE))
+                assert set(inspect.signature(public).parameters) <= documented, name
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Image classification, on MMEngine alone. Importing it registers the model, data set, transforms and metric."""
 
-from . import augment, dataset, metric, model, reporter
-from .task import Classification
+from . import augment, dataset, metric, model
+from .task import ClassificationTask
 
-__all__ = ["Classification", "augment", "dataset", "metric", "model", "reporter"]
+__all__ = ["ClassificationTask", "augment", "dataset", "metric", "model"]

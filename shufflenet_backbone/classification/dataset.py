@@ -8,6 +8,7 @@ from mmengine.registry import DATASETS
 from ..data.dataset import LabelledImages, pack_paths
 from ..data.hold_out import Sightings
 from ..data.tree import Tree
+from ..weights.imagenet import class_ids
 from .layouts import Layout
 
 
@@ -17,12 +18,14 @@ class ClassFolders(LabelledImages):
 
     Args:
         label_column: The heading of the CSV file's column of classes, where that is not plain.
+        common: The arguments of ``LabelledImages``.
     """
 
     LAYOUTS = "a folder for each class, or a CSV file of labels"
 
     def __init__(self, label_column: str | None = None, **common: Any) -> None:
-        self.labels, self.label_column = np.empty(0, np.int32), None if label_column is None else str(label_column)
+        self.label_column = None if label_column is None else str(label_column)
+        self.labels = np.empty(0, np.int32)
         super().__init__(**common)
 
     @classmethod
@@ -31,7 +34,8 @@ class ClassFolders(LabelledImages):
 
     def read(self, tree: Tree) -> None:
         found = Layout(tree, self.label_column).read(self.split, self.problems, self.classes)
-        names, self.label_files = sorted(set(found.class_of.values())), pack_paths(found.files)
+        self.label_files = pack_paths(found.files)
+        names = sorted(set(found.class_of.values()))
         label_of = dict(zip(names, self.label_table(names, found.folder), strict=True))
         usable = self.take_images(list(found.class_of), found.unsplit)
         self.labels = np.array([label_of[name] for name in found.class_of.values()], np.int32)
@@ -42,6 +46,9 @@ class ClassFolders(LabelledImages):
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes))
+
+    def has_benchmark_classes(self) -> bool:
+        return set(self.classes) == set(class_ids())
 
     def sightings(self) -> Sightings:
         return Sightings(np.arange(len(self)), self.labels)

@@ -2,36 +2,40 @@
 
 import difflib
 import inspect
-import math
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NoReturn
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 import torch
 from mmengine import Config
 from mmengine.registry import DATASETS, METRICS, MODELS, TASK_UTILS, TRANSFORMS
 
-from shufflenet_runtime.tiles.tiling import SMALLEST_WINDOW
-
 from ..compat.config_variables import Variables
 from ..errors import InputError
-from ..tasks.task import Task
-from .parts import LOADERS, leaves
+from .parts import LOADERS, leaves, words
+from .ranges import COUNT, FRACTION, INTERVAL, NOT_NEGATIVE, SEED, SMALL_COUNT, Range
+from .settings import Settings
 
-LARGEST_SIDE = 10_000
-RUNNER_SETTINGS = frozenset(
+RUNNER_SETTINGS = words(
     """
     model data_preprocessor train_dataloader val_dataloader test_dataloader train_cfg val_cfg test_cfg val_evaluator
     test_evaluator optim_wrapper param_scheduler auto_scale_lr default_hooks custom_hooks work_dir load_from resume
     launcher env_cfg log_processor log_level visualizer default_scope randomness experiment_name custom_imports compile
     model_wrapper_cfg sync_bn find_unused_parameters activation_checkpointing efficient_conv_bn_eval
-    """.split()  # noqa: SIM905
+    """
 )
-OUR_SETTINGS = frozenset(
-    "task overridden classes image_size pixel_levels mirror skip_bad ignore amp cuda_graphs fine_tuning".split()  # noqa: SIM905
-)
-
+# The ranges of the nested settings that every task has, by the last part of their keys.
+_NESTED_RANGES = {
+    **dict.fromkeys(words("flip flip_vertical min_area dropout label_smoothing"), FRACTION),
+    **dict.fromkeys(words("lr weight_decay backbone_lr_mult known_classes_lr_mult"), NOT_NEGATIVE),
+    **dict.fromkeys(words("batch_size base_batch_size max_epochs max_iters val_interval accumulative_counts"), COUNT),
+    "max_side": COUNT,
+    "interval": INTERVAL,
+    "num_workers": SMALL_COUNT,
+}
 _LOADER = "dataset sampler batch_sampler batch_size num_workers persistent_workers pin_memory drop_last collate_fn"
-_SECTIONS = {  # dicts whose readers pass over what they do not know
+# The keys that are read in MMEngine's untyped dicts, whose readers pass over any others in silence.
+_SECTIONS = {
     "train_cfg": "by_epoch max_epochs max_iters val_begin val_interval dynamic_intervals",
     "optim_wrapper.paramwise_cfg": "custom_keys bypass_duplicate bias_lr_mult bias_decay_mult norm_decay_mult "
     "dwconv_decay_mult flat_decay_mult dcn_offset_lr_mult decay_rate decay_type num_layers",
@@ -48,7 +52,8 @@ _SECTIONS = {  # dicts whose readers pass over what they do not know
     "fine_tuning": "backbone_lr_mult frozen_stages known_classes_lr_mult",
     **dict.fromkeys(LOADERS, f"{_LOADER} worker_init_fn prefetch_factor timeout multiprocessing_context"),
 }
-_MEANT = {  # what other trainers call our settings
+# What a user means by the names that other trainers have for our settings.
+_MEANT = {
     **dict.fromkeys(("lr", "lr0", "learning_rate"), "--lr, which sets optim_wrapper.optimizer.lr"),
     **dict.fromkeys(("batch", "batch_size", "batchsize"), "--batch-size, which sets train_dataloader.batch_size"),
     **dict.fromkeys(("imgsz", "img_size", "imagesize"), "--image-size, which sets image_size"),
@@ -61,158 +66,163 @@ _MEANT = {  # what other trainers call our settings
 }
 
 
-def _number(least: float, most: float = math.inf, kind: Any = int | float) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, kind) and not isinstance(value, bool) and least <= value <= min(most, 1e300)
+@dataclass(frozen=True)
+class Vocabulary:
+    """The keys that a config may have, given its task and its model.
 
+    Args:
+        settings: The task's record, which declares its top-level settings.
+        sections: The keys that are read in each of the model's untyped dicts, by the dict's dotted key.
+        ranges: The ranges of the task's own nested settings, by the last part of their keys.
+        is_strict: Whether every key of the file is checked. A stock config keeps many that nothing reads.
+    """
 
-def _pair(test: Callable[[object], bool]) -> Callable[[object], bool]:
-    return lambda value: isinstance(value, list | tuple) and len(value) == 2 and all(map(test, value))
+    settings: type[Settings] = Settings
+    sections: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    is_strict: bool = True
 
+    @property
+    def top_level(self) -> frozenset[str]:
+        """The names of all the top-level settings, MMEngine's included."""
+        return RUNNER_SETTINGS | {"task", "overridden", *self.settings.declarations()}
 
-_SIDE, _WINDOW = _number(8, LARGEST_SIDE, int), _number(SMALLEST_WINDOW, kind=int)
-_RANGES: list[tuple[str, str, Callable[[Any], bool]]] = [
-    (
-        "score_thr iou_threshold pos_iou_thr neg_iou_thr flip flip_vertical mosaic min_area dropout label_smoothing",
-        "from 0 to 1",
-        _number(0, 1),
-    ),
-    ("interval", "a whole number from 1 up, or -1 for never", lambda v: v == -1 or _number(1, kind=int)(v)),
-    ("seed", "a whole number from 0 to 4294967295", _number(0, 2**32 - 1, int)),
-    ("lr weight_decay backbone_lr_mult known_classes_lr_mult", "a number from 0 up", _number(0)),
-    (
-        "batch_size base_batch_size max_epochs max_iters val_interval max_per_img nms_pre max_side accumulative_counts",
-        "a whole number from 1 up",
-        _number(1, kind=int),
-    ),
-    ("num_workers fitted_anchors", "a whole number from 0 to 1,000", _number(0, 1000, int)),
-    (
-        "image_size typical_size",
-        f"a side, or a width and a height, from 8 to {LARGEST_SIDE:,}",
-        lambda v: _SIDE(v) or _pair(_SIDE)(v),
-    ),
-    ("tile", "False, or a side or two from 32 up", lambda v: v is False or _WINDOW(v) or _pair(_WINDOW)(v)),
-    ("input_pixels", "the least and the most", lambda v: _pair(_number(64, LARGEST_SIDE**2))(v) and v[0] <= v[1]),
-    ("unlabelled", "'skip' or 'background'", lambda value: value in ("skip", "background")),
-    ("training_pixels", "a number from 1 up", _number(1)),
-    ("pixel_levels", "the values of black and of white", lambda v: _pair(_number(-1e300))(v) and v[0] < v[1]),
-    (
-        "mirror skip_bad amp cuda_graphs whole_image balance_classes crowds_are_objects white_is_a_class",
-        "True or False",
-        lambda value: value in (True, False),
-    ),
-]
-_RANGE_OF = {name: (wanted, test) for names, wanted, test in _RANGES for name in names.split()}
-_MAY_BE_NONE = {
-    "unlabelled",
-    "seed",
-    "tile",
-    "image_size",
-    "pixel_levels",
-    "fitted_anchors",
-    "input_pixels",
-    "training_pixels",
-    "mirror",
-    "whole_image",
-    "crowds_are_objects",
-    "white_is_a_class",
-}
-
-
-def known_settings(task: Task) -> frozenset[str]:
-    """The top-level ones."""
-    return RUNNER_SETTINGS | OUR_SETTINGS | set(task.settings)
-
-
-def override(config: Config, task: Task, options: Mapping[str, object], variables: Collection[str] = ()) -> None:
-    """Merge ``options`` into the config, once each is known to be read. ``variables`` are those that its file uses."""
-    before = dict(leaves(config.to_dict()))
-    config.overridden = sorted({*config.get("overridden", ()), *options})  # what is fitted to the data leaves these be
-    for key, value in options.items():
-        if key.partition(".")[0] not in known_settings(task) and key not in variables:
-            _refuse(key, known_settings(task), config, task)
-        is_section = any(each.startswith(f"{key}.") for each in before)
-        if (is_section and not isinstance(value, Mapping | list | tuple | None)) or (
-            isinstance(before.get(key), int | float) and isinstance(value, str)
-        ):
-            raise InputError(f"{key} must be {'a group of settings' if is_section else 'a number'}; got {value!r}")
-        try:
-            config.merge_from_dict({key: value})
-        except (KeyError, TypeError, AssertionError, IndexError):
-            _refuse(key, (), config, task)
-        check_value(key, value)
-        if key not in before and key not in variables:
-            _check_key(key, config, task)
-
-
-def check_file(config: Config, task: Task, variables: Variables) -> None:
-    """Stock configs keep variables that nothing reads, so there only the likely mistakes are refused."""
-    ours, known = task.sections(config.model) is not None, known_settings(task)
-    for name in sorted(name for name in variables.idle - known if not name.startswith("_")):
-        misspelt = difflib.get_close_matches(name, known if variables.inherits else known - config.keys(), 1, 0.92)
-        if misspelt or (variables.inherits and (ours or (name in _MEANT and name not in variables.read))):
-            _refuse(name, known, config, task, f"{config.filename}: ")
-    for key, value in leaves({name: config[name] for name in known & config.keys()}) if ours else ():
-        _check_key(key, config, task)
-        check_value(key, value)
+    def check_value(self, key: str, value: object) -> None:
+        """Raise if the setting with this dotted key cannot have the value."""
+        name = key.rpartition(".")[2]
+        declarations = self.settings.declarations()
+        ranges = {**_NESTED_RANGES, **self.ranges}
+        if name in declarations and value is not None:
+            declarations[name].range.check(key, value)
+        elif name == "seed" and value is not None:
+            SEED.check(key, value)
+        elif name in ranges:
+            ranges[name].check(key, value)
 
 
 def check_value(key: str, value: object) -> None:
-    """Raise if the setting with this dotted key cannot have the value."""
-    name = key.rpartition(".")[2]
-    if name in _RANGE_OF and not (value is None and name in _MAY_BE_NONE) and not _RANGE_OF[name][1](value):
-        raise InputError(f"{key} must be {_RANGE_OF[name][0]}; got {value!r}")
+    """Raise if a setting that every task has cannot have the value."""
+    Vocabulary().check_value(key, value)
 
 
-def _check_key(key: str, config: Config, task: Task) -> None:
-    sections = {**_SECTIONS, **(task.sections(config.model) or task.stock_sections)}
-    path, *names = key.split(".")
-    part = config[path]
-    for name in names:
-        if isinstance(part, Mapping):
-            valid = sections[path].split() if path in sections else _arguments_of(part.get("type"))
-            is_hook = path == "default_hooks" and "type" in (part.get(name) or ())
-            if valid is not None and not is_hook and name not in (*valid, "type", "_scope_"):
-                _refuse(f"{path}.{name}", valid, config, task)
-        elif not isinstance(part, list | tuple):
-            return
-        path, part = f"{path}.{name}", part[name if isinstance(part, Mapping) else int(name)]
-    if isinstance(config[key.partition(".")[0]], Mapping) and key.partition(".")[0] not in {
-        *RUNNER_SETTINGS,
-        *sections,
-    }:
-        _refuse(key, (), config, task)
+def override(
+    config: Config, vocabulary: Vocabulary, overrides: Mapping[str, object], variables: Collection[str] = ()
+) -> None:
+    """Merge overrides into a config that is being read, and refuse any that nothing reads.
+
+    Args:
+        overrides: The values, by their dotted keys.
+        variables: The names that the config's file reads itself, which may be overridden too.
+    """
+    before = dict(leaves(config.to_dict()))
+    config.overridden = sorted({*config.get("overridden", ()), *overrides})
+    for key, value in overrides.items():
+        if key.partition(".")[0] not in vocabulary.top_level and key not in variables:
+            _refuse(key, vocabulary.top_level, config, vocabulary)
+        _check_kind(key, value, before)
+        try:
+            config.merge_from_dict({key: value})
+        except (KeyError, TypeError, AssertionError, IndexError):
+            _refuse(key, (), config, vocabulary)
+        vocabulary.check_value(key, value)
+        if key not in before and key not in variables:
+            _check_key(key, config, vocabulary)
 
 
-def _arguments_of(type_name: object) -> list[str] | None:
-    """Of one of our classes, or of an optimiser. Others' constructors are left to complain."""
-    if not isinstance(type_name, str):
-        return None
-    registered = (
-        registry.module_dict.get(type_name) for registry in (MODELS, DATASETS, TRANSFORMS, METRICS, TASK_UTILS)
-    )
-    kind = next(filter(None, registered), getattr(torch.optim, type_name, None))
-    if not (isinstance(kind, type) and kind.__module__.startswith((__name__.partition(".")[0], "torch.optim"))):
-        return None
+def check_file(config: Config, vocabulary: Vocabulary, variables: Variables) -> None:
+    """Raise if a config file sets something that nothing reads. In a stock config, only likely mistakes are refused."""
+    known = vocabulary.top_level
+    for name in sorted(variables.idle - known):
+        if not name.startswith("_") and _is_a_mistake(name, config, vocabulary, variables):
+            _refuse(name, known, config, vocabulary, place=f"{config.filename}: ")
+    if vocabulary.is_strict:
+        for key, value in leaves({name: config[name] for name in known & config.keys()}):
+            _check_key(key, config, vocabulary)
+            vocabulary.check_value(key, value)
+
+
+def arguments_of(kind: type) -> list[str]:
+    """Return the names of a constructor's arguments, with those that it passes on to its base classes."""
     names = []
-    for base in (base for base in kind.__mro__ if "__init__" in vars(base)):
-        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-        names += [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-        if not any(each.kind == each.VAR_KEYWORD for each in parameters):
+    for base in kind.__mro__:
+        if "__init__" not in vars(base):
+            continue
+        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        variadic = inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL
+        names += [parameter.name for parameter in parameters if parameter.kind not in variadic]
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
             break
     return names
 
 
-def _refuse(key: str, siblings: Collection[str], config: Config, task: Task, place: str = "") -> NoReturn:
-    parent, _, name = key.rpartition(".")
-    if key.partition(".")[0] not in known_settings(task):
-        parent = ""
-    real = [each for each, _ in leaves({top: config[top] for top in known_settings(task) & config.keys()})]
-    real = [each for each in real if not f"{each}.".startswith(f"{key}.")]
-    close = [f"{parent}.{each}".lstrip(".") for each in difflib.get_close_matches(name, siblings, 1, 0.7)]
-    namesakes = sorted((each for each in real if each.endswith(f".{name}")), key=lambda each: -_likeness(key, each))
-    nearest = _MEANT.get(name) or [*close, *namesakes, max(real, key=lambda each: _likeness(key, each))][0]
+def _is_a_mistake(name: str, config: Config, vocabulary: Vocabulary, variables: Variables) -> bool:
+    """Return whether a variable that its own file never reads was meant to be a setting."""
+    if not variables.inherits:
+        unset = vocabulary.top_level - config.keys()
+        return bool(difflib.get_close_matches(name, unset, 1, 0.92))
+    is_misspelt = bool(difflib.get_close_matches(name, vocabulary.top_level, 1, 0.92))
+    is_another_trainers = name in _MEANT and name not in variables.read
+    return vocabulary.is_strict or is_misspelt or is_another_trainers
+
+
+def _check_kind(key: str, value: object, before: Mapping[str, object]) -> None:
+    """Raise if an override puts a plain value in place of a group of settings, or text in place of a number."""
+    is_a_group = any(other.startswith(f"{key}.") for other in before)
+    if is_a_group and not isinstance(value, Mapping | list | tuple | None):
+        raise InputError(f"{key} must be a group of settings; got {value!r}")
+    if isinstance(before.get(key), int | float) and isinstance(value, str):
+        raise InputError(f"{key} must be a number; got {value!r}")
+
+
+def _check_key(key: str, config: Config, vocabulary: Vocabulary) -> None:
+    """Walk down a dotted key, and raise at the first part of it that nothing reads."""
+    sections = {**_SECTIONS, **vocabulary.sections}
+    top, *names = key.split(".")
+    path = top
+    part = config[top]
+    for name in names:
+        if isinstance(part, Mapping):
+            valid = sections[path].split() if path in sections else _arguments_of_type(part.get("type"))
+            is_a_further_hook = path == "default_hooks" and "type" in (part.get(name) or ())
+            if valid is not None and not is_a_further_hook and name not in (*valid, "type", "_scope_"):
+                _refuse(f"{path}.{name}", valid, config, vocabulary)
+            part = part[name]
+        elif isinstance(part, list | tuple):
+            part = part[int(name)]
+        else:
+            return
+        path = f"{path}.{name}"
+    if isinstance(config[top], Mapping) and top not in RUNNER_SETTINGS and top not in sections:
+        _refuse(key, (), config, vocabulary)
+
+
+def _arguments_of_type(type_name: object) -> list[str] | None:
+    """Return the arguments of one of our classes or of an optimiser. Other classes complain by themselves."""
+    if not isinstance(type_name, str):
+        return None
+    registries = MODELS, DATASETS, TRANSFORMS, METRICS, TASK_UTILS
+    registered = [registry.module_dict[type_name] for registry in registries if type_name in registry.module_dict]
+    kind = registered[0] if registered else getattr(torch.optim, type_name, None)
+    if isinstance(kind, type) and kind.__module__.startswith(("shufflenet_backbone", "torch.optim")):
+        return arguments_of(kind)
+    return None
+
+
+def _refuse(key: str, siblings: Collection[str], config: Config, vocabulary: Vocabulary, place: str = "") -> NoReturn:
+    nearest = _nearest_setting(key, siblings, config, vocabulary.top_level)
     raise InputError(f"{place}nothing reads the setting {key!r}; the nearest real one is {nearest}")
 
 
-def _likeness(first: str, second: str) -> float:
-    return difflib.SequenceMatcher(None, first, second).ratio()
+def _nearest_setting(key: str, siblings: Collection[str], config: Config, top_level: frozenset[str]) -> str:
+    """Guess what a key was meant to be. ``siblings`` are the names that would have been read in its place."""
+    parent, _, name = key.rpartition(".")
+    if name in _MEANT:
+        return _MEANT[name]
+    if key.partition(".")[0] not in top_level:
+        parent = ""
+    for sibling in difflib.get_close_matches(name, siblings, 1, 0.7):
+        return f"{parent}.{sibling}".lstrip(".")
+    known_part = {top: config[top] for top in top_level & config.keys()}
+    real_keys = [real for real, _ in leaves(known_part) if not f"{real}.".startswith(f"{key}.")]
+    namesakes = [real for real in real_keys if real.endswith(f".{name}")]
+    return max(namesakes or real_keys, key=lambda real: difflib.SequenceMatcher(None, key, real).ratio())

@@ -12,12 +12,11 @@ from . import (
     metric,
     model,
     neck,
-    reporter,
 )
-from .task import Detection
+from .task import DetectionTask
 
 __all__ = [
-    "Detection",
+    "DetectionTask",
     "anchor_free_head",
     "anchors",
     "augment",
@@ -29,5 +28,4 @@ __all__ = [
     "metric",
     "model",
     "neck",
-    "reporter",
 ]

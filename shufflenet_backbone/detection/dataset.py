@@ -1,10 +1,12 @@
 """Boxes from any format, checked against their images."""
 
 import os
+import re
 from itertools import compress
 from typing import Any
 
 import numpy as np
+from mmdet.datasets import CocoDataset
 from mmengine.registry import DATASETS
 from numpy.lib.recfunctions import require_fields
 from pycocotools import mask as coco_masks
@@ -27,6 +29,7 @@ from .marks import without_marks
 
 MAX_BOXES_PER_IMAGE = 50_000
 MOST_CROWDS = 1 / 3  # of all boxes. COCO has 1%, and VOC marks about 15% as difficult
+_COCO_SPLIT = re.compile(rb"(val|test)201[457]")
 _FRACTION = 1.5  # an image's boxes that all end before this many pixels are fractions of it
 
 
@@ -35,16 +38,18 @@ class BoxData(LabelledImages):
     """Detection data, in any of the formats of ``data.formats``.
 
     Args:
-        format: The name of one, where the data has several.
+        format: The name of the format to read, where the data has several.
         ann_file: A COCO JSON file, relative to ``data_root``, in place of searching for one.
         image_dir: The folder of that file's images, likewise.
         crowds_are_objects: Whether boxes marked as crowds, or as difficult, are ordinary objects. By default they are
             not, and data that is full of them is refused.
         unlabelled: What images with no label file are: ``"skip"`` or ``"background"``. By default, the data tells.
         with_masks: Give each object's mask too, drawn from its polygons or runs.
+        common: The arguments of ``LabelledImages``.
     """
 
     LAYOUTS = "boxes as COCO JSON, YOLO, Pascal VOC, labelme JSON, CVAT XML or CSV with two corners"
+    FEWEST_CLASSES = 1
 
     def __init__(
         self,
@@ -56,17 +61,21 @@ class BoxData(LabelledImages):
         unlabelled: str | None = None,
         **common: Any,
     ) -> None:
-        self.format, self.json_file, self.image_dir = format, ann_file, image_dir
-        self.crowds_are_objects, self.with_masks = crowds_are_objects, with_masks
+        self.format = format
+        self.json_file = ann_file  # MMEngine's base class has an ``ann_file`` of its own
+        self.image_dir = image_dir
+        self.crowds_are_objects = crowds_are_objects
+        self.with_masks = with_masks
         self.unlabelled = unlabelled
-        self._outlines: list[Outline | None] = []
         self.boxes = np.empty(0, BOX)
-        self.image_ids, self.class_ids = dict[str, int | str](), dict[str, int | str]()  # of a split that is scored
+        self._outlines: list[Outline | None] = []
+        self.image_ids: dict[str, int | str] = {}  # as the labels' file has them, for a split that is scored
+        self.class_ids: dict[str, int | str] = {}
         super().__init__(**common)
 
     @classmethod
     def format_in(cls, tree: Tree) -> str | None:
-        return " and ".join(each.title for each in formats_in(tree).values()) or None
+        return " and ".join(format.title for format in formats_in(tree).values()) or None
 
     def read(self, tree: Tree) -> None:
         found = self._annotations(tree)
@@ -74,18 +83,22 @@ class BoxData(LabelledImages):
         found = settle_unlabelled(found, self.unlabelled, self.problems)
         self._check_crowds(found)
         found = without_marks(found, self.classes)
-        self.label_files, self.class_ids = pack_paths(found.files), found.class_ids
+        self.label_files = pack_paths(found.files)
+        self.class_ids = found.class_ids
         self.image_ids = found.image_ids if self.split != "train" else {}
+        self._outlines = found.outlines
+
         # An image that is listed twice is one image, with the boxes of both.
         row_of: dict[str, int] = {}
         rows = np.array([row_of.setdefault(path, len(row_of)) for path in found.images], int)
         recorded = np.zeros((len(row_of), 2), int)
         recorded[rows] = np.reshape(found.sizes, (-1, 2))
-        boxes, self._outlines = found.boxes, found.outlines
-        if self.with_masks:  # each keeps its place in that list, however they are sorted
+        boxes = found.boxes
+        if self.with_masks:  # each box keeps its place in the list of outlines, however the boxes are sorted
             boxes = require_fields(boxes, [*BOX.descr, ("outline", "i4")])
             boxes["outline"] = np.arange(len(boxes))
-        boxes["image"], boxes["label"] = rows[boxes["image"]], self._labels(found)[boxes["label"]]
+        boxes["image"] = rows[boxes["image"]]
+        boxes["label"] = self._labels(found)[boxes["label"]]
         usable = self.take_images(list(row_of), found.unsplit)
         boxes = boxes[(boxes["label"] >= 0) & usable[boxes["image"]]]
         self._set_boxes(boxes[np.argsort(boxes["image"], kind="stable")])
@@ -98,29 +111,38 @@ class BoxData(LabelledImages):
             raise FileError(found.source, "has no boxes to train on")
 
     def _annotations(self, tree: Tree) -> Annotations:
-        outlined = self.with_masks
         if self.json_file:
-            file = (self.root / self.json_file).as_posix()
-            if self.image_dir is None:
-                return (
-                    Coco(tree, outlined)
-                    .read_file(file, self.problems, tree.splits.of_collection(file))
-                    .settled(self.problems)
-                )
-            if not (folder := self.root / self.image_dir).is_dir():
-                raise FileError(folder, "no such folder")
-            return Coco(Tree(folder), outlined).read_file(file, self.problems).settled(self.problems)
-        if found := read_annotations(tree, self.split, self.problems, self.format, outlined):
+            return self._named_annotations(tree, (self.root / self.json_file).as_posix())
+        found = read_annotations(tree, self.split, self.problems, self.format, self.with_masks)
+        if found:
             return found
-        if outlined and formats_in(tree):
+        if self.with_masks and formats_in(tree):
             raise FileError(self.root, "has only boxes, and this model needs each object's polygons or mask")
         raise NoSuchSplit(self.root, f"has no {self.split} annotations. {self.expected_layouts()}")
+
+    def _named_annotations(self, tree: Tree, file: str) -> Annotations:
+        """Read the COCO JSON file that the config names."""
+        if self.image_dir is None:
+            found = Coco(tree, self.with_masks).read_file(file, self.problems, tree.splits.of_collection(file))
+        else:
+            folder = self.root / self.image_dir
+            if not folder.is_dir():
+                raise FileError(folder, "no such folder")
+            found = Coco(Tree(folder), self.with_masks).read_file(file, self.problems)
+        return found.settled(self.problems)
+
+    def has_benchmark_classes(self) -> bool:
+        return set(self.classes) == set(CocoDataset.METAINFO["classes"])
+
+    def is_benchmark_split(self) -> bool:
+        # Anything that a COCO model has labelled has COCO's classes, so the folder's name must say so too.
+        return super().is_benchmark_split() and all(map(_COCO_SPLIT.search, self.paths))
 
     def class_settings(self) -> dict[str, Any]:
         return super().class_settings() | dict(unlabelled=self.unlabelled)
 
     def boxes_of(self, index: int) -> np.ndarray:
-        """One image's rows of ``boxes``, crowds included."""
+        """Return one image's rows of ``boxes``, crowds included."""
         return self.boxes[self._starts[index] : self._starts[index + 1]]
 
     def labels_of(self, index: int) -> dict[str, object]:
@@ -128,8 +150,9 @@ class BoxData(LabelledImages):
         columns = zip(boxes["box"].tolist(), boxes["label"].tolist(), boxes["crowd"].tolist(), strict=True)
         instances = [dict(bbox=box, bbox_label=label, ignore_flag=crowd) for box, label, crowd in columns]
         width, height = self.images["size"][index].tolist()
-        for instance, number in zip(instances, boxes["outline"], strict=True) if self.with_masks else ():
-            instance["mask"] = self._coded_mask(number, Size(width, height), index)
+        if self.with_masks:
+            for instance, number in zip(instances, boxes["outline"], strict=True):
+                instance["mask"] = self._coded_mask(number, Size(width, height), index)
         return dict(width=width, height=height, instances=instances, truth=boxes, dataset=self)
 
     def _coded_mask(self, number: int, size: Size, index: int) -> dict[str, object]:
@@ -158,21 +181,24 @@ class BoxData(LabelledImages):
         self._set_boxes(np.concatenate([self.boxes, boxes]))
 
     def most_objects(self) -> int:
-        """In any one image."""
+        """Count the objects of the most crowded image."""
         return int(np.bincount(self.boxes["image"][~self.boxes["crowd"]]).max(initial=0))
 
     def keep(self, rows: np.ndarray) -> None:
-        starts, counts = self._starts[rows], np.diff(self._starts)[rows]
-        boxes = self.boxes[np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())]
+        counts = np.diff(self._starts)[rows]
+        new_starts = counts.cumsum() - counts
+        shifts = np.repeat(self._starts[rows] - new_starts, counts)  # from each kept box's new place to its old one
+        boxes = self.boxes[np.arange(counts.sum()) + shifts]
         boxes["image"] = np.repeat(np.arange(len(rows)), counts)
         super().keep(rows)
         self._set_boxes(boxes)
 
     def _set_boxes(self, boxes: np.ndarray) -> None:
-        self.boxes, self._starts = boxes, np.searchsorted(boxes["image"], np.arange(len(self) + 1))
+        self.boxes = boxes
+        self._starts = np.searchsorted(boxes["image"], np.arange(len(self) + 1))
 
     def _labels(self, found: Annotations) -> np.ndarray:
-        """For each of the file's classes, its label or -1."""
+        """Return the label of each of the file's classes, or -1 for one that is left out."""
         real = [name not in found.headings or class_name(name) in self.classes for name in found.classes]
         if not any(real):
             real = [True] * len(real)
@@ -181,31 +207,38 @@ class BoxData(LabelledImages):
         return labels
 
     def _fit_recorded_sizes(self, recorded: np.ndarray, readable: np.ndarray) -> np.ndarray:
+        """Return which images have the size that their labels record, or record none."""
         fitting = ~recorded.all(1) | (recorded == self.images["size"]).all(1)
         for row in np.flatnonzero(readable & ~fitting).tolist():
-            size, orientation = self.images["size"][row], Orientation(*self.images["orientation"][row])
+            size = self.images["size"][row]
+            orientation = Orientation(*self.images["orientation"][row])
             if orientation.transpose and not self.with_masks and (recorded[row] == size[::-1]).all():
                 # The labelling tool ignored the EXIF rotation, so the boxes are on the stored pixels.
-                boxes, fitting[row] = self.boxes_of(row), True
+                boxes = self.boxes_of(row)
                 boxes["box"] = _turn(boxes["box"], orientation, size)
+                fitting[row] = True
             else:
                 sizes = "is {}x{}, but its labels were made for {}x{}".format(*size, *recorded[row])
                 self.problems.refuse(os.fsdecode(self.paths[row]), sizes)
         return fitting
 
     def _have_sane_boxes(self, relative: bool) -> np.ndarray:
+        """Return which images have boxes that can be used, and refuse the others."""
+
         def count(marked: np.ndarray) -> np.ndarray:
             return np.bincount(self.boxes["image"][marked], minlength=len(self))
 
-        corners, totals = self.boxes["box"], np.diff(self._starts)
-        farthest, extended = np.abs(corners).max(1, initial=0), (corners[:, 2:] != corners[:, :2]).all(1)
+        corners = self.boxes["box"]
+        totals = np.diff(self._starts)
+        farthest = np.abs(corners).max(1, initial=0)
+        is_absurd = ~(farthest < LARGEST_COORDINATE)  # as NaN is too
+        has_area = (corners[:, 2:] != corners[:, :2]).all(1)
         faults = {
-            "has a box whose numbers are not finite, or are absurdly large": count(~(farthest < LARGEST_COORDINATE))
-            > 0,
+            "has a box whose numbers are not finite, or are absurdly large": count(is_absurd) > 0,
             f"has more than {MAX_BOXES_PER_IMAGE:,} boxes": totals > MAX_BOXES_PER_IMAGE,
         }
         if not relative:
-            fractions = (count(extended) > 0) & (count(farthest < _FRACTION) == totals)
+            fractions = (count(has_area) > 0) & (count(farthest < _FRACTION) == totals)
             faults["its boxes are fractions of the image; this format has them in pixels"] = fractions
         if self.with_masks:
             bare = np.array([self._outlines[number] is None for number in self.boxes["outline"]], bool)
@@ -218,16 +251,21 @@ class BoxData(LabelledImages):
     def _mend_boxes(self, found: Annotations) -> None:
         boxes = self.boxes
         sizes = self.images["size"][boxes["image"]]
-        corners = boxes["box"].reshape(-1, 2, 2) * (sizes[:, None] if found.relative else 1)
-        if reading := likelier_reading(corners, sizes, found.written_as):
+        scale = sizes[:, None] if found.relative else 1
+        corners = boxes["box"].reshape(-1, 2, 2) * scale
+        reading = likelier_reading(corners, sizes, found.written_as)
+        if reading:
             cause = f"many boxes do not fit their images as {found.written_as}, which this format has"
             raise FileError(found.source, f"{cause}, but all fit as {reading}; convert them")
         backwards = (corners[:, 1] < corners[:, 0]).any(1)
         corners[backwards] = np.sort(corners[backwards], 1)
         clipped = corners.clip(0, sizes[:, None])
-        boxes["box"], extents = clipped.reshape(-1, 4), clipped[:, 1] - clipped[:, 0]
-        boxes["area"] = np.where((boxes["area"] > 0) & (boxes["area"] < np.inf), boxes["area"], extents.prod(1))
-        empty, repeated = (extents <= 0).any(1), _repeats(boxes)
+        boxes["box"] = clipped.reshape(-1, 4)
+        extents = clipped[:, 1] - clipped[:, 0]
+        records_its_area = (boxes["area"] > 0) & (boxes["area"] < np.inf)
+        boxes["area"] = np.where(records_its_area, boxes["area"], extents.prod(1))
+        empty = (extents <= 0).any(1)
+        repeated = _repeats(boxes)
         outcomes = {
             "of zero area dropped": empty,
             "repeated, and counted once": repeated & ~empty,
@@ -236,7 +274,8 @@ class BoxData(LabelledImages):
         }
         for outcome, affected in outcomes.items():
             for image, count in zip(*np.unique(boxes["image"][affected], return_counts=True), strict=True):
-                self.problems.note(os.fsdecode(self.paths[image]), f"{count} box{'es' * int(count > 1)} {outcome}")
+                noun = "boxes" if count > 1 else "box"
+                self.problems.note(os.fsdecode(self.paths[image]), f"{count} {noun} {outcome}")
         self._set_boxes(boxes[~(empty | repeated)])
 
     def _check_crowds(self, found: Annotations) -> None:
@@ -253,7 +292,7 @@ class BoxData(LabelledImages):
 
 
 def _repeats(boxes: np.ndarray) -> np.ndarray:
-    """Which boxes have the image, label and corners of an earlier one, to a hundredth of a pixel."""
+    """Return which boxes have the image, label and corners of an earlier one, to a hundredth of a pixel."""
     keys = np.zeros(len(boxes), np.int64)
     for column in (boxes["image"], boxes["label"], boxes["crowd"], *np.rint(100 * boxes["box"]).T):
         keys = keys * 0x2545F4914F6CDD1D + column.astype(np.int64)  # one key sorts far quicker than seven
@@ -263,6 +302,9 @@ def _repeats(boxes: np.ndarray) -> np.ndarray:
 
 
 def _turn(boxes: np.ndarray, orientation: Orientation, upright_size: np.ndarray) -> np.ndarray:
-    corners = boxes.reshape(-1, 2, 2)[..., :: -1 if orientation.transpose else 1]
+    """Move boxes from an image's stored pixels to the upright ones."""
+    corners = boxes.reshape(-1, 2, 2)
+    if orientation.transpose:
+        corners = corners[..., ::-1]
     mirrored = np.subtract(upright_size, corners[:, ::-1])
     return np.where([orientation.mirror_x, orientation.mirror_y], mirrored, corners).reshape(-1, 4)

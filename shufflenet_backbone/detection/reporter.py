@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmengine.registry import METRICS
+from mmdet.structures.bbox import get_box_tensor
+from mmengine.structures import BaseDataElement
 
 from shufflenet_runtime.results import Boxes
 
@@ -25,12 +26,19 @@ _ERRORS = {
 }
 
 
-@METRICS.register_module()
 class BoxReporter(Reporter[tuple[str, Judged]]):
-    """Needs ``"truth"`` among the pipeline's ``meta_keys``."""
+    """Reports a detector's mistakes. It needs ``"truth"`` among the pipeline's ``meta_keys``."""
+
+    writes_results = True
+
+    @staticmethod
+    def truth_of(sample: BaseDataElement) -> Boxes:
+        truth = sample.gt_instances
+        return Boxes(get_box_tensor(truth.bboxes).numpy(), np.full(len(truth), np.nan), truth.labels.numpy())
 
     def outcome_of(self, sample: dict[str, Any]) -> tuple[str, Judged]:
-        found = Boxes(*(sample["pred_instances"][field].cpu().numpy() for field in ("bboxes", "scores", "labels")))
+        instances = sample["pred_instances"]
+        found = Boxes(*(instances[field].cpu().numpy() for field in ("bboxes", "scores", "labels")))
         return sample["img_path"], judge(sample["truth"], found)
 
     def summarise(self, outcomes: Sequence[tuple[str, Judged]]) -> Report:
@@ -38,7 +46,8 @@ class BoxReporter(Reporter[tuple[str, Judged]]):
             self._write_results(outcomes, self.results_file)
         kept = [(path, judged.above(self.score_threshold)) for path, judged in outcomes]
         errors = [_errors(judged) for _, judged in kept]
-        worst = sorted((row for row, each in enumerate(errors) if each.total()), key=lambda row: -errors[row].total())
+        worst = [row for row, of_image in enumerate(errors) if of_image.total()]
+        worst.sort(key=lambda row: -errors[row].total())
         return Report(
             unit="objects",
             method=f"Boxes count if they score over {self.score_threshold:g}, and are right at an IoU of "
@@ -47,51 +56,55 @@ class BoxReporter(Reporter[tuple[str, Judged]]):
             "below pairs each object with one box at most, and counts the rest against nothing.",
             confusion=Counter(pair for _, judged in kept for pair in _confusions(judged)),
             worst=[_example(*kept[row], errors[row]) for row in worst[:WORST_SHOWN]],
-            errors={kind: sum(each[kind] for each in errors) for kind in ("missed", *_ERRORS)},
+            errors={kind: sum(of_image[kind] for of_image in errors) for kind in ("missed", *_ERRORS)},
             curves=_curves([judged for _, judged in outcomes]),
         )
 
     def _write_results(self, outcomes: Sequence[tuple[str, Judged]], file: Path) -> None:
-        """Data that has no ids gets its images' stems, as numbers if they are, and its labels."""
-        assert isinstance(self.data, BoxData)
-        class_ids = [
-            self.data.class_ids.get(name, None if self.data.class_ids else label)
-            for label, name in enumerate(self.data.classes)
-        ]
+        """Write COCO's results file. In data that has no ids, an image's is its stem and a class's is its label."""
+        data = self.data
+        assert isinstance(data, BoxData)
+        class_ids: Sequence[int | str | None] = range(len(data.classes))
+        if data.class_ids:
+            class_ids = [data.class_ids.get(name) for name in data.classes]
         rows = []
-        for path, (found, *_) in outcomes:
-            image = self.data.image_ids.get(path, int(stem) if (stem := Path(path).stem).isdecimal() else stem)
-            sized = (
-                np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]]).astype(float).round(3).tolist()
-            )
-            rows += [
-                dict(image_id=image, category_id=class_ids[label], bbox=box, score=round(score, 6))
-                for box, score, label in zip(sized, found.scores.tolist(), found.labels.tolist(), strict=True)
-                if class_ids[label] is not None
-            ]
+        for path, judged in outcomes:
+            stem = Path(path).stem
+            image_id = data.image_ids.get(path, int(stem) if stem.isdecimal() else stem)
+            corners, scores, labels = judged.found
+            corners_and_sides = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+            boxes = corners_and_sides.astype(float).round(3).tolist()
+            for box, score, label in zip(boxes, scores.tolist(), labels.tolist(), strict=True):
+                if class_ids[label] is not None:
+                    rows.append(dict(image_id=image_id, category_id=class_ids[label], bbox=box, score=round(score, 6)))
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, json.dumps(rows).encode())
 
 
 def _errors(judged: Judged) -> Counter[str]:
-    return +Counter(
-        dict(missed=len(judged.missed())) | {name: int((judged.kinds == kind).sum()) for name, kind in _ERRORS.items()}
-    )
+    """Count an image's errors by kind, leaving out the kinds that it has none of."""
+    counts = dict(missed=len(judged.missed()))
+    counts |= {name: int((judged.kinds == kind).sum()) for name, kind in _ERRORS.items()}
+    return Counter({name: count for name, count in counts.items() if count})
 
 
 def _confusions(judged: Judged) -> list[tuple[int, int]]:
-    """Each object once, and each detection once. A wrong class is paired with its object unless that was found too."""
-    labels, pairs = judged.objects["label"].tolist(), []
-    unfound = set(range(len(labels))) - set(judged.meant[judged.kinds == mistakes.RIGHT].tolist())
-    for kind, meant, label in zip(
-        judged.kinds.tolist(), judged.meant.tolist(), judged.found.labels.tolist(), strict=True
-    ):
-        if kind == mistakes.RIGHT or (kind == mistakes.WRONG_CLASS and meant in unfound):
-            unfound.discard(meant)
-            pairs.append((labels[meant], label))
+    """Return pairs of a true and a predicted label, in which each object and each detection appears once.
+
+    A detection of the wrong class is paired with its object, unless another detection found that rightly.
+    """
+    true_labels = judged.objects["label"].tolist()
+    rightly_found = judged.meant[judged.kinds == mistakes.RIGHT].tolist()
+    unpaired = set(range(len(true_labels))) - set(rightly_found)
+    detections = zip(judged.kinds.tolist(), judged.meant.tolist(), judged.found.labels.tolist(), strict=True)
+    pairs = []
+    for kind, meant, label in detections:
+        if kind == mistakes.RIGHT or (kind == mistakes.WRONG_CLASS and meant in unpaired):
+            unpaired.discard(meant)
+            pairs.append((true_labels[meant], label))
         elif kind != mistakes.IN_A_CROWD:
             pairs.append((NOTHING, label))
-    return pairs + [(labels[each], NOTHING) for each in unfound]
+    return pairs + [(true_labels[row], NOTHING) for row in unpaired]
 
 
 def _example(path: str, judged: Judged, errors: Counter[str]) -> Example:
@@ -100,12 +113,13 @@ def _example(path: str, judged: Judged, errors: Counter[str]) -> Example:
 
 
 def _curves(images: Sequence[Judged]) -> dict[int, list[float]]:
-    columns = zip(
-        *((each.found.scores, each.found.labels, each.kinds, each.objects["label"]) for each in images), strict=True
-    )
-    scores, labels, kinds, truths = map(np.concatenate, columns)
+    """Return the precision curve of each class that some image has."""
+    scores = np.concatenate([image.found.scores for image in images])
+    labels = np.concatenate([image.found.labels for image in images])
+    kinds = np.concatenate([image.kinds for image in images])
+    true_labels = np.concatenate([image.objects["label"] for image in images])
     curves = {}
-    for label, total in Counter(truths.tolist()).items():
-        own = (labels == label) & (kinds != mistakes.IN_A_CROWD)
-        curves[label] = precision_curve(scores[own], kinds[own] == mistakes.RIGHT, total)
+    for label, total in Counter(true_labels.tolist()).items():
+        counts = (labels == label) & (kinds != mistakes.IN_A_CROWD)
+        curves[label] = precision_curve(scores[counts], kinds[counts] == mistakes.RIGHT, total)
     return curves

@@ -1,6 +1,6 @@
 """Telling identities apart, such as faces or products. Importing it registers the model, data set and metric."""
 
-from . import augment, dataset, metric, model, reporter
-from .task import Embedding
+from . import augment, dataset, metric, model
+from .task import EmbeddingTask
 
-__all__ = ["Embedding", "augment", "dataset", "metric", "model", "reporter"]
+__all__ = ["EmbeddingTask", "augment", "dataset", "metric", "model"]

@@ -20,7 +20,9 @@ from .pair_lists import pairs_file, read_pairs
 from .verification import FEWEST_IDENTITIES, FEWEST_IMAGES
 
 MOST_HELD_OUT = 1000  # identities. More would cost training, and tell no more
-_MANY_IDENTITIES, _FEW_IMAGES = 100, 10  # folders like that are unlikely to be classes
+# So many folders, of so few images each, are unlikely to be classes.
+_MANY_IDENTITIES = 100
+_FEW_IMAGES = 10
 
 
 @DATASETS.register_module()
@@ -31,9 +33,12 @@ class IdentityFolders(LabelledImages):
     """
 
     LAYOUTS = "a folder for each identity"
+    HAS_CLASSES = False
 
     def __init__(self, **common: Any) -> None:
-        self.labels, self.numbers, self.image_total = np.empty(0, int), np.empty(0, int), 0
+        self.labels = np.empty(0, int)
+        self.numbers = np.empty(0, int)  # each image's place among all those under the root, sorted by path
+        self.image_total = 0  # of all those
         super().__init__(**common)
 
     @classmethod
@@ -46,8 +51,10 @@ class IdentityFolders(LabelledImages):
         return "a folder for each identity" if likely and Layout(tree).title() else None
 
     def read(self, tree: Tree) -> None:
-        layout, number_of = Layout(tree), {image: number for number, image in enumerate(sorted(tree.images))}
-        if self.split != "test" and (file := pairs_file(tree)):
+        layout = Layout(tree)
+        number_of = {image: number for number, image in enumerate(sorted(tree.images))}
+        file = pairs_file(tree) if self.split != "test" else None
+        if file:
             found, pairs = self._by_pairs(layout, file)
             if self.split == "val":
                 self._metainfo["pairs"] = np.array([(number_of[a], number_of[b], fold) for a, b, fold in pairs])
@@ -55,11 +62,14 @@ class IdentityFolders(LabelledImages):
             found = _images_of(layout, self.split, self.problems)
         usable = self.take_images(list(found.class_of), found.unsplit)
         self.images["subject"] = [_digest(name) for name in found.class_of.values()]
-        self.classes, self.label_files, self.image_total = [], pack_paths(found.files), len(number_of)
+        self.classes = []
+        self.label_files = pack_paths(found.files)
+        self.image_total = len(number_of)
         self.numbers = np.array([number_of.get(image, -1) for image in found.class_of], int)
         self.keep(np.flatnonzero(usable))
 
     def _by_pairs(self, layout: Layout, file: str) -> tuple[Labelled, list[tuple[str, str, int]]]:
+        """Return the split's images, given a list of pairs whose people validate and are not trained on."""
         everyone: dict[str, str] = {}
         for split in ("train", "val", "test"):
             with suppress(NoSuchSplit):
@@ -68,13 +78,14 @@ class IdentityFolders(LabelledImages):
         paired = {image: everyone[image] for pair in pairs for image in pair[:2]}
         if self.split == "val":
             return Labelled(self.root.as_posix(), dict(sorted(paired.items())), False, [file]), pairs
-        found, scored = _images_of(layout, "train", self.problems), set(paired.values())
-        if not (others := {image: name for image, name in found.class_of.items() if name not in scored}):
+        found = _images_of(layout, "train", self.problems)
+        scored = set(paired.values())
+        others = {image: name for image, name in found.class_of.items() if name not in scored}
+        if not others:
             raise FileError(file, "names every identity, which leaves none to train on; shorten it, or --ignore it")
         return Labelled(found.folder, others, False, found.files), pairs
 
     def labels_of(self, index: int) -> dict[str, object]:
-        """``number`` is the image's place among all ``image_total`` under the root, sorted by path."""
         return dict(label=int(self.labels[index]), number=int(self.numbers[index]), image_total=self.image_total)
 
     def counts(self) -> np.ndarray:
@@ -82,14 +93,16 @@ class IdentityFolders(LabelledImages):
 
     @property
     def identity_count(self) -> int:
-        """0 for unlabelled images."""
-        return int(self.labels.max(initial=-1) + 1) * bool(self.images["subject"].any())
+        """The number of identities, which is 0 if the images have no labels."""
+        if not self.images["subject"].any():
+            return 0
+        return int(self.labels.max(initial=-1) + 1)
 
     def amounts(self, counted: str) -> dict[str, int]:
         return {"images": len(self), counted: self.identity_count}
 
     def is_labelled(self) -> bool:
-        """Whether some images show the same identity, and some do not."""
+        """Return whether some images show the same identity, and some do not."""
         return 1 < self.identity_count < len(self)
 
     def sightings(self) -> Sightings:
@@ -109,14 +122,17 @@ class IdentityFolders(LabelledImages):
         return None
 
     def hold_out(self, seen: Seen, radius: int, given: LabelledImages | None = None) -> np.ndarray:
-        """Whole identities, in the order of their digests, which adding others seldom changes."""
+        """Hold out whole identities, in the order of their digests, which adding others seldom changes."""
         if not self.identity_count:
             return super().hold_out(seen, radius, given)
-        sizes, trained_on = np.bincount(self.labels), np.bincount(self.labels, seen.covers(self.images)) > 0
+        sizes = np.bincount(self.labels)
+        trained_on = np.bincount(self.labels, seen.covers(self.images)) > 0
         chosen = np.zeros(len(sizes), bool)
-        for kind, least in ((sizes > 1, 2), (sizes == 1, 0)):  # only the first gives pairs of one identity
-            count = np.clip(kind.sum() // HOLD_OUT_EVERY, min(least, kind.sum() // 2), MOST_HELD_OUT)
-            chosen[np.flatnonzero(kind & ~trained_on)[:count]] = True
+        # Only identities with several images give true pairs, so at least two of those are taken.
+        for is_of_kind, least in ((sizes > 1, 2), (sizes == 1, 0)):
+            total = is_of_kind.sum()
+            count = np.clip(total // HOLD_OUT_EVERY, min(least, total // 2), MOST_HELD_OUT)
+            chosen[np.flatnonzero(is_of_kind & ~trained_on)[:count]] = True
 
         # A gallery's thresholds need more than a small set's fifth. Up to half of it goes to them, if that is enough.
         others = np.flatnonzero(~chosen & ~trained_on)
@@ -128,12 +144,14 @@ class IdentityFolders(LabelledImages):
 
     def keep(self, rows: np.ndarray) -> None:
         super().keep(rows)
-        self.numbers, subjects = self.numbers[rows], self.images["subject"]
-        self.labels = np.unique(subjects if subjects.any() else self.numbers, return_inverse=True)[1]
+        self.numbers = self.numbers[rows]
+        subjects = self.images["subject"]
+        identities = subjects if subjects.any() else self.numbers  # an unlabelled image is an identity of its own
+        _, self.labels = np.unique(identities, return_inverse=True)
 
 
 def _images_of(layout: Layout, split: str, problems: Problems) -> Labelled:
-    """Unlabelled ones have an empty name."""
+    """Return a split's images, each with its identity's name, which is empty if it has none."""
     folder, unsplit = layout.folder_of(split)
     if folder is None or layout.tables or len(layout.inner(folder)) > 1:
         return layout.read(split, problems)
@@ -141,4 +159,7 @@ def _images_of(layout: Layout, split: str, problems: Problems) -> Labelled:
 
 
 def _digest(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(os.fsencode(match_key(name))).digest()[:8], "little") if name else 0
+    if not name:
+        return 0
+    digest = hashlib.sha256(os.fsencode(match_key(name))).digest()
+    return int.from_bytes(digest[:8], "little")

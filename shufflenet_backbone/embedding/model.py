@@ -1,5 +1,7 @@
 """The backbone with a head that gives one vector for an image."""
 
+import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,12 +18,13 @@ from shufflenet_runtime.results import UnitVector
 from ..backbone import ConvNorm
 from ..backbone.network import InitConfig
 from ..tasks.pixel_model import Normalize, PixelModel
+from ..weights.files import State
 from .margin import ArcMargin
 from .teachers import open_teacher
 
 
 class Head(nn.Sequential):
-    """MobileFaceNet's (Chen et al., arXiv 1804.07573). It pools with a weight for each place in the map."""
+    """MobileFaceNet's head (Chen et al., arXiv 1804.07573), which pools with a weight for each place in the map."""
 
     def __init__(self, in_channels: int, map_size: Size, hidden: int = 512, dimensions: int = 128) -> None:
         weighing = nn.Conv2d(hidden, hidden, (map_size.height, map_size.width), groups=hidden, bias=False)
@@ -36,32 +39,35 @@ class Distillation(nn.Module):
 
     def __init__(self, dimensions: int, teacher: str, weight: float = 60.0, **reading: Any) -> None:
         super().__init__()
-        self.teacher, self.weight = open_teacher(teacher, **reading), weight
-        wider = self.teacher.dimensions > dimensions
-        self.axes = nn.Parameter(torch.eye(self.teacher.dimensions, dimensions)) if wider else None
+        self.teacher = open_teacher(teacher, **reading)
+        self.weight = weight
+        is_teacher_wider = self.teacher.dimensions > dimensions
+        self.axes = nn.Parameter(torch.eye(self.teacher.dimensions, dimensions)) if is_teacher_wider else None
 
     def forward(self, embeddings: Tensor, taught: Tensor) -> Tensor:
-        """The cosine between the two, for each image."""
+        """Return the cosine between the student's embedding and the teacher's, for each image."""
         with torch.autocast(embeddings.device.type, enabled=False):
-            found, wanted = embeddings.float(), taught.to(embeddings.device)
+            student = embeddings.float()
             if self.axes is not None:  # at right angles, so that the student's own cosines are the ones that it learns
                 axes, triangle = torch.linalg.qr(self.axes)
-                found = found @ (axes * triangle.diagonal().sign()).T
-            return functional.cosine_similarity(found, functional.pad(wanted, (0, found.shape[1] - wanted.shape[1])))
+                student = student @ (axes * triangle.diagonal().sign()).T
+            teacher = functional.pad(taught.to(embeddings.device), (0, student.shape[1] - taught.shape[1]))
+            return functional.cosine_similarity(student, teacher)
 
 
 @MODELS.register_module()
 class ShuffleEmbedder(PixelModel, BaseModel):
-    """Images of one identity get vectors with a high cosine.
+    """A model that gives images of one identity vectors with a high cosine.
 
     Args:
+        backbone: The config of the backbone.
         size: The input's width and height, which the head's weights depend on.
         head: ``hidden`` and ``dimensions``.
         margin: The arguments of ``ArcMargin``, to learn from labels.
         distillation: The arguments of ``Distillation``, to learn from a teacher.
+        data_preprocessor: As in MMEngine. By default, ``StackPixels``.
+        init_cfg: As in MMEngine.
     """
-
-    task = "embedding"
 
     def __init__(
         self,
@@ -74,9 +80,12 @@ class ShuffleEmbedder(PixelModel, BaseModel):
         init_cfg: InitConfig = None,
     ) -> None:
         super().__init__(data_preprocessor or dict(type="StackPixels"), init_cfg)
-        self.normalize, self.backbone = Normalize(backbone), MODELS.build({**backbone, "out_indices": (3,)})
-        (width,), (stride,) = self.backbone.out_channels, self.backbone.out_strides
-        self.head = Head(width, Size(*(-(-side // stride) for side in size)), **head or {})
+        self.normalize = Normalize(backbone)
+        self.backbone = MODELS.build({**backbone, "out_indices": (3,)})
+        (channels,) = self.backbone.out_channels
+        (stride,) = self.backbone.out_strides
+        map_size = Size(*(math.ceil(side / stride) for side in size))
+        self.head = Head(channels, map_size, **(head or {}))
         self.margin = ArcMargin(self.head.dimensions, **margin) if margin else None
         self.distillation = Distillation(self.head.dimensions, **distillation) if distillation else None
 
@@ -86,12 +95,19 @@ class ShuffleEmbedder(PixelModel, BaseModel):
     def decoder(self) -> UnitVector:
         return UnitVector()
 
+    def decoder_for(self, state: State) -> UnitVector:
+        """Return a decoder with a digest of these weights, by which a gallery knows the model that made it."""
+        keys = sorted(key for key in state if key.startswith(("backbone.", "head.")))
+        digest = hashlib.sha256(b"".join(state[key].numpy(force=True).tobytes() for key in keys))
+        return UnitVector(weights_digest=digest.hexdigest()[:32])
+
     def output_names(self) -> tuple[str, ...]:
         return ("embedding",)
 
     def loss(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
-        """The losses of a batch: that of its labels, and that of any teacher."""
-        losses = self.loss_of(embeddings := self.network(pixels), samples)
+        """Return the losses of a batch: that of its labels, and that of any teacher."""
+        embeddings = self.network(pixels)
+        losses = self.loss_of(embeddings, samples)
         if self.distillation:
             cosines = self.distillation(embeddings, self.distillation.teacher(pixels, samples))
             losses["loss_teacher"] = self.distillation.weight * (1 - cosines.mean())
@@ -107,13 +123,20 @@ class ShuffleEmbedder(PixelModel, BaseModel):
         if mode == "loss":
             return self.loss(inputs, data_samples)
         if mode == "predict":
-            found = self.results(inputs, [Size.of_shape(inputs.shape[2:])] * len(inputs))
-            for sample, (vector,) in zip(data_samples, found, strict=True):
-                sample.embedding = vector
-            if self.distillation:
-                vectors = torch.stack([torch.from_numpy(vector) for (vector,) in found]).to(inputs.device)
-                taught = functional.normalize(self.distillation.teacher(inputs, data_samples))
-                for sample, own, cosine in zip(data_samples, taught, self.distillation(vectors, taught), strict=True):
-                    sample.teacher_embedding, sample.teacher_cosine = own.numpy(), cosine.item()
-            return data_samples
+            return self._predict(inputs, data_samples)
         return self.network(inputs)
+
+    def _predict(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> Sequence[BaseDataElement]:
+        """Give each sample its embedding; and with a teacher, the teacher's too, and the cosine between them."""
+        sizes = [Size.of_shape(pixels.shape[2:])] * len(pixels)
+        vectors = [result.vector for result in self.results(pixels, sizes)]
+        for sample, vector in zip(samples, vectors, strict=True):
+            sample.embedding = vector
+        if self.distillation:
+            embeddings = torch.stack([torch.from_numpy(vector) for vector in vectors]).to(pixels.device)
+            taught = functional.normalize(self.distillation.teacher(pixels, samples))
+            cosines = self.distillation(embeddings, taught)
+            for sample, teacher_vector, cosine in zip(samples, taught, cosines, strict=True):
+                sample.teacher_embedding = teacher_vector.numpy()
+                sample.teacher_cosine = cosine.item()
+        return samples

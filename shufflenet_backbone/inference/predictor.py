@@ -1,4 +1,4 @@
-"""A checkpoint in the runtime's pipeline."""
+"""A checkpoint that runs in the runtime's pipeline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,20 +11,21 @@ from mmengine.device import get_device
 from mmengine.model import BaseModel, revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 
-from shufflenet_runtime.images.resizing import Resizing
 from shufflenet_runtime.pipeline import Executor, Pipeline, checked_threshold
-from shufflenet_runtime.spec import ModelSpec
 from shufflenet_runtime.tiles.tiling import Tile
 
 from ..configs.parts import dicts_in
 from ..paths import as_text
 from ..tasks.pixel_model import PixelModel, as_batch
 from .engines import EngineChoice
+from .specs import runs_in_runtime
 from .trained import Trained
 
 
 class Predictor(Pipeline):
-    """Call it with an image, or with a list of them: a path, a file's bytes, a PIL image, or a grey or RGB array.
+    """A trained model, which is called with an image or with a list of them, and gives each one's result.
+
+    An image is a path, a file's bytes, a PIL image, or a grey or RGB array.
 
     Args:
         checkpoint: A file from ``shufflenet train``. Any other needs ``config``.
@@ -33,9 +34,11 @@ class Predictor(Pipeline):
         precision: ``"fp32"``, or ``"int8"`` on the kernels.
         score_threshold: Leave out boxes that score less. By default, the checkpoint's. Each call may give its own.
         threads: For the kernels. By default, as many as PyTorch uses.
+        expected_images: About how many images it will be given, by which ``"auto"`` chooses the engine.
         calibration_root: Images to calibrate INT8 on, in place of the training data or of ranges from ``--qat``.
         image_size: The input's side, or its width and height, in place of the trained one.
         tile: Take large images in windows of this size, or of the usual one if True. By default, as it was trained.
+        cfg_options: Any other settings of the config to override, by their dotted keys.
     """
 
     def __init__(
@@ -54,35 +57,46 @@ class Predictor(Pipeline):
         cfg_options: Mapping[str, object] | None = None,
     ) -> None:
         choice = EngineChoice(engine, precision, threads, as_text(calibration_root))
-        options: dict[str, Any] = dict(cfg_options or {})
+        overrides: dict[str, Any] = dict(cfg_options or {})
         if image_size is not None:
-            options["image_size"] = image_size
-        self.trained = trained = Trained.read(checkpoint, as_text(config), options)
-        asked = checked_threshold(score_threshold), *(options[key] for key in options if key.endswith(".score_thr"))
-        threshold: float = next((each for each in asked if each is not None), trained.score_threshold)
+            overrides["image_size"] = image_size
+        trained = Trained.read(checkpoint, as_text(config), overrides)
+        threshold = _threshold_for(trained, checked_threshold(score_threshold), overrides)
 
         init_default_scope(trained.config.get("default_scope") or "mmengine")
         device = get_device() if choice.allows_gpu else "cpu"
-        self.model: Any = revert_sync_batchnorm(MODELS.build(trained.config.model)).to(device).eval()
-        trained.load_into(self.model)
-        choice.attach(self.model, trained, expected_images)
+        model = revert_sync_batchnorm(MODELS.build(trained.config.model)).to(device).eval()
+        trained.load_into(model)
+        choice.attach(model, trained, expected_images)
+        self.trained = trained
+        self.model: Any = model
+
         executor: Executor
-        # Our models can skip data samples and batching, which would cost as much as the network.
-        if isinstance(self.model, PixelModel) and (resizing := trained.resizing) is not None:
-            spec, executor = self.model.spec(trained.classes, resizing, trained.levels), _Network(self.model, device)
+        if runs_in_runtime(model, trained.preparation):  # which skips data samples, as costly as the network itself
+            executor = _Network(model, device)
         else:
-            stock, executor = trained.task.stock_decoder(trained.config), _TestStep(self.model, trained, threshold)
-            spec = ModelSpec(trained.task.name, tuple(trained.classes), Resizing(), trained.levels, (), stock)
-        decoder = trained.task.finish_decoder(spec.decoder, trained.checkpoint["state_dict"], trained.scores)
-        spec = replace(spec, decoder=decoder.with_threshold(threshold), tiling=trained.tiling)
+            executor = _TestStep(model, trained, threshold)
+        spec = trained.spec_of(model)
+        spec = replace(spec, decoder=spec.decoder.with_threshold(threshold))
         super().__init__(spec.with_tiles(tile), executor)
 
 
+def _threshold_for(trained: Trained, asked: float | None, overrides: Mapping[str, Any]) -> float:
+    """Return the score threshold that the user gave, as an argument or among the overrides, or else the model's."""
+    if asked is not None:
+        return asked
+    for key, value in overrides.items():
+        if key.endswith(".score_thr"):
+            return value
+    return trained.score_threshold
+
+
 class _Network(Executor):
-    """One of our networks, in PyTorch or on the kernels."""
+    """Runs one of our networks, in PyTorch or on the kernels."""
 
     def __init__(self, model: PixelModel, device: str) -> None:
-        self._model, self._device = model, device
+        self._model = model
+        self._device = device
 
     @torch.no_grad()
     def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
@@ -90,10 +104,11 @@ class _Network(Executor):
 
 
 class _TestStep(Executor):
-    """Any model behind any test pipeline, which do their own resizing and decoding."""
+    """Runs any model behind any test pipeline, which do their own resizing and decoding."""
 
     def __init__(self, model: BaseModel, trained: Trained, threshold: float) -> None:
-        self._model, self._trained = model, trained
+        self._model = model
+        self._trained = trained
         self._set_threshold(threshold)
 
     def _set_threshold(self, threshold: float) -> None:
@@ -106,5 +121,6 @@ class _TestStep(Executor):
     def run(self, pixels: np.ndarray, score_threshold: float | None) -> Sequence[np.ndarray]:
         if score_threshold is not None and score_threshold < self._threshold:
             self._set_threshold(score_threshold)  # for good, as other threads may be running; the decoder filters
-        (sample,) = self._model.test_step(self._trained.batch_of(np.ascontiguousarray(pixels[..., ::-1])))
+        bgr = np.ascontiguousarray(pixels[..., ::-1])
+        (sample,) = self._model.test_step(self._trained.preparation.batch_of(bgr))
         return self._trained.task.stock_output(sample, len(self._trained.classes))

@@ -1,84 +1,75 @@
-"""A checkpoint with the config and class names that go with it."""
+"""A checkpoint with the config and the class names that go with it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mmengine import Config
-from mmengine.dataset import Compose, pseudo_collate
 from torch import nn
 
 from shufflenet_runtime.images.resizing import Resizing
 from shufflenet_runtime.images.tones import Levels
+from shufflenet_runtime.spec import ModelSpec
 from shufflenet_runtime.tiles.tiling import Tiling
 
 from ..backbone import ShuffleNet
 from ..backbone.network import HALVING
-from ..configs.checking import override
-from ..configs.parts import datasets_in, leaves, set_class_count, steps_in
-from ..configs.reading import FIXED_SIZE_STEPS, fit_to_checkpoint, follow_settings, is_shipped, read_config
-from ..configs.stored import config_in, stored_config
+from ..configs.files import is_shipped
+from ..configs.parts import fixed_sizes_in, leaves, steps_in
+from ..configs.settings import Settings
+from ..configs.stored import StoredConfig, config_in
 from ..errors import InputError
 from ..graph.quantising import Statistics
+from ..tasks.reading import read_config, read_stored_config
 from ..tasks.registry import task_of
-from ..tasks.task import StoredConfig, Task
-from ..tasks.transforms import ResizingStep, Tiles, sample_of
+from ..tasks.task import Task
 from ..weights.catalogue import locate
 from ..weights.files import Checkpoint, classes_of, read_checkpoint
 from ..weights.pretrained import fitting_backbone, load_what_fits
-
-USUAL_THRESHOLD = 0.3
-_FITTED = ("tile", "pixel_levels", "whole_image", "typical_size", "crowds_are_objects")
+from ..weights.variants import pruned_bottlenecks
+from .preparation import Preparation
+from .specs import USUAL_THRESHOLD, figures_in, spec_of, thresholds_in
 
 
 @dataclass
 class Trained:
-    """A checkpoint that has been read, with the config, task and class names that build and run its model."""
+    """A checkpoint that has been read, with the task, settings and config that build and run its model."""
 
     path: Path
     checkpoint: Checkpoint
-    config: Config
     task: Task
-    classes: list[str]
+    settings: Settings
+    config: Config
 
     @classmethod
     def read(
-        cls, checkpoint: str | Path, config: str | None = None, options: Mapping[str, object] | None = None
+        cls, source: str | Path, config: str | None = None, overrides: Mapping[str, object] | None = None
     ) -> "Trained":
-        """Read a checkpoint with its own config, or with ``config``, and override settings by their dotted keys."""
-        path, options = locate(checkpoint), dict(options or {})
-        content = read_checkpoint(path)
-        classes, stored = classes_of(content), config_in(content)
+        """Read a checkpoint from a file, a URL or a catalogue name.
+
+        Args:
+            config: A config file or a shipped config's name, in place of the checkpoint's own.
+            overrides: Settings of that config, by their dotted keys.
+        """
+        path = locate(source)
+        checkpoint = read_checkpoint(path)
         if config is None:
-            settings = stored_config(content, path)
-            override(settings, task_of(settings), options)
-            if "classes" in options and options["classes"] != classes:
-                raise InputError(f"{path}: its classes were fixed in training, so `classes` cannot be set")
+            recipe, settings = _own_recipe(checkpoint, path, overrides or {})
         else:
-            settings = read_config(config, options)
-            fit_to_checkpoint(settings.model, content)
-            task_of(settings).take_fitted(settings, stored, list(options))
-            if (
-                is_shipped(settings)
-                and "image_size" not in options
-                and (sizes := _input_sizes(stored.get("test_dataloader")))
-            ):
-                settings.image_size = sizes[0]
-            _check_wiring(settings, stored, path)
-        for key in stored.keys() & _FITTED - settings.keys():
-            settings[key] = stored[key]
-        if config is None and "image_size" in options and not _input_sizes(settings.test_dataloader):
-            raise InputError(f"{path}: its model takes images at their own size, so image_size cannot be set")
-        (task := task_of(settings)).drop_training_parts(settings.model)
-        follow_settings(settings, task, trained_as=stored)
-        classes = classes or list(settings.get("classes") or task.published_classes())
-        if task.least_classes and not classes:
+            recipe, settings = _recipe_from_file(checkpoint, path, config, overrides or {})
+        task = task_of(recipe)
+        for part in task.training_parts:  # which would be costly to build
+            recipe.model.pop(part, None)
+
+        settings = replace(settings, classes=classes_of(checkpoint) or settings.classes)
+        settings = task.inherit(settings, recipe, config_in(checkpoint["meta"]))
+        if task.dataset.HAS_CLASSES and not settings.classes:
             raise InputError(f"{path}: holds no class names; list them as `classes` in the config")
-        set_class_count(settings.model, len(classes))
-        return cls(path, content, settings, task, classes)
+        settings = replace(settings, class_count=len(settings.classes or ()))
+        return cls(path, checkpoint, task, settings, task.apply(recipe, settings))
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -86,86 +77,108 @@ class Trained:
         return self.checkpoint["meta"]
 
     @property
-    def pipeline(self) -> list[dict[str, Any]]:
-        """The configs of the test loader's steps."""
-        return datasets_in(self.config)["test_dataloader"]["pipeline"]
-
-    @property
-    def levels(self) -> Levels | None:
-        """The values of black and white in images of more than 8 bits, where training fixed them."""
-        return next((step.get("levels") for step in steps_in(self.pipeline, "LoadUprightImage")), None)
-
-    @property
-    def tiling(self) -> Tiling | None:
-        """That of the test pipeline."""
-        return next(
-            (Tiles(step["window"], step["with_whole"]).tiling for step in steps_in(self.pipeline, "Tiles")), None
-        )
-
-    @property
-    def score_threshold(self) -> float:
-        """That which training chose on its validation data, or else the usual one."""
-        chosen = (value for name, value in self.scores.items() if name.endswith("/score_threshold") and value <= 1)
-        return next(chosen, USUAL_THRESHOLD)
+    def classes(self) -> list[str]:
+        """The names of the model's classes, in the order of their labels."""
+        return list(self.settings.classes or ())
 
     @property
     def scores(self) -> dict[str, float]:
-        """The figures of the validation at which it was saved."""
-        stored = self.meta["metrics"] if isinstance(self.meta.get("metrics"), dict) else {}
-        return {str(name): value for name, value in stored.items() if isinstance(value, float) and value >= 0}
+        """The figures of the validation at which the checkpoint was saved."""
+        return figures_in(self.meta)
+
+    @property
+    def score_threshold(self) -> float:
+        """The least score of a result that is kept: the one that validation chose, or else the usual one."""
+        return thresholds_in(self.meta, self.task).get("score_threshold", USUAL_THRESHOLD)
 
     @property
     def statistics(self) -> Statistics | None:
-        """Those of quantisation-aware training, which hold only at the size that it used."""
-        present, trained = (
-            _input_sizes(config.get("test_dataloader")) for config in (self.config, config_in(self.checkpoint))
-        )
-        return Statistics.load(self.meta) if present == trained else None
+        """The ranges from quantisation-aware training, which hold only at the input size that it used."""
+        sizes = fixed_sizes_in(self.config.get("test_dataloader"))
+        trained_sizes = fixed_sizes_in(config_in(self.meta).get("test_dataloader"))
+        return Statistics.load(self.meta) if sizes == trained_sizes else None
 
     @cached_property
-    def preparation(self) -> Compose:
-        """The test pipeline without its loading, for an image that is already in memory and has no labels."""
-        *steps, pack = [
-            step for step in self.pipeline if not step["type"].rpartition(".")[2].startswith(("Load", "Tiles"))
-        ]
-        if pack["type"].endswith(("PackDetInputs", "PackSegInputs")):
-            pack = dict(pack, meta_keys=("ori_shape", "img_shape", "scale_factor"))
-        return Compose([*steps, pack])
+    def preparation(self) -> Preparation:
+        """What the test pipeline does to an image."""
+        return Preparation(self.config)
+
+    @property
+    def pipeline(self) -> list[dict[str, Any]]:
+        return self.preparation.steps
+
+    @property
+    def levels(self) -> Levels | None:
+        return self.preparation.levels
+
+    @property
+    def tiling(self) -> Tiling | None:
+        return self.preparation.tiling
 
     @property
     def resizing(self) -> Resizing | None:
-        """All that the test pipeline does to an image, if the runtime can do that."""
-        match self.preparation.transforms[:-1]:
-            case []:
-                return Resizing()
-            case [ResizingStep() as step]:
-                return step.resizing
-        return None
+        return self.preparation.resizing
 
     def batch_of(self, image: np.ndarray) -> dict[str, Any]:
-        """A BGR image as the test loader would give it."""
-        return pseudo_collate([self.preparation(sample_of(image))])
+        return self.preparation.batch_of(image)
+
+    def spec_of(self, model: nn.Module) -> ModelSpec:
+        """Describe the model that was built from this config, with the checkpoint's thresholds."""
+        state = self.checkpoint["state_dict"]
+        thresholds = thresholds_in(self.meta, self.task)
+        return spec_of(self.task, self.config, self.preparation, model, state, self.classes, thresholds)
 
     def load_into(self, model: nn.Module) -> None:
         """Load the weights, or raise ``InputError`` if they leave any of the model's tensors unfilled."""
         state = self.checkpoint["state_dict"]
-        if isinstance(backbone := getattr(model, "backbone", None), ShuffleNet):
+        backbone = getattr(model, "backbone", None)
+        if isinstance(backbone, ShuffleNet):
             state = state | fitting_backbone(backbone, self.checkpoint, self.path)
-        if missing := load_what_fits(model, state):
+        missing = load_what_fits(model, state)
+        if missing:
             raise InputError(f"{self.path}: does not fit the config's model; it has nothing for {missing[0]}")
 
 
-def _input_sizes(loader: object) -> list[tuple[int, ...]]:
-    return [tuple(step["size"]) for step in steps_in(loader, *FIXED_SIZE_STEPS)]
+def _own_recipe(checkpoint: Checkpoint, path: Path, overrides: Mapping[str, object]) -> tuple[Config, Settings]:
+    """Return the config that is stored in the checkpoint, and its settings."""
+    recipe = read_stored_config(checkpoint["meta"], path, overrides)
+    if "classes" in overrides and overrides["classes"] != classes_of(checkpoint):
+        raise InputError(f"{path}: its classes were fixed in training, so `classes` cannot be set")
+    if "image_size" in overrides and not fixed_sizes_in(recipe.test_dataloader):
+        raise InputError(f"{path}: its model takes images at their own size, so image_size cannot be set")
+    return recipe, task_of(recipe).settings.read(recipe)
 
 
-def _check_wiring(config: Config, stored: StoredConfig, path: Path) -> None:
-    """Tensors would fit whatever the activations, strides and dilations."""
-    for name, usual in dict(strides=HALVING, dilations=(1, 1, 1)).items():
-        own, theirs = (steps_in(each.get("model"), "ShuffleNet") for each in (config, stored))
-        if own and theirs and tuple(own[0].get(name, usual)) != (wanted := tuple(theirs[0].get(name, usual))):
-            raise InputError(f"{path}: was trained with model.backbone.{name}={wanted}, which the config must have too")
-    trained = dict(leaves(stored.get("model", {}), "model"))
-    for key, value in leaves(config.model, "model"):
+def _recipe_from_file(
+    checkpoint: Checkpoint, path: Path, name: str, overrides: Mapping[str, object]
+) -> tuple[Config, Settings]:
+    """Return a config that the user has named for the checkpoint, and its settings."""
+    recipe = read_config(name, overrides)
+    trained_as = config_in(checkpoint["meta"])
+    _check_wiring(recipe, trained_as, path)
+    settings = replace(
+        task_of(recipe).settings.read(recipe),
+        overridden=tuple(overrides),  # and not those of the run that wrote the file
+        loads_whole_checkpoint=True,
+        bottlenecks=pruned_bottlenecks(checkpoint["state_dict"]),
+    )
+    trained_sizes = fixed_sizes_in(trained_as.get("test_dataloader"))
+    if trained_sizes and is_shipped(recipe) and "image_size" not in overrides:
+        settings = replace(settings, image_size=trained_sizes[0])
+    return recipe, settings
+
+
+def _check_wiring(recipe: Config, trained_as: StoredConfig, path: Path) -> None:
+    """Raise if the config has other activations, strides or dilations. The tensors would fit all the same."""
+    backbones = steps_in(recipe.model, "ShuffleNet")
+    trained_backbones = steps_in(trained_as.get("model"), "ShuffleNet")
+    if backbones and trained_backbones:
+        for name, usual in dict(strides=HALVING, dilations=(1, 1, 1)).items():
+            wanted = tuple(trained_backbones[0].get(name, usual))
+            if tuple(backbones[0].get(name, usual)) != wanted:
+                cause = f"was trained with model.backbone.{name}={wanted}, which the config must have too"
+                raise InputError(f"{path}: {cause}")
+    trained = dict(leaves(trained_as.get("model", {}), "model"))
+    for key, value in leaves(recipe.model, "model"):
         if key.endswith("act_cfg.type") and trained.get(key, value) != value:
             raise InputError(f"{path}: was trained with {key}={trained[key]}, but the config has {value}")

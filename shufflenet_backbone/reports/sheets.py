@@ -6,31 +6,34 @@ import numpy as np
 from mmengine.dataset import BaseDataset
 
 from shufflenet_runtime.images.drawing import contact_sheet
+from shufflenet_runtime.pipeline import Pipeline
 
 from ..data.dataset import LabelledImages
 from ..data.own_results import SHEET_MARK
-from ..inference.predictor import Predictor
 from ..tasks.task import Task
 
-MOST_LISTED = 2000
+MOST_LISTED = 2000  # images, among which those to show are chosen
+SHOWN_SAMPLES = 16
 
 
-def draw_predictions(checkpoint: Path, config: Path, dataset: BaseDataset, sheet: Path) -> None:
-    """Draw the checkpoint's predictions for a few of the data set's images."""
-    predictor = Predictor(checkpoint, str(config), engine="torch")
+def draw_predictions(task: Task, model: Pipeline, dataset: BaseDataset, sheet: Path) -> None:
+    """Draw the model's predictions for a few of the data set's images."""
     rows = range(0, len(dataset), len(dataset) // MOST_LISTED + 1)
-    if pictures := predictor.trained.task.draw_predictions(
-        predictor, [dataset.get_data_info(at)["img_path"] for at in rows]
-    ):
+    files = [dataset.get_data_info(row)["img_path"] for row in rows]
+    pictures = task.reporter.draw_predictions(model, files)
+    if pictures:
         contact_sheet(pictures).save(sheet)
 
 
 def draw_samples(task: Task, dataset: LabelledImages, sheet: Path) -> None:
     """Draw augmented samples with their labels."""
+    count = min(SHOWN_SAMPLES, len(dataset))
     pictures = []
-    for index in np.linspace(0, len(dataset) - 1, min(16, len(dataset))).astype(int).tolist():
-        sample = dataset[index]
-        image = sample["inputs"].flip(0).permute(1, 2, 0).clamp(0, 255).byte().contiguous().numpy()
-        pictures.append(task.truth(sample["data_samples"]).draw(image, dataset.classes))
+    for row in np.linspace(0, len(dataset) - 1, count).astype(int).tolist():
+        sample = dataset[row]
+        rgb_planes = sample["inputs"].flip(0).clamp(0, 255).byte()
+        image = rgb_planes.permute(1, 2, 0).contiguous().numpy()
+        truth = task.reporter.truth_of(sample["data_samples"])
+        pictures.append(truth.draw(image, dataset.classes))
     sheet.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(pictures).save(sheet, comment=SHEET_MARK)

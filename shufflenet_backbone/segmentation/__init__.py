@@ -1,6 +1,6 @@
 """Semantic segmentation on MMSeg. Importing it registers the model, its head, data set, transforms and metric."""
 
-from . import augment, dataset, head, loss, metric, model, reporter
-from .task import Segmentation
+from . import augment, dataset, head, loss, metric, model
+from .task import SegmentationTask
 
-__all__ = ["Segmentation", "augment", "dataset", "head", "loss", "metric", "model", "reporter"]
+__all__ = ["SegmentationTask", "augment", "dataset", "head", "loss", "metric", "model"]

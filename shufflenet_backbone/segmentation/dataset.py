@@ -20,7 +20,7 @@ from ..data.formats.unlabelled import implied_choice, settle_unlabelled
 from ..data.hold_out import Sightings
 from ..data.membership import members
 from ..data.survey import examine_all
-from ..data.tree import Tree, spread
+from ..data.tree import Tree, parent_of, spread
 from ..errors import FileError
 from . import cityscapes, class_lists, colour_tables
 from .colour_tables import UNLISTED_COLOUR, Colour
@@ -54,6 +54,7 @@ class MaskData(LabelledImages):
         format: Of polygons, where the data has several or has masks too.
         unlabelled: What images with no file of polygons are: ``"skip"`` or ``"background"``.
         mask_colours: Rows of a palette index and its RGBA colour in the training masks. These must agree.
+        common: The arguments of ``LabelledImages``.
     """
 
     LAYOUTS = "Cityscapes, images with masks, and polygons as COCO JSON, YOLO, labelme JSON or CVAT XML"
@@ -67,11 +68,15 @@ class MaskData(LabelledImages):
         unlabelled: str | None = None,
         **common: Any,
     ) -> None:
-        self.mask_classes, self.white_is_a_class = [class_name(str(n)) for n in mask_classes or ()], white_is_a_class
-        self.mask_colours, self.by_grey = list(map(list, mask_colours)), False
-        self.format, self.colours = format, tuple[Colour, ...]()
+        self.mask_classes = [class_name(str(name)) for name in mask_classes or ()]
+        self.white_is_a_class = white_is_a_class
+        self.mask_colours = list(map(list, mask_colours))
+        self.format = format
         self.unlabelled = unlabelled
-        self.masks, self.turns = np.array([], np.bytes_), np.zeros((0, 3), bool)  # and each one's Orientation
+        self.by_grey = False  # whether a palette's grey levels are the values, and not its indices
+        self.colours: tuple[Colour, ...] = ()  # of each value, if a table of colours names the classes
+        self.masks = np.array([], np.bytes_)
+        self.turns = np.zeros((0, 3), bool)  # the ``Orientation`` that turns each mask upright
         self.pixel_counts = np.zeros((0, 0), np.int32)  # images x classes
         self.readings = np.empty(0, object)  # how each mask's values become labels; many share one
         super().__init__(**common)
@@ -82,26 +87,22 @@ class MaskData(LabelledImages):
             return "Cityscapes"
         if find_pairs(tree).are_likely():
             return "masks"
-        return " and ".join(f"{each.title} polygons" for each in formats_in(tree, outlines=True).values()) or None
+        formats = formats_in(tree, outlines=True).values()
+        return " and ".join(f"{format.title} polygons" for format in formats) or None
+
+    def has_benchmark_classes(self) -> bool:
+        return set(self.classes) == cityscapes.LABEL_IDS.keys()
+
+    def is_benchmark_split(self) -> bool:
+        suffix = cityscapes.IMAGE_SUFFIX.encode()
+        return super().is_benchmark_split() and all(path.endswith(suffix) for path in self.paths)
 
     def read(self, tree: Tree) -> None:
-        if image_root := cityscapes.find_folder(tree, "leftImg8bit"):
-            mask_of = self._take_pairs(dict(self._read_cityscapes(tree, image_root)), unsplit=False)
-        elif not self.format and (pairs := find_pairs(tree)).mask_of:
-            mask_of = self._read_masks(tree, pairs)
-        elif objects := read_annotations(tree, self.split, self.problems, self.format, outlines=True):
-            self.unlabelled = self.unlabelled or implied_choice(objects)
-            mask_of = self._read_polygons(settle_unlabelled(objects, self.unlabelled, self.problems))
-        elif not self.format and pairs.orphans:
-            raise FileError(
-                pairs.orphans[0],
-                f"looks like a mask, as {len(pairs.orphans):,} files do, but no image has a name like any of theirs",
-            )
-        else:
-            raise NoSuchSplit(self.root, f"has no {self.split} images and masks. {self.expected_layouts()}")
-        readable, self.masks = list(mask_of), pack_paths([mask_of.get(row, "") for row in range(len(self))])
-        self.turns, self.pixel_counts = np.zeros((len(self), 3), bool), np.zeros((len(self), len(self.classes)), "i4")
-        self.readings = np.empty(len(self), object)
+        mask_of = self._find_masks(tree)
+        readable = list(mask_of)
+        self.masks = pack_paths([mask_of.get(row, "") for row in range(len(self))])
+        self.turns = np.zeros((len(self), 3), bool)
+        self.pixel_counts = np.zeros((len(self), len(self.classes)), np.int32)
         examined = zip(readable, examine_all(self._examine, readable, self.problems, "masks"), strict=True)
         contents = self._settle_palettes({row: found for row, found in examined if found is not None})
         self._settle_white(contents)
@@ -109,7 +110,8 @@ class MaskData(LabelledImages):
         usable = []
         for row, found in contents.items():
             labels = self._table_of(row)[found.values]
-            if len(unlisted := found.values[labels == UNLISTED]):
+            unlisted = found.values[labels == UNLISTED]
+            if len(unlisted):
                 self.problems.refuse(self._mask(row), f"has values that no class has: {unlisted[:8].tolist()}")
                 continue
             np.add.at(self.pixel_counts[row], labels[labels != IGNORE], found.pixels[labels != IGNORE])
@@ -120,14 +122,35 @@ class MaskData(LabelledImages):
         if usable and self.split != "test" and not self.pixel_counts.any() and not self.problems.errors:
             raise FileError(self.root, "every pixel of every mask is ignored")
 
+    def _find_masks(self, tree: Tree) -> dict[int, str]:
+        """Take the split's images and its classes, and return the mask of each image that can be read, by its row."""
+        image_root = cityscapes.find_folder(tree, "leftImg8bit")
+        if image_root:
+            return self._take_pairs(dict(self._read_cityscapes(tree, image_root)), unsplit=False)
+        pairs = None if self.format else find_pairs(tree)
+        if pairs and pairs.mask_of:
+            return self._read_masks(tree, pairs)
+        objects = read_annotations(tree, self.split, self.problems, self.format, outlines=True)
+        if objects:
+            self.unlabelled = self.unlabelled or implied_choice(objects)
+            return self._read_polygons(settle_unlabelled(objects, self.unlabelled, self.problems))
+        if pairs and pairs.orphans:
+            raise FileError(
+                pairs.orphans[0],
+                f"looks like a mask, as {len(pairs.orphans):,} files do, but no image has a name like any of theirs",
+            )
+        raise NoSuchSplit(self.root, f"has no {self.split} images and masks. {self.expected_layouts()}")
+
     def _take_pairs(self, mask_of: dict[str, str], unsplit: bool) -> dict[int, str]:
         """Survey the images, and return the mask of each that can be read, by its row."""
-        readable, masks = self.take_images(list(mask_of), unsplit), list(mask_of.values())
+        readable = self.take_images(list(mask_of), unsplit)
+        masks = list(mask_of.values())
         self.label_files = np.concatenate([self.label_files, pack_paths(masks)])
         return {row: masks[row] for row in np.flatnonzero(readable).tolist()}
 
     def _read_cityscapes(self, tree: Tree, image_root: Path) -> list[tuple[str, str]]:
-        if (mask_root := cityscapes.find_folder(tree, "gtFine")) is None:
+        mask_root = cityscapes.find_folder(tree, "gtFine")
+        if mask_root is None:
             raise FileError(self.root, "has leftImg8bit but no gtFine")
         name_by = {label_id: name for name, label_id in cityscapes.LABEL_IDS.items()}
         self.mask_classes = list(cityscapes.LABEL_IDS)
@@ -141,24 +164,34 @@ class MaskData(LabelledImages):
         images, unsplit, listed = members(tree, words, self.split, self.problems, lists_in="segmentation")
         if not images:
             raise NoSuchSplit(self.root, f"has masks, but none for a {self.split} split")
-        own, folders = {words[image] for image in images}, {image.rpartition("/")[0] for image in images}
-        for mask in () if listed else pairs.orphans:
-            if of_file(mask) in own:
-                self.problems.refuse(mask, "has no image")
-        for image in () if listed else pairs.images:
-            if image not in pairs.mask_of and image.rpartition("/")[0] in folders:
-                self.problems.note(image, "has no mask, so it is left out")
+        if not listed:  # a list leaves the other files out on purpose
+            self._report_unpaired(tree, pairs, images, {words[image] for image in images})
         self._read_class_list(tree, [pairs.mask_of[image] for image in spread(images, 20)])
         return self._take_pairs({image: pairs.mask_of[image] for image in images}, unsplit)
 
+    def _report_unpaired(self, tree: Tree, pairs: Pairs, images: Sequence[str], split_words: set[str | None]) -> None:
+        """Refuse this split's masks that have no image, and note its images that have no mask."""
+        for mask in pairs.orphans:
+            if tree.splits.of_file(mask) in split_words:
+                self.problems.refuse(mask, "has no image")
+        folders = set(map(parent_of, images))
+        for image in pairs.images:
+            if image not in pairs.mask_of and parent_of(image) in folders:
+                self.problems.note(image, "has no mask, so it is left out")
+
     def _read_class_list(self, tree: Tree, some_masks: Sequence[str]) -> None:
-        listed, configured = class_lists.read(tree), self.mask_classes or self.classes
+        """Name each mask value, from a table of colours, a list of classes or the config."""
+        listed = class_lists.read(tree)
+        configured = self.mask_classes or self.classes
         table = colour_tables.find(tree)
+        has_no_other_names = not (listed or configured)
         if table and (
-            not (listed or configured) or table.names == self.mask_classes or any(map(is_colour_picture, some_masks))
+            has_no_other_names or table.names == self.mask_classes or any(map(is_colour_picture, some_masks))
         ):
             colour_tables.check_distinct(table)
-            listed, self.colours, self.white_is_a_class = (Path(table.file), table.names), table.colours, False
+            listed = Path(table.file), table.names
+            self.colours = table.colours
+            self.white_is_a_class = False
         source, names = listed or (self.root, configured)
         if not names:
             held = contents_in_words(some_masks)
@@ -177,28 +210,29 @@ class MaskData(LabelledImages):
             self.tables[0, UNLISTED_COLOUR] = IGNORE
 
     def _read_polygons(self, found: Annotations) -> dict[int, str]:
-        painter, images = Painter(found), list(dict.fromkeys(found.images))
-        self.mask_classes, self.white_is_a_class, self.label_files = painter.names, False, pack_paths(found.files)
+        """Draw a mask from each image's polygons, and return it by the image's row."""
+        painter = Painter(found)
+        images = list(dict.fromkeys(found.images))
+        self.mask_classes = painter.names
+        self.white_is_a_class = False
+        self.label_files = pack_paths(found.files)
         self.tables = self._make_tables(found.source, self.mask_classes)
         rows = np.flatnonzero(self.take_images(images, found.unsplit)).tolist()
 
         def paint(row: int) -> str:
-            return painter.paint(
-                images[row], Size(*self.images["size"][row].tolist()), self.images["orientation"][row][0]
-            )
+            size = Size(*self.images["size"][row].tolist())
+            return painter.paint(images[row], size, Orientation(*self.images["orientation"][row]).transpose)
 
-        return {
-            row: mask
-            for row, mask in zip(rows, examine_all(paint, rows, self.problems, "polygons"), strict=True)
-            if mask
-        }
+        masks = examine_all(paint, rows, self.problems, "polygons")
+        return {row: mask for row, mask in zip(rows, masks, strict=True) if mask}
 
     def _make_tables(self, source: Path, *numberings: Sequence[str]) -> np.ndarray:
-        """For each numbering of the classes, a table from mask values to labels."""
+        """Return, for each numbering of the classes, a table from mask values to labels."""
         names = [name for name in dict.fromkeys(numberings[0]) if self._is_a_class(name)]
         if len(names) > IGNORE or len(numberings[0]) > WHITE + 1:
             raise FileError(source, f"has more than {IGNORE} classes")
-        label_of = {n: label for n, label in zip(names, self.label_table(names, source), strict=True) if label >= 0}
+        labels = self.label_table(names, source)
+        label_of = {name: label for name, label in zip(names, labels, strict=True) if label >= 0}
         label_of[class_lists.UNNAMED] = UNLISTED
         tables = np.full((len(numberings), 256), UNLISTED, np.int16)
         tables[:, IGNORE] = IGNORE
@@ -221,36 +255,49 @@ class MaskData(LabelledImages):
         return -1 if self._mask(row).endswith(cityscapes.LABEL_IDS_SUFFIX) else 0
 
     def _examine(self, row: int) -> _Contents:
-        mask, size = read_mask(self._mask(row), self.colours), tuple(self.images["size"][row].tolist())
-        turned = mask.values.shape != size[::-1]
-        if turned and not (Orientation(*self.images["orientation"][row]).transpose and mask.values.shape == size):
-            raise FileError(self._mask(row), "is {}x{}, but its image is {}x{}".format(*mask.values.shape[::-1], *size))
+        """Read a mask, check it against its image, and count its values."""
+        file = self._mask(row)
+        mask = read_mask(file, self.colours)
+        image_size = Size(*self.images["size"][row].tolist())
+        mask_size = Size.of_shape(mask.values.shape)
+        is_turned = mask_size != image_size
+        may_be_turned = Orientation(*self.images["orientation"][row]).transpose and mask_size == image_size[::-1]
+        if is_turned and not may_be_turned:
+            raise FileError(file, f"is {mask_size}, but its image is {image_size}")
         histogram = np.bincount(mask.values.ravel())
-        if self.colours and (stray := histogram[UNLISTED_COLOUR:][:1].sum() / histogram.sum()) > MOST_STRAY_COLOURS:
-            raise FileError(
-                self._mask(row),
-                f"{stray:.0%} of it has colours that the table lacks; it has {contents_in_words([self._mask(row)])}",
-            )
+        if self.colours and len(histogram) > UNLISTED_COLOUR:
+            stray = histogram[UNLISTED_COLOUR] / histogram.sum()
+            if stray > MOST_STRAY_COLOURS:
+                cause = f"{stray:.0%} of it has colours that the table lacks"
+                raise FileError(file, f"{cause}; it has {contents_in_words([file])}")
         values = np.flatnonzero(histogram)
-        return _Contents(
-            values, histogram[values], None if mask.palette is None else mask.palette[values], mask.one_bit, turned
-        )
+        colours = None if mask.palette is None else mask.palette[values]
+        return _Contents(values, histogram[values], colours, mask.one_bit, is_turned)
 
     def _settle_palettes(self, contents: dict[int, _Contents]) -> dict[int, _Contents]:
-        """Programs that shrink a PNG number its colours afresh in each file, so indices count only if they agree."""
+        """Decide whether the palette masks' values are their indices or their grey levels, and return those values.
+
+        Programs that shrink a PNG number its colours afresh in each file, so indices count only if they agree.
+        """
         coloured = {row: found.colours for row, found in contents.items() if found.colours is not None}
-        used = np.concatenate([np.empty((0, 4), np.uint8), *coloured.values()])
         first_use = {tuple(entry): "the training masks" for entry in self.mask_colours}
         for row, colours in coloured.items():
             for entry in np.column_stack([contents[row].values, colours]).tolist():
                 first_use.setdefault(tuple(entry), self._mask(row))
-        conflict, greys = _palette_conflict(first_use), set(used[:, 0].tolist())
-        if len(used) and (used[:, :3] == used[:, :1]).all() and (used[:, 3] == WHITE).all():
+        conflict = _palette_conflict(first_use)
+
+        used = np.concatenate([np.empty((0, 4), np.uint8), *coloured.values()])
+        are_all_opaque_greys = len(used) and (used[:, :3] == used[:, :1]).all() and (used[:, 3] == WHITE).all()
+        if are_all_opaque_greys:
+            greys = set(used[:, 0].tolist())
             # Nobody picks greys as dark as the classes' numbers to show them by.
-            hidden = greys - {0, WHITE} and (self.tables[0, list(greys)] != UNLISTED).all()
-            self.by_grey = bool(conflict or (hidden and not self.mask_colours))
-            if not self.by_grey and greys == {0, WHITE} and (file := first_use.get((0, *[WHITE] * 4))):
-                raise FileError(file, "its palette shows the value 0 as white; save the masks as grey levels")
+            are_class_numbers = greys - {0, WHITE} and (self.tables[0, list(greys)] != UNLISTED).all()
+            self.by_grey = bool(conflict or (are_class_numbers and not self.mask_colours))
+            with_white_zero = first_use.get((0, WHITE, WHITE, WHITE, WHITE))
+            if with_white_zero and not self.by_grey and greys == {0, WHITE}:
+                raise FileError(
+                    with_white_zero, "its palette shows the value 0 as white; save the masks as grey levels"
+                )
         if self.by_grey:
             return contents | {row: contents[row]._replace(values=colours[:, 0]) for row, colours in coloured.items()}
         if conflict:
@@ -259,19 +306,19 @@ class MaskData(LabelledImages):
         return contents
 
     def _settle_white(self, contents: dict[int, _Contents]) -> None:
-        """Of two classes, 255 may be the second, or mark pixels to ignore."""
+        """Decide whether 255 is the second of two classes, or marks pixels to ignore."""
         if len(self.mask_classes) == 2 and self.white_is_a_class is None:
-            ones, whites = (
-                [row for row, found in contents.items() if value in found.values and not found.one_bit]
-                for value in (1, WHITE)
-            )
+            several_bits = {row: found.values for row, found in contents.items() if not found.one_bit}
+            ones = [row for row, values in several_bits.items() if 1 in values]
+            whites = [row for row, values in several_bits.items() if WHITE in values]
             if ones and whites and not set(ones) & set(whites):
                 raise FileError(
                     self._mask(whites[0]),
                     f"holds 255 where {self._mask(ones[0])} holds 1. If both mean {self.mask_classes[1]!r}, add "
                     "--cfg-options white_is_a_class=True; if 255 marks pixels to ignore, white_is_a_class=False",
                 )
-            self.white_is_a_class = not ones if whites else None
+            if whites:
+                self.white_is_a_class = not ones
         if self.white_is_a_class:
             self.tables[0, WHITE] = self.tables[0, 1]
 
@@ -285,10 +332,12 @@ class MaskData(LabelledImages):
         return dict(seg_map_path=self._mask(index), mask_orientation=turn, seg_fields=[], **self.readings[index])
 
     def class_settings(self) -> dict[str, Any]:
-        own = dict(
-            mask_classes=self.mask_classes, white_is_a_class=self.white_is_a_class, mask_colours=self.mask_colours
+        return super().class_settings() | dict(
+            mask_classes=self.mask_classes,
+            white_is_a_class=self.white_is_a_class,
+            mask_colours=self.mask_colours,
+            unlabelled=self.unlabelled,
         )
-        return super().class_settings() | own | dict(unlabelled=self.unlabelled)
 
     def counts(self) -> np.ndarray:
         return self.pixel_counts.sum(0, np.int64) if self.pixel_counts.size else np.zeros(len(self.classes), np.int64)
@@ -305,19 +354,21 @@ class MaskData(LabelledImages):
 
     def keep(self, rows: np.ndarray) -> None:
         super().keep(rows)
-        self.masks, self.turns, self.pixel_counts = self.masks[rows], self.turns[rows], self.pixel_counts[rows]
+        self.masks = self.masks[rows]
+        self.turns = self.turns[rows]
+        self.pixel_counts = self.pixel_counts[rows]
         self.readings = self.readings[rows]
 
 
 def _with_background(names: list[str]) -> list[str]:
-    """A list that names only the object, or numbers its classes from 1, leaves 0 for all the rest."""
+    """Name the value 0 "background", if the list names only the object or numbers its classes from 1."""
     if len(names) == 1 and names[0].strip("_").lower() != "background":
         return ["background", *names]
     return [names[0] or "background", *names[1:]]
 
 
 def _palette_conflict(first_use: dict[tuple[int, ...], str]) -> FileError | None:
-    """``first_use`` has a file for each palette index and colour that occur together."""
+    """Return the error for an index with two colours. ``first_use`` has a file for each index and colour."""
     file_of: dict[int, str] = {}
     for (index, *colour), file in first_use.items():
         if file_of.setdefault(index, file) != file:

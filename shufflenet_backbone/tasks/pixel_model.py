@@ -5,7 +5,7 @@ A quarter as many bytes cross to a GPU, and the fused kernels and exports need n
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,12 +19,11 @@ from torch.utils.data import default_collate
 
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images.resizing import Resizing
-from shufflenet_runtime.images.tones import Levels
 from shufflenet_runtime.results import Decoder, Result
-from shufflenet_runtime.spec import ModelSpec
 from shufflenet_runtime.tiles.tiling import Tiling
 
 from ..errors import InputError
+from ..weights.files import State
 from ..weights.imagenet import MEAN, STD
 
 LUMA = (0.299, 0.587, 0.114)
@@ -47,8 +46,9 @@ class StackPixels(BaseDataPreprocessor):
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
         images = data["inputs"]
-        batch = (images if isinstance(images, Tensor) else torch.stack(images)).to(self.device, non_blocking=True)
-        inputs = torch.stack(batch.unbind(1)[::-1], -1).permute(0, 3, 1, 2)
+        batch = images if isinstance(images, Tensor) else torch.stack(images)
+        bgr_planes = batch.to(self.device, non_blocking=True).unbind(1)
+        inputs = torch.stack(bgr_planes[::-1], -1).permute(0, 3, 1, 2)
         return dict(inputs=inputs, data_samples=data.get("data_samples"))
 
 
@@ -61,7 +61,8 @@ class Normalize(nn.Module):
 
     def __init__(self, backbone: Mapping[str, object]) -> None:
         super().__init__()
-        if (channels := backbone.get("in_channels", 3)) not in (1, 3):
+        channels = backbone.get("in_channels", 3)
+        if channels not in (1, 3):
             raise InputError(f"our models read grey or RGB images, so in_channels must be 1 or 3; got {channels!r}")
         self.is_grey = channels == 1
         for name, values in dict(mean=MEAN, std=STD, luma=LUMA).items():
@@ -75,64 +76,66 @@ class Normalize(nn.Module):
 class PixelModel:
     """One of our models: a ``network`` that can be traced, and a ``decoder`` for what it returns."""
 
-    task: ClassVar[str]
     stand_in: Callable[[Tensor], Maps] | None = None  # runs in place of ``network``, as the kernels do
 
     def __getstate__(self) -> dict[str, object]:
-        """A copy may get other weights, so it must not share the stand-in."""
+        """Leave the stand-in out of a copy, which may get other weights."""
         return {name: value for name, value in vars(self).items() if name != "stand_in"}
 
     def network(self, pixels: Tensor) -> Maps:
-        """From a batch of 8-bit RGB to what the decoder takes."""
+        """Turn a batch of 8-bit RGB into what the decoder takes."""
         raise NotImplementedError
 
     def scores(self, pixels: Tensor) -> Maps:
-        """The last layers' outputs, before any step that has no gradient."""
+        """Return the last layers' outputs, before any step that has no gradient."""
         return self.network(pixels)
 
     def loss_of(self, scores: Any, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
-        """The training losses of what ``scores`` gave."""
+        """Return the training losses of what ``scores`` gave."""
         raise NotImplementedError
 
     def decoder(self) -> Decoder:
-        """With the model's present settings."""
+        """Return the decoder, with the model's present settings."""
         raise NotImplementedError
 
     def output_names(self) -> tuple[str, ...]:
-        """Those of the network's tensors, in order."""
+        """Return the names of the network's tensors, in order."""
         raise NotImplementedError
 
-    def spec(self, classes: Sequence[str], resizing: Resizing, levels: Levels | None) -> ModelSpec:
-        """Its description, given what only its training data and pipeline know."""
-        return ModelSpec(self.task, tuple(classes), resizing, levels, self.output_names(), self.decoder())
+    def decoder_for(self, state: State) -> Decoder:
+        """Return the decoder of a checkpoint that has these weights."""
+        return self.decoder()
 
     def outputs(self, pixels: Tensor) -> list[np.ndarray]:
-        """The network's, for a batch.
+        """Return the network's outputs for a batch, from the stand-in if there is one.
 
         They are decoded in NumPy: PyTorch's threads would go on spinning on the cores that the kernels need next.
         """
-        tensors = tree_leaves((self.stand_in or self.network)(pixels))
+        network = self.stand_in or self.network
+        tensors = tree_leaves(network(pixels))
         return [(tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True) for tensor in tensors]
 
     def results(self, pixels: Tensor, sizes: Sequence[Size], parts: Sequence[Size | None] = ()) -> list[Any]:
-        """The decoder's result for each image of a batch.
+        """Return the decoder's result for each image of a batch.
 
         Args:
-            sizes: Those that the images had before resizing.
+            sizes: The sizes that the images had before resizing.
             parts: How much of the input each takes up, where the rest is padding.
         """
-        decoder, outputs, input_size = self.decoder(), self.outputs(pixels), Size.of_shape(pixels.shape[2:])
+        decoder = self.decoder()
+        outputs = self.outputs(pixels)
+        input_size = Size.of_shape(pixels.shape[2:])
         results = []
         for row, (size, part) in enumerate(zip_longest(sizes, parts)):
-            own = [output[row] for output in outputs]
+            of_image = [output[row] for output in outputs]
             if part in (None, input_size):
-                results.append(decoder(own, input_size, size))
+                results.append(decoder(of_image, input_size, size))
             else:
-                results.append(decoder.without_padding(own, input_size, part, size))
+                results.append(decoder.without_padding(of_image, input_size, part, size))
         return results
 
     def tiled_results(self, pixels: Tensor, tiling: Tiling, resizing: Resizing) -> list[Any]:
-        """The result for each whole image of a batch, taken a window at a time."""
+        """Return the result for each whole image of a batch, taken a window at a time."""
 
         def on_window(rgb: np.ndarray) -> Result:
             size = Size.of_shape(rgb.shape)
@@ -154,5 +157,5 @@ class ScoresOf(nn.Module):
 
 
 def as_batch(rgb: np.ndarray) -> Tensor:
-    """A batch of one for our models, in channels_last."""
+    """Return an RGB image as a batch of one for our models, in channels_last."""
     return torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)

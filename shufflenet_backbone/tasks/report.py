@@ -1,19 +1,25 @@
 """What a model got wrong on some data, in the same terms for every task."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from mmengine.evaluator import BaseMetric
+from mmengine.structures import BaseDataElement
 
+from shufflenet_runtime.images.reading import read_image
+from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.results import Result
 
 from ..data.dataset import LabelledImages
+from ..errors import FileError
 
+SHOWN_PREDICTIONS = 8
 WORST_SHOWN = 12
 CURVE_POINTS = 51
 NOTHING = -1  # in place of a label: no object was there, or none was found
@@ -33,7 +39,7 @@ class Example(NamedTuple):
 
 @dataclass
 class Report:
-    """``confusion`` counts ``unit``s by their true and their predicted label."""
+    """A model's mistakes on one split. ``confusion`` counts ``unit``s by their true and their predicted label."""
 
     unit: str
     method: str  # in a sentence
@@ -55,10 +61,13 @@ class Reporter(BaseMetric, Generic[Outcome]):
     """
 
     default_prefix = "report"
+    writes_results: ClassVar[bool] = False  # whether it has a format for ``results_file``
 
     def __init__(self, data: LabelledImages, score_threshold: float, results_file: Path | None = None) -> None:
         super().__init__()
-        self.data, self.score_threshold, self.results_file = data, score_threshold, results_file
+        self.data = data
+        self.score_threshold = score_threshold
+        self.results_file = results_file
         self.report: Report | None = None
 
     def process(self, data_batch: object, data_samples: Sequence[dict[str, Any]]) -> None:
@@ -66,21 +75,47 @@ class Reporter(BaseMetric, Generic[Outcome]):
         self.results += [SimpleNamespace(outcome=self.outcome_of(sample)) for sample in data_samples]
 
     def compute_metrics(self, results: list[SimpleNamespace]) -> dict[str, float]:
-        self.report = self.summarise([each.outcome for each in results])
+        self.report = self.summarise([result.outcome for result in results])
         return {}
 
     def outcome_of(self, sample: dict[str, Any]) -> Outcome:
-        """What to keep of one image."""
+        """Return what the report needs to keep of one image."""
         raise NotImplementedError
 
     def summarise(self, outcomes: Sequence[Outcome]) -> Report:
-        """Of all the images."""
+        """Make the report from the outcomes of all the images."""
         raise NotImplementedError
+
+    @staticmethod
+    def truth_of(sample: BaseDataElement) -> Result:
+        """Return the labels of a packed training sample, in a form that can be drawn."""
+        raise NotImplementedError
+
+    @staticmethod
+    def draw_predictions(model: Pipeline, files: Sequence[str]) -> list[np.ndarray]:
+        """Draw the model's results for a few of these images, spread evenly over them."""
+        rows = np.linspace(0, len(files) - 1, min(SHOWN_PREDICTIONS, len(files))).astype(int)
+        images = readable_images([files[row] for row in rows], model)
+        return [model(image).draw(image, model.classes) for image in images]
+
+
+def readable_images(files: Sequence[str], model: Pipeline) -> Iterator[np.ndarray]:
+    """Yield the images that can still be read. Validation has named the others."""
+    for file in files:
+        with suppress(FileError):
+            yield read_image(file, model.spec.levels)
 
 
 def precision_curve(scores: np.ndarray, right: np.ndarray, total: int) -> list[float]:
-    """The best precision that any threshold gives with at least each of ``CURVE_POINTS`` recalls, from 0 to 1."""
+    """Return the best precision that any threshold gives at each of ``CURVE_POINTS`` recalls, from 0 to 1.
+
+    Args:
+        scores: The score of each prediction of a class.
+        right: Whether each of them is right.
+        total: How many true objects or images the class has.
+    """
     hits = np.cumsum(right[np.argsort(-scores, kind="stable")])
-    best_from = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    precisions = hits / np.arange(1, len(hits) + 1)
+    best_from = np.maximum.accumulate(precisions[::-1])[::-1]
     places = np.searchsorted(hits / total, np.linspace(0, 1, CURVE_POINTS) - 1e-9)
     return np.append(best_from, 0)[places].round(4).tolist()

@@ -1,4 +1,4 @@
-"""The runner."""
+"""The runner that trains and tests our models, and any other MMEngine config."""
 
 import atexit
 import gc
@@ -36,13 +36,15 @@ from ..weights.files import Checkpoint, State, write_checkpoint
 from ..weights.pretrained import load_what_fits, unfilled
 from . import checkpoints
 from .allocator import keep_freed_memory
-from .best import Best, Criterion
+from .best import Best
 from .curves import History
 from .loading import default_workers
 from .loops import ResumableEpochLoop, ResumableIterLoop
 from .optimizer import keep_head_outputs_in_fp32, mixed_precision_wrapper
+from .plan import Plan
 from .replay import ReplayedForward
 from .schedule import count_in_steps
+from .work_folder import forget_scores_of_other_images, take_over
 
 _RUN_NUMBERS = count()
 _ADVICE = "Start a new run from it with --load-from."
@@ -51,34 +53,50 @@ _ADVICE = "Start a new run from it with --load-from."
 class Trainer(Runner):
     """Runs any MMEngine config. Its loops save the checkpoints, with the settings of the config's hook."""
 
-    criteria: Sequence[Criterion] = ()  # the first picks best.pth
-    provenance: Mapping[str, object] = {}  # more entries for each checkpoint's ``meta``
-    owes_validation = False  # at this step, to a run that was stopped during it
-    initial_state: State | None = None  # weights to start from
-    scores_its_start = False  # they know the classes already, so training must beat them
-    resumed: Checkpoint | None = None
-    validation_digest = 0  # of the validation images, where our own reader has them
+    def __init__(self, **arguments: Any) -> None:
+        self.plan = Plan()
+        self.history = History()
+        self.owes_validation = False  # at this step, to a run that was stopped during it
+        self._starting_state: State | None = None
+        super().__init__(**arguments)
 
     @classmethod
-    def build(cls, config: Config, datasets: Mapping[str, object]) -> "Trainer":
-        """``datasets`` holds those already read and checked, by the name of their loader."""
+    def build(cls, config: Config, datasets: Mapping[str, object], plan: Plan | None = None) -> "Trainer":
+        """Build the trainer of a config.
+
+        Args:
+            datasets: Those that have already been read and checked, by the name of their loader.
+            plan: How the run starts, and what it records. Testing needs none.
+        """
         # MMEngine shares its logger and scope between runners of one name that start in the same second.
         config.experiment_name = f"{Path(config.filename or 'run').stem}_{next(_RUN_NUMBERS)}"
         trainer = cls.from_cfg(config)
+        trainer.plan = plan or Plan()
         for name in LOADERS:
-            if (loader := getattr(trainer, f"_{name}")) is None:
-                continue
-            loader.setdefault("num_workers", default_workers())
-            reused = name != "test_dataloader" and loader["num_workers"] > 0
-            loader["persistent_workers"] = reused and loader.get("persistent_workers", True)
-            loader.setdefault("pin_memory", get_device() == "cuda")
-            loader.setdefault("worker_init_fn", dict(type="start_worker"))
-            if isinstance(trainer.bare_model.data_preprocessor, StackPixels):
-                loader.setdefault("collate_fn", dict(type="stack_images"))
-            if name in datasets:
-                dataset_holder(loader)["dataset"] = datasets[name]
-        trainer.history = History()
+            trainer._complete_loader(name, datasets.get(name))
+        if trainer.plan.starting_state:
+            trainer._starting_state = trainer.plan.starting_state(trainer.bare_model)
         return trainer
+
+    def _complete_loader(self, name: str, dataset: object | None) -> None:
+        """Give a loader's config our defaults, and its data set if that has been read."""
+        loader = getattr(self, f"_{name}")
+        if loader is None:
+            return
+        loader.setdefault("num_workers", default_workers())
+        reuses_workers = name != "test_dataloader" and loader["num_workers"] > 0
+        loader["persistent_workers"] = reuses_workers and loader.get("persistent_workers", True)
+        loader.setdefault("pin_memory", get_device() == "cuda")
+        loader.setdefault("worker_init_fn", dict(type="start_worker"))
+        if isinstance(self.bare_model.data_preprocessor, StackPixels):
+            loader.setdefault("collate_fn", dict(type="stack_images"))
+        if dataset is not None:
+            dataset_holder(loader)["dataset"] = dataset
+
+    @property
+    def scores_its_start(self) -> bool:
+        """Whether the starting weights are validated before any training."""
+        return self.plan.scores_its_start
 
     @property
     def bare_model(self) -> Any:
@@ -91,7 +109,7 @@ class Trainer(Runner):
         return Path(self.work_dir, "trained_config.py")
 
     def dump_config(self) -> None:
-        """Nothing yet: the work folder may hold an earlier run's config, which is set aside first."""
+        """Write nothing yet: the work folder may hold an earlier run's config, which is set aside first."""
 
     def train(self) -> nn.Module:
         """Run to the end, with the work folder locked against other runs, and return the model."""
@@ -113,7 +131,7 @@ class Trainer(Runner):
 
     @contextmanager
     def _work_folder_held(self) -> Iterator[None]:
-        """Two runs in one folder would delete each other's checkpoints."""
+        """Lock the work folder, since two runs in one would delete each other's checkpoints."""
         with ExitStack() as stack:
             refusal = [""]
             try:
@@ -143,18 +161,20 @@ class Trainer(Runner):
     def build_logger(self, log_level: int | str = "INFO", **options: object) -> MMLogger:
         logger = super().build_logger(log_level, **options)
         # Pages of set-up go to the log file alone, so that the terminal shows progress.
-        hidden = _LOG_FILE_ONLY + _EACH_STEP * ("ipykernel" in sys.modules)  # a notebook keeps all that it is shown
+        hidden: tuple[str, ...] = _LOG_FILE_ONLY
+        if "ipykernel" in sys.modules:  # a notebook keeps all that it is shown
+            hidden += _EACH_STEP
         logger.handlers[0].addFilter(lambda record: not str(record.msg).lstrip("-\n").startswith(hidden))
         return logger
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
-        """All but the checkpoint and sampler seed hooks, whose work the loops do."""
+        """Register all but the checkpoint and sampler seed hooks, whose work the loops do."""
         hooks = dict(hooks or {})
         self.saving = hooks.get("checkpoint") or {}
         super().register_default_hooks(hooks | dict(checkpoint=None, sampler_seed=None))
 
     def build_train_loop(self, loop: BaseLoop | dict[str, Any]) -> BaseLoop:
-        """The resumable counterpart of the loop that ``train_cfg`` asks for."""
+        """Build the resumable counterpart of the loop that ``train_cfg`` asks for."""
         if not isinstance(loop, dict):
             return loop
         if loop.get("type", "IterBasedTrainLoop") not in ("EpochBasedTrainLoop", "IterBasedTrainLoop"):
@@ -166,7 +186,7 @@ class Trainer(Runner):
         return kind(self, dataloader=self._train_dataloader, **options)
 
     def build_evaluator(self, evaluator: Evaluator | dict[str, Any] | list[dict[str, Any]]) -> Evaluator:
-        """As in MMEngine, but it passes over samples marked ``is_substitute``."""
+        """Build MMEngine's evaluator, and make it pass over samples marked ``is_substitute``."""
         built = super().build_evaluator(evaluator)
         process = built.process
         built.process = lambda data_samples, data_batch=None: process(
@@ -175,14 +195,14 @@ class Trainer(Runner):
         return built
 
     def build_optim_wrapper(self, optim_wrapper: OptimWrapper | dict[str, Any]) -> OptimWrapper:
-        """With the config's ``amp``, the wrapper is this device's one for mixed precision."""
+        """Build the optimiser's wrapper, which is this device's one for mixed precision if the config has ``amp``."""
         if isinstance(optim_wrapper, dict) and self.cfg.get("amp"):
             optim_wrapper["type"] = mixed_precision_wrapper()
             keep_head_outputs_in_fp32(self.model)
         return super().build_optim_wrapper(optim_wrapper)
 
     def scale_lr(self, optim_wrapper: OptimWrapper, auto_scale_lr: dict[str, Any] | None = None) -> None:
-        """With a ``power`` of 0.5, the rate follows the batch's square root, as suits AdamW."""
+        """Scale the rate to the batch. With a ``power`` of 0.5 it follows the square root, as suits AdamW."""
         if not (auto_scale_lr and auto_scale_lr.get("enable") and "power" in auto_scale_lr):
             return super().scale_lr(optim_wrapper, auto_scale_lr)
         ratio = self.world_size * self.cfg.train_dataloader.batch_size / auto_scale_lr["base_batch_size"]
@@ -190,95 +210,54 @@ class Trainer(Runner):
             group["lr"] *= ratio ** auto_scale_lr["power"]
 
     def build_param_scheduler(self, scheduler: dict[str, object] | list[dict[str, object]]) -> list[_ParamScheduler]:
-        """Phases marked ``convert_to_iter_based`` may last a fraction of an epoch."""
+        """Build the schedulers. A phase that is marked ``convert_to_iter_based`` may last a fraction of an epoch."""
         phases = scheduler if isinstance(scheduler, list) else [scheduler]
         in_steps = [count_in_steps(phase, len(self.train_dataloader)) for phase in phases]
         return super().build_param_scheduler([phase for phase in in_steps if phase])
 
     def _maybe_compile(self, target: str) -> None:
-        """Only the backbone: it is one graph, while a whole step breaks at every data sample."""
+        """Compile or replay only the backbone: it is one graph, while a whole step breaks at every data sample."""
         backbone: Any = getattr(self.bare_model, "backbone", None)
         replayable = isinstance(self.model, PixelModel) and isinstance(backbone, ShuffleNet)  # so not under DDP
-        if options := self.cfg.get("compile"):
+        options = self.cfg.get("compile")
+        if options:
             backbone.compile(**(options if isinstance(options, dict) else {}))
         elif replayable and get_device() == "cuda" and self.cfg.get("cuda_graphs", True):
             backbone.forward = ReplayedForward(backbone, self.cfg.train_dataloader.batch_size)
 
     def load_or_resume(self) -> None:
-        """Restore ``resumed`` or load ``initial_state``; to train, set aside any other run in the folder."""
-        if self.resumed is not None:
-            self._resume_from(self.resumed)
-        elif self.initial_state is not None:
-            fresh = {key.rpartition(".")[0] for key in load_what_fits(self.bare_model, self.initial_state)}
-            if fresh:
-                self.logger.info(f"{len(fresh)} layers start fresh: {', '.join(sorted(fresh)[:12])}")
-            self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
-        if self._train_loop is not None and is_main_process():
-            self._make_the_folder_ours()
-            self._forget_scores_of_other_images()
-            self.cfg.dump(self.saved_config)
-            keep, steps = self.saving.get("max_keep_ckpts", -1), len(self.train_dataloader)
-            self._rotation = checkpoints.Rotation(Path(self.work_dir), keep, steps)
-
-    def _make_the_folder_ours(self) -> None:
-        """Set any other run's files aside. A resumed run brings its best weights, and keeps its own checkpoint."""
-        folder, continues = Path(self.work_dir), self._continues_work_folder()
-        if continues and (folder / checkpoints.BEST).exists():
+        """Restore the resumed run, or load the starting weights. To train, also take the work folder over."""
+        if self.plan.resumed is not None:
+            self._resume_from(self.plan.resumed)
+        elif self._starting_state is not None:
+            self._start_from(self._starting_state)
+        if self._train_loop is None or not is_main_process():
             return
-        inherited = self._best_files_to_inherit()
-        if self.resumed is not None and (source := Path(self.cfg.resume)).parent.samefile(folder):
-            inherited.setdefault(source.name, source.read_bytes())
-        if not continues and (archive := checkpoints.set_aside(folder)):
-            self.logger.info(f"The earlier run's checkpoints were moved to {archive}")
-        for name, content in inherited.items():
-            write_atomically(folder / name, content)
+        folder = Path(self.work_dir)
+        resumed_from = None if self.plan.resumed is None else Path(self.cfg.resume)
+        take_over(folder, resumed_from, self.history, self.best(), self.seed)
+        forget_scores_of_other_images(folder, self.history, self.plan.validation_digest)
+        self.cfg.dump(self.saved_config)
+        self._rotation = checkpoints.Rotation(folder, self.saving.get("max_keep_ckpts", -1), len(self.train_dataloader))
 
-    def _forget_scores_of_other_images(self) -> None:
-        """Scores on different images cannot be compared, so the choice of best.pth begins again if those changed."""
-        history, best = self.history, Path(self.work_dir, checkpoints.BEST)
-        if history.scores and history.images_digest not in (0, self.validation_digest):
-            history.scores, history.bests = [], {}
-            kept = best.with_name(checkpoints.SUPERSEDED)
-            write_atomically(kept, best.read_bytes())
-            self.logger.warning(
-                f"The validation images have changed, so best.pth is chosen afresh. The earlier one is kept as {kept}"
-            )
-        history.images_digest = self.validation_digest
-
-    def _best_files_to_inherit(self) -> dict[str, bytes]:
-        """The resumed run's best weights so far, by their new names. If they are gone, their scores are forgotten."""
-        self.history.bests = {}
-        if (best := self.best()) is None:
-            return {}
-        source = Path(self.cfg.resume).parent
-        if (leader := checkpoints.saved_at(source, best.step, self.seed)) is None:
-            self.logger.warning(
-                f"The run's best weights so far, which scored {best.score:.3f} at step {best.step:,}, are no longer "
-                f"in {source}. So best.pth is chosen among those to come."
-            )
-            self.history.scores = []
-            return {}
-        files = {checkpoints.BEST: leader}
-        if (source / checkpoints.START).exists():
-            files[checkpoints.START] = source / checkpoints.START
-        return {name: file.read_bytes() for name, file in files.items()}
-
-    def _continues_work_folder(self) -> bool:
-        if self.resumed is None:
-            return False
-        newest = checkpoints.newest(Path(self.work_dir))
-        return newest is not None and newest.samefile(self.cfg.resume)
+    def _start_from(self, state: State) -> None:
+        unfilled_tensors = load_what_fits(self.bare_model, state)
+        fresh_layers = sorted({key.rpartition(".")[0] for key in unfilled_tensors})
+        if fresh_layers:
+            self.logger.info(f"{len(fresh_layers)} layers start fresh: {', '.join(fresh_layers[:12])}")
+        self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.bare_model.state_dict(), meta={}))
 
     def _resume_from(self, checkpoint: Checkpoint) -> None:
-        meta, loop = checkpoint["meta"], self.train_loop
-        plan = meta.get("steps_per_epoch"), meta.get("max_iters")
-        if plan != (len(loop.dataloader), loop.max_iters):
+        meta = checkpoint["meta"]
+        loop = self.train_loop
+        if (meta.get("steps_per_epoch"), meta.get("max_iters")) != (len(loop.dataloader), loop.max_iters):
             raise InputError(
-                f"Cannot resume: the run had {plan[0]} steps an epoch and {plan[1]} in all, but now has "
-                f"{len(loop.dataloader)} and {loop.max_iters}. {_ADVICE}"
+                f"Cannot resume: the run had {meta.get('steps_per_epoch')} steps an epoch and {meta.get('max_iters')} "
+                f"in all, but now has {len(loop.dataloader)} and {loop.max_iters}. {_ADVICE}"
             )
-        current, stored = self.bare_model.state_dict(), checkpoint["state_dict"]
-        if differing := unfilled(current, stored) + unfilled(stored, current):
+        current = self.bare_model.state_dict()
+        differing = unfilled(current, checkpoint["state_dict"]) + unfilled(checkpoint["state_dict"], current)
+        if differing:
             raise InputError(f"Cannot resume: the run's model differs from this one at {differing[0]}. {_ADVICE}")
         self._resume = True
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
@@ -286,53 +265,81 @@ class Trainer(Runner):
         self.optim_wrapper.load_state_dict(checkpoint["optimizer"])
         for scheduler, state in zip(self.param_schedulers or [], checkpoint["param_schedulers"], strict=True):
             scheduler.load_state_dict(state)
-        loop._epoch, loop._iter, self.history = meta["epoch"], meta["iter"], History(**meta["history"])
+        loop._epoch = meta["epoch"]
+        loop._iter = meta["iter"]
+        self.history = History(**meta["history"])
         self.owes_validation = meta.get("owes_validation", False)
         self.logger.info(f"Resuming at step {self.iter} of {self.max_iters}")
 
     def record_validation(self, metrics: dict[str, float]) -> None:
-        """Add the score to the history, save the weights for each criterion they lead, and redraw."""
-        names = [criterion.key_in(metrics) for criterion in self.criteria]
+        """Add the score to the history, save the weights for each criterion that they lead, and redraw the curves."""
+        names = [criterion.key_in(metrics) for criterion in self.plan.criteria]
         self.owes_validation = False
-        history, folder = self.history, Path(self.work_dir)
         if not is_main_process():
             return
-        if names[0] != (history.score_name or self.criteria[0].name):  # the earlier scores are of another figure
-            history.scores = []
-        history.score_name = names[0]
-        history.scores.append((self.iter, metrics[names[0]]))
-        history.standard_errors[self.iter] = standard_error_of(names[0], metrics)
-        score = with_uncertainty(metrics[names[0]], history.standard_errors[self.iter])
-        self.logger.info(f"Step {self.iter:,} of {self.max_iters:,}: {names[0]} {score}")
-        best = self.best()
-        files = [checkpoints.BEST] if best and best.step == self.iter else []
-        if self.iter == 0 and len(self.val_dataloader.dataset) < FEWEST_TO_CHOOSE_BY:
-            files.append(checkpoints.START)
-        elif best and best.step == 0 and (folder / checkpoints.START).exists():  # later weights led for a while
-            write_atomically(folder / checkpoints.BEST, (folder / checkpoints.START).read_bytes())
-        for name, (_, sign) in zip(names[1:], self.criteria[1:], strict=True):
-            if sign * metrics[name] >= sign * history.bests.get(name, metrics[name]):
-                history.bests[name] = metrics[name]
-                files.append(f"best_{name.replace('/', '_')}.pth")
-        for file in files:
-            checkpoint = self._checkpoint()
+        self._note_score(names[0], metrics)
+        for file in [*self._files_for_best(), *self._files_for_further_criteria(names, metrics)]:
+            checkpoint = self._checkpoint(metrics)
             weights = dict(meta=checkpoint["meta"] | dict(metrics=metrics), state_dict=checkpoint["state_dict"])
-            write_checkpoint(folder / file, weights)
-        history.draw(folder / "curves.png")
+            write_checkpoint(Path(self.work_dir, file), weights)
+        self.history.draw(Path(self.work_dir, "curves.png"))
+
+    def _note_score(self, name: str, metrics: Mapping[str, float]) -> None:
+        history = self.history
+        if name != (history.score_name or self.plan.criteria[0].name):  # the earlier scores are of another figure
+            history.scores = []
+        history.score_name = name
+        history.scores.append((self.iter, metrics[name]))
+        history.standard_errors[self.iter] = standard_error_of(name, metrics)
+        score = with_uncertainty(metrics[name], history.standard_errors[self.iter])
+        self.logger.info(f"Step {self.iter:,} of {self.max_iters:,}: {name} {score}")
+
+    def _files_for_best(self) -> list[str]:
+        """Return the files that the present weights earn by the first criterion."""
+        best = self.best()
+        assert best is not None
+        files = [checkpoints.BEST] if best.step == self.iter else []
+        start = Path(self.work_dir, checkpoints.START)
+        if self.iter == 0 and self._has_too_few_to_choose_by():
+            files.append(checkpoints.START)
+        elif best.step == 0 and start.exists():  # later weights led for a while, and now give best.pth back
+            write_atomically(best.checkpoint, start.read_bytes())
+        return files
+
+    def _files_for_further_criteria(self, names: Sequence[str], metrics: Mapping[str, float]) -> list[str]:
+        """Return the files that the present weights earn by any other criteria, and note those new bests."""
+        files = []
+        for name, criterion in zip(names[1:], self.plan.criteria[1:], strict=True):
+            best_so_far = self.history.bests.get(name, metrics[name])
+            if criterion.sign * metrics[name] >= criterion.sign * best_so_far:
+                self.history.bests[name] = metrics[name]
+                files.append(f"best_{name.replace('/', '_')}.pth")
+        return files
+
+    def _has_too_few_to_choose_by(self) -> bool:
+        return len(self.val_dataloader.dataset) < FEWEST_TO_CHOOSE_BY
 
     def best(self) -> Best | None:
-        """The best validation so far. Of equals, the later.
+        """Return the best validation so far, which is the later of equals.
 
         On too few images the highest of many scores is luck, so only the latest competes with the starting weights'.
         """
-        if not (scores := self.history.scores):
+        scores = self.history.scores
+        if not scores:
             return None
-        name, sign = self.criteria[0]
-        if len(self.val_dataloader.dataset) < FEWEST_TO_CHOOSE_BY:
-            scores = [point for point in scores if point[0] in (0, scores[-1][0])]
-        step, score = max(scores, key=lambda point: (np.nan_to_num(sign * point[1], nan=-np.inf), point[0]))
-        error = self.history.standard_errors.get(int(step))
-        return Best(Path(self.work_dir, checkpoints.BEST), self.history.score_name or name, score, int(step), error)
+        if self._has_too_few_to_choose_by():
+            latest_step = scores[-1][0]
+            scores = [(step, score) for step, score in scores if step in (0, latest_step)]
+        criterion = self.plan.criteria[0]
+
+        def merit(point: tuple[float, float]) -> tuple[float, float]:
+            step, score = point
+            return np.nan_to_num(criterion.sign * score, nan=-np.inf), step
+
+        step, score = max(scores, key=merit)
+        name = self.history.score_name or criterion.name
+        standard_error = self.history.standard_errors.get(int(step))
+        return Best(Path(self.work_dir, checkpoints.BEST), name, score, int(step), standard_error)
 
     def save(self, name: str) -> Path:
         """Write a resumable checkpoint to the work folder, retire old ones, and return its path."""
@@ -344,16 +351,18 @@ class Trainer(Runner):
 
     @contextmanager
     def saved_meanwhile(self, name: str, keep: bool) -> Iterator[None]:
-        """Around a validation, so that no training is lost if it fails. A resumed run then starts with it."""
+        """Keep a checkpoint during a validation, so that its failing loses nothing. A resumed run starts with it."""
         path = Path(self.work_dir, name)
         self.owes_validation = True
-        if written := is_main_process() and not path.exists():
+        written = is_main_process() and not path.exists()
+        if written:
             write_checkpoint(path, self._checkpoint())
         yield
         if written and not keep:
             path.unlink()
 
-    def _checkpoint(self) -> Checkpoint:
+    def _checkpoint(self, metrics: Mapping[str, float] | None = None) -> Checkpoint:
+        """Gather all that a resumed run needs. ``metrics`` are the figures of these weights, if they were validated."""
         state = self.bare_model.state_dict()
         if not all(torch.stack([tensor.isfinite().all() for tensor in state.values()])):
             raise InputError(f"The weights are not finite at step {self.iter}; saved checkpoints are untouched.")
@@ -367,7 +376,7 @@ class Trainer(Runner):
             max_iters=self.max_iters,
             history=asdict(self.history),
             owes_validation=self.owes_validation,
-            **self.provenance,
+            **self.plan.provenance,
         )
         checkpoint = dict(
             meta=meta,
@@ -376,11 +385,13 @@ class Trainer(Runner):
             param_schedulers=[scheduler.state_dict() for scheduler in self.param_schedulers or []],
         )
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        if self.plan.describe:  # only now, since a hook may have put the averaged weights in
+            meta["spec"] = self.plan.describe(self.bare_model, checkpoint["state_dict"], metrics or {})
         return checkpoint
 
 
 def _leave_group() -> None:
-    """Otherwise its threads abort a process that has finished well."""
+    """Leave the process group, whose threads would otherwise abort a process that has finished well."""
     if is_distributed():
         gc.collect()  # the model's wrapper holds the group too
         torch.distributed.destroy_process_group()

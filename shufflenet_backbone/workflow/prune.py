@@ -1,4 +1,4 @@
-"""Pruning a checkpoint."""
+"""``shufflenet prune``, as a function."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +9,11 @@ import numpy as np
 from ..configs.stored import training_data
 from ..errors import FileError
 from ..inference.predictor import Predictor
+from ..inference.specs import SpecWriter
 from ..pruning import multiply_adds, prune
 from ..weights.files import write_checkpoint
+
+_PHOTO_SHAPE = (480, 640, 3)
 
 
 def prune_checkpoint(
@@ -20,17 +23,38 @@ def prune_checkpoint(
     config: str | None = None,
     cfg_options: Mapping[str, object] | None = None,
 ) -> tuple[Path, int, int]:
-    """Write the smaller checkpoint. Return it, and the multiply-adds before and after for a 640x480 photograph."""
+    """Write a checkpoint whose backbone has fewer channels.
+
+    Args:
+        checkpoint: The file to prune.
+        macs: The share of the model's multiply-adds to keep.
+        out: A new file. By default, ``pruned.pth`` beside the checkpoint.
+        config: A config file or a shipped config's name, in place of the checkpoint's own.
+        cfg_options: Settings of the config to override, by their dotted keys.
+
+    Returns:
+        The new file, and the multiply-adds for a 640x480 photo before and after.
+    """
     predictor = Predictor(checkpoint, config, engine="torch", cfg_options=cfg_options)
-    if (out := out or predictor.trained.path.with_name("pruned.pth")).exists():
+    trained = predictor.trained
+    out = out or trained.path.with_name("pruned.pth")
+    if out.exists():
         raise FileError(out, "exists already; give a new file with --out")
-    trained, model = predictor.trained, predictor.model
-    example = model.data_preprocessor(trained.batch_of(np.zeros((480, 640, 3), np.uint8)))["inputs"]
+    model = predictor.model
+    batch = trained.preparation.batch_of(np.zeros(_PHOTO_SHAPE, np.uint8))
+    example = model.data_preprocessor(batch)["inputs"]
     smaller: Any = prune(model, example, macs)
+
     stored = trained.config.to_dict()
     stored["model"]["backbone"]["bottlenecks"] = smaller.backbone.bottlenecks
     stored["train_dataloader"] = dict(dataset=training_data(trained.meta))  # calibration looks for it
-    meta = dict(config=stored, dataset_meta=dict(classes=trained.classes), seen=trained.meta.get("seen"))
+    state = smaller.state_dict()
+    meta = dict(
+        config=stored,
+        dataset_meta=dict(classes=trained.classes),
+        spec=SpecWriter(trained.task, trained.config)(smaller, state, {}),  # the old thresholds no longer hold
+        seen=trained.meta.get("seen"),
+    )
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_checkpoint(out, dict(meta=meta, state_dict=smaller.state_dict()))
+    write_checkpoint(out, dict(meta=meta, state_dict=state))
     return out, multiply_adds(model, example), multiply_adds(smaller, example)

@@ -8,7 +8,7 @@ from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 
 from shufflenet_backbone import Predictor
-from shufflenet_backbone.configs.reading import shipped_configs
+from shufflenet_backbone.configs.files import shipped_configs
 from shufflenet_backbone.inference import engines
 from shufflenet_backbone.kernels import accelerated
 from shufflenet_backbone.tasks.reading import read_config

@@ -1,7 +1,9 @@
 """A setting is read, or refused."""
 
+import copy
 import json
 import shutil
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,12 +11,20 @@ import mmdet
 import mmseg
 import pytest
 import torch
+from mmengine.registry import init_default_scope
 
-from shufflenet_backbone import Predictor
+from shufflenet_backbone import Predictor, evaluate, train
+from shufflenet_backbone.classification.task import ClassificationSettings, ClassificationTask
+from shufflenet_backbone.configs.ranges import Range
+from shufflenet_backbone.configs.settings import Role, setting
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.runs.planning import fit_to_data
+from shufflenet_backbone.runs.splits import read_splits
 from shufflenet_backbone.tasks.reading import read_config
+from shufflenet_backbone.tasks.registry import task_named
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
-from tests.support import TASKS, run, scores, succeed, train_arguments, weights_in, write, write_yolo_photos
+from shufflenet_runtime import ModelSpec
+from tests.support import CONFIGS, TASKS, run, scores, succeed, train_arguments, weights_in, write, write_yolo_photos
 
 RETINANET = '_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"\n'
 OURS = '_base_ = "shufflenet::detection/ssdlite_shufflenet_g2_custom.py"\n'
@@ -201,3 +211,56 @@ def test_a_shipped_config_scores_a_checkpoint_at_its_own_size(trained, tiny_data
     checkpoint, narrow = trained["classification"] / "best.pth", ["--cfg-options", "model.backbone.widen_factor=0.25"]
     flags = "--data-root", tiny_data["classification"], *narrow
     assert scores([TASKS["classification"], checkpoint], tmp_path, *flags) == scores(checkpoint, tmp_path)
+
+
+@pytest.mark.parametrize("task", CONFIGS)
+def test_deciding_and_applying_leave_the_recipe_alone(task, tiny_data):
+    kind, asked = task_named(task), read_config(CONFIGS[task], dict(image_size=64))
+    recipe = kind.with_data(asked, str(tiny_data[task]))
+    before = copy.deepcopy([asked.to_dict(), recipe.to_dict()])
+    settings = kind.settings.read(recipe)
+    settings = fit_to_data(kind, recipe, settings, read_splits(kind, recipe, settings), {})
+    config = kind.apply(recipe, settings)
+    assert [asked.to_dict(), recipe.to_dict()] == before
+    assert config.to_dict() != recipe.to_dict()
+    assert kind.apply(config, kind.settings.read(config)).to_dict() == config.to_dict()
+
+
+def test_a_new_setting_needs_only_its_own_line(tiny_data, tmp_path, monkeypatch, capsys):
+    @dataclass(frozen=True)
+    class WithFlavour(ClassificationSettings):
+        flavour: str | None = setting(Range("sweet or sour", lambda value: value in ("sweet", "sour")), Role.FITTED)
+
+    monkeypatch.setattr(ClassificationTask, "settings", WithFlavour)
+    arguments = train_arguments("classification", tiny_data["classification"], tmp_path, epochs=2)
+    for option, cause in (("flavour=salty", "must be sweet or sour"), ("flavor=sour", "nearest real one is flavour")):
+        assert run(*arguments, option) == 1
+        assert cause in capsys.readouterr().err
+    succeed(*arguments, "flavour=sour")
+    assert Predictor(tmp_path / "best.pth").trained.settings.flavour == "sour"
+    resuming = "train", "--resume", tmp_path / "epoch_1.pth", "--work-dir", tmp_path / "resumed"
+    assert run(*resuming, "--cfg-options", "flavour=sweet") == 1
+    succeed(*resuming)
+
+
+@pytest.mark.parametrize("option", [dict(lr=0), dict(lr="0.1"), dict(epochs=2.5), dict(seed=-1), dict(amp="no")])
+def test_python_checks_its_options_as_the_flags_are(option, tmp_path):
+    with pytest.raises(InputError, match=f"^{next(iter(option))} must be"):
+        train(TASKS["classification"], tmp_path, **option)
+
+
+@pytest.mark.parametrize("task", CONFIGS)
+def test_a_checkpoint_stores_the_spec_that_it_runs_by(task, trained, embedder, tmp_path):
+    file = embedder if task == "embedding" else trained[task] / "best.pth"
+    checkpoint, spec = read_checkpoint(file), Predictor(file, engine="torch").spec
+    assert json.dumps(asdict(ModelSpec.from_json(checkpoint["meta"]["spec"]))) == json.dumps(asdict(spec))
+    for left_out in ("spec", "metrics"):  # an older checkpoint has its thresholds among its figures
+        meta = {key: value for key, value in checkpoint["meta"].items() if key != left_out}
+        write_checkpoint(tmp_path / "other.pth", dict(checkpoint, meta=meta))
+        assert Predictor(tmp_path / "other.pth", engine="torch").spec == spec
+
+
+def test_a_segmenter_is_scored_in_tiles_whatever_ran_before(trained):
+    init_default_scope("mmengine")
+    tiled, whole = (evaluate(trained["segmentation"] / "best.pth", engine="torch", tile=tile) for tile in (512, False))
+    assert tiled == pytest.approx(whole)

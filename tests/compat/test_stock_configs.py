@@ -14,11 +14,11 @@ from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from shufflenet_backbone import Predictor, load_backbone
+from shufflenet_backbone.configs.schedule import set_epochs
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import OutlineMetric
 from shufflenet_backbone.tasks.pixel_model import Normalize
 from shufflenet_backbone.tasks.reading import read_config
-from shufflenet_backbone.training.schedule import set_epochs
 from shufflenet_backbone.weights.pretrained import PretrainedShuffleNet
 from tests.support import assert_near, photo, run, scores, succeed, with_statistics, write_yolo_photos
 

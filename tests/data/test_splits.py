@@ -1,7 +1,7 @@
 """No picture that a model was trained on is scored."""
 
-import hashlib
 import io
+import hashlib
 import json
 import shutil
 
@@ -15,8 +15,8 @@ from shufflenet_backbone.data.hold_out import Sightings, choose
 from shufflenet_backbone.data.problems import Problems
 from shufflenet_backbone.data.repeats import Seen
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.training import Trainer
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
-from shufflenet_backbone.workflow.train import Trainer
 from tests.support import (
     TASKS,
     names_in,
@@ -189,11 +189,11 @@ def watched(monkeypatch):
     def contents(path):
         return np.asarray(Image.open(path)).tobytes()
 
-    def watching_build(config, datasets):
+    def watching_build(config, datasets, plan=None):
         images["scored"] = set()
         if "train_dataloader" in datasets:
             images["trained"] = set(map(contents, datasets["train_dataloader"].paths.tolist()))
-        return build(config, datasets)
+        return build(config, datasets, plan)
 
     def watching_process(self, batch, samples):
         images["scored"] |= {contents(sample["img_path"]) for sample in samples}
@@ -241,26 +241,30 @@ def test_no_change_to_the_data_gets_a_training_image_scored(watched, tmp_path):
     assert (len(watched["scored"]), watched["scored"] & trained) == (5, set())
 
 
-def test_a_checkpoint_without_fingerprints_keeps_its_split_by_position(watched, tmp_path, capsys):
+def test_a_checkpoint_that_recorded_no_split_is_scored_only_on_other_images(watched, tmp_path, capsys):
     data = write_classes(tmp_path / "data")
     succeed(*train_arguments("classification", data, tmp_path, epochs=2))
-    files, old = sorted(data.glob("*/*"), key=lambda file: file.parts), read_checkpoint(tmp_path / "epoch_1.pth")
-    names = "\n".join(sorted(file.name for file in files))
-    old["meta"]["config"]["train_dataloader"]["dataset"]["hold_out"] = hashlib.sha256(names.encode()).hexdigest()[:16]
-    del old["meta"]["seen"], old["meta"]["request"]
+    old = read_checkpoint(tmp_path / "epoch_1.pth")
+    old["meta"]["config"]["train_dataloader"]["dataset"]["hold_out"] = "0123456789abcdef"
+    del old["meta"]["seen"], old["meta"]["request"], old["meta"]["spec"]
     write_checkpoint(tmp_path / "old.pth", old)
-    fifths = {np.asarray(Image.open(file)).tobytes() for file in files[::-5]}
 
-    succeed("train", "--resume", tmp_path / "old.pth", "--work-dir", tmp_path / "resumed")
-    assert (watched["scored"], watched["trained"] & fifths) == (fifths, set())
-    scores(tmp_path / "old.pth", tmp_path, "--data-root", disturb(data, tmp_path / "copy"))
-    assert (len(watched["scored"]), watched["scored"] > fifths) == (14, True)
-    moved = data.rename(tmp_path / "moved")
-    scores(tmp_path / "old.pth", tmp_path, "--data-root", moved)
-    assert watched["scored"] == fifths
-    save_image(moved / "a/00.png", photo(50))
-    assert run("test", tmp_path / "old.pth", "--data-root", moved) == 1
-    assert "has moved or changed" in capsys.readouterr().err
+    assert run("train", "--resume", tmp_path / "old.pth", "--work-dir", tmp_path / "resumed") == 1
+    assert "does not record which images it held out" in capsys.readouterr().err
+    for folder in (data, shutil.copytree(data, tmp_path / "moved")):
+        assert run("test", tmp_path / "old.pth", "--data-root", folder) == 1
+        assert "has no fingerprints of its images" in capsys.readouterr().err
+
+    shutil.copytree(data, tmp_path / "split/train")
+    write_classes(tmp_path / "split/val", count=5, first=100)
+    save_image(tmp_path / "split/val/a/again.png", photo(0))
+    unseen = {photo(number).tobytes() for number in range(100, 110)}
+    scores(tmp_path / "old.pth", tmp_path, "--data-root", tmp_path / "split")
+    assert watched["scored"] == unseen
+    succeed(
+        *train_arguments("classification", tmp_path / "split", tmp_path / "on", "--load-from", tmp_path / "old.pth")
+    )
+    assert watched["scored"] == unseen
 
 
 def test_such_a_checkpoint_is_not_scored_on_its_moved_training_folder(trained, tiny_data, tmp_path, capsys):
@@ -269,7 +273,7 @@ def test_such_a_checkpoint_is_not_scored_on_its_moved_training_folder(trained, t
     del old["meta"]["seen"]
     write_checkpoint(tmp_path / "old.pth", old)
     assert run("test", tmp_path / "old.pth", "--data-root", tiny_data["classification"] / "train") == 1
-    assert "has moved or changed" in capsys.readouterr().err
+    assert "has no fingerprints of its images" in capsys.readouterr().err
     succeed("test", tmp_path / "old.pth", "--data-root", tiny_data["classification"])
 
 

@@ -19,8 +19,8 @@ from shufflenet_backbone.data.formats.annotations import BOX
 from shufflenet_backbone.detection import overlaps
 from shufflenet_backbone.detection.anchors import ssd_strides
 from shufflenet_backbone.detection.metric import BoxMetric
+from shufflenet_backbone.runs.planning import prepare_training
 from shufflenet_backbone.tasks.reading import read_config
-from shufflenet_backbone.workflow.train import prepare_training
 from shufflenet_runtime import Model
 from tests.detection.test_anchor_free import coco_model
 from tests.support import peak_megabytes_added, photo, succeed, train_arguments, write_yolo_photos
@@ -140,7 +140,7 @@ def test_the_limit_follows_the_data_and_is_the_same_everywhere(tmp_path):
 
 def test_coco_keeps_its_limit_and_its_mirroring(real_data, tmp_path):
     config = read_config("anchorfree_shufflenet_g2_coco", dict(work_dir=str(tmp_path)))
-    prepare_training(config, str(real_data / "coco"))
+    config = prepare_training(config, str(real_data / "coco")).cfg
     _, _, crop, jitter, _ = config.train_dataloader.dataset.pipeline
     assert (config.model.test_cfg.max_per_img, crop.flip, jitter.swap_channels) == (100, 0.5, True)
 

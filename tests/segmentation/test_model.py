@@ -3,7 +3,7 @@ import torch
 from mmengine.registry import MODELS, init_default_scope
 from mmseg.models.losses import OhemCrossEntropy
 
-from shufflenet_backbone.configs.reading import shipped_configs
+from shufflenet_backbone.configs.files import shipped_configs
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.segmentation.loss import HardPixelLoss
 from shufflenet_backbone.tasks.reading import read_config

@@ -11,11 +11,11 @@ import torch
 from mmseg.evaluation import IoUMetric
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from shufflenet_backbone.configs.schedule import set_epochs
+from shufflenet_backbone.runs.planning import prepare_training
 from shufflenet_backbone.tasks.reading import read_config
-from shufflenet_backbone.training.schedule import set_epochs
 from shufflenet_backbone.weights.files import read_checkpoint
 from shufflenet_backbone.workflow.evaluate import evaluate
-from shufflenet_backbone.workflow.train import prepare_training
 from tests.support import (
     CONFIGS,
     ONE_THREAD,
