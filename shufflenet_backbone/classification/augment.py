@@ -1,4 +1,4 @@
-"""Crops for training."""
+"""Random crops for training a classifier."""
 
 import math
 from collections.abc import Sequence
@@ -13,37 +13,62 @@ from shufflenet_runtime.images.resizing import Squash, centre, halve_and_stretch
 from ..tasks.transforms import Sample
 
 TRIES = 10
-UNCROPPED_SHARE = 0.25  # random crops seldom reach an image's ends
+UNCROPPED_SHARE = 0.25  # random crops seldom reach an image's ends, so this share of images is taken whole
 
 
 @TRANSFORMS.register_module()
 class RandomCropFlip:
-    """Inception's crop: at least ``min_area`` of the image, at an aspect from 3:4 to 4:3."""
+    """Inception's augmentation: a random crop with an aspect from 3:4 to 4:3, resized and perhaps mirrored.
+
+    Args:
+        size: The output's width and height.
+        min_area: The smallest crop, as a share of the image's area.
+        flip: The chance of mirroring left to right.
+    """
 
     def __init__(self, size: Sequence[int], min_area: float = 0.08, flip: float = 0.5) -> None:
-        self.size, self.min_area, self.flip = Size(*size), min_area, flip
+        self.size = Size(*size)
+        self.min_area = min_area
+        self.flip = flip
 
     def __call__(self, sample: Sample) -> Sample:
         image = self._resize(self._crop(sample["img"]))
-        return sample | dict(img=cv2.flip(image, 1) if np.random.rand() < self.flip else image)
+        if np.random.rand() < self.flip:
+            image = cv2.flip(image, 1)
+        return sample | dict(img=image)
 
     def _resize(self, image: np.ndarray) -> np.ndarray:
         return halve_and_stretch(image, self.size)
 
     def _crop(self, image: np.ndarray) -> np.ndarray:
-        rows, columns = image.shape[:2]
+        image_height, image_width = image.shape[:2]
         for _ in range(TRIES):
-            area, aspect = (rows * columns * np.random.uniform(self.min_area, 1), (4 / 3) ** np.random.uniform(-1, 1))
-            width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-            if 0 < width <= columns and 0 < height <= rows:
-                left, top = np.random.randint(columns - width + 1), np.random.randint(rows - height + 1)
+            area = image_height * image_width * np.random.uniform(self.min_area, 1)
+            aspect = _random_aspect()
+            width = round(math.sqrt(area * aspect))
+            height = round(math.sqrt(area / aspect))
+            if 0 < width <= image_width and 0 < height <= image_height:
+                left = np.random.randint(image_width - width + 1)
+                top = np.random.randint(image_height - height + 1)
                 return image[top : top + height, left : left + width]
-        return centre(image, Size(min(columns, round(rows * 4 / 3)), min(rows, round(columns * 4 / 3))))
+
+        # No crop fitted, so take as much of the middle as the range of aspects allows.
+        width = min(image_width, round(image_height * 4 / 3))
+        height = min(image_height, round(image_width * 4 / 3))
+        return centre(image, Size(width, height))
 
 
 @TRANSFORMS.register_module()
 class RandomSquashFlip(RandomCropFlip):
-    """For ``Squash``: the crops have about the image's own shape, and some are the whole of it."""
+    """The augmentation for a model that is tested with ``Squash``, and so sees whole images.
+
+    The crops have about the image's own shape, and some are the whole of it.
+
+    Args:
+        size: The output's width and height.
+        min_area: The smallest crop, as a share of the image's area.
+        flip: The chance of mirroring left to right.
+    """
 
     def _resize(self, image: np.ndarray) -> np.ndarray:
         return Squash(self.size)(image)
@@ -51,8 +76,16 @@ class RandomSquashFlip(RandomCropFlip):
     def _crop(self, image: np.ndarray) -> np.ndarray:
         if np.random.rand() < UNCROPPED_SHARE:
             return image
-        area, aspect = np.random.uniform(self.min_area, 1), (4 / 3) ** np.random.uniform(-1, 1)
-        sides = np.array(image.shape[:2])
-        height, width = (sides * np.sqrt([area / aspect, area * aspect])).round().clip(1, sides).astype(int)
-        top, left = np.random.randint(sides - (height, width) + 1)
+        area_share = np.random.uniform(self.min_area, 1)
+        aspect = _random_aspect()
+        image_shape = np.array(image.shape[:2])
+        side_shares = np.sqrt([area_share / aspect, area_share * aspect])
+        crop_shape = (image_shape * side_shares).round().clip(1, image_shape).astype(int)
+        top, left = np.random.randint(image_shape - crop_shape + 1)
+        height, width = crop_shape
         return image[top : top + height, left : left + width]
+
+
+def _random_aspect() -> float:
+    """Draw a ratio from 3:4 to 4:3, evenly in its logarithm."""
+    return (4 / 3) ** np.random.uniform(-1, 1)

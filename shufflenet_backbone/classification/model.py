@@ -19,7 +19,14 @@ from .distillation import Distillation
 
 
 class Head(nn.Module):
-    """An optional widening to ``hidden`` channels and pooling, in ``pool``; then dropout and a linear layer."""
+    """The classifier's layers. ``pool`` makes a vector of the backbone's last map, and ``forward`` makes logits of it.
+
+    Args:
+        in_channels: The width of the backbone's last map.
+        hidden: The width that a 1x1 convolution gives that map before it is pooled, or None for no such layer.
+        num_classes: The number of classes.
+        dropout: The share of the pooled vector that is dropped in training.
+    """
 
     def __init__(self, in_channels: int, hidden: int | None, num_classes: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -31,8 +38,9 @@ class Head(nn.Module):
 
     def pool(self, features: Tensor) -> Tensor:
         """Widen the backbone's last map, and average it to one vector for each image."""
+        widened = self.widen(features)
         # Unlike mean(), pooling hands back a gradient in the layout of its input.
-        return nn.functional.adaptive_avg_pool2d(self.widen(features), 1).flatten(1)
+        return nn.functional.adaptive_avg_pool2d(widened, 1).flatten(1)
 
     def forward(self, pooled: Tensor) -> Tensor:
         return self.fc(self.dropout(pooled))
@@ -40,12 +48,15 @@ class Head(nn.Module):
 
 @MODELS.register_module()
 class ShuffleClassifier(PixelModel, BaseModel):
-    """The papers' classifiers. V2's has a wide 1x1 convolution that detection and segmentation leave out.
+    """The classifiers of the ShuffleNet papers. V2's has a wide 1x1 convolution that the other tasks leave out.
 
     Args:
-        head: ``num_classes``, and optionally ``dropout``.
-        distillation: The arguments of ``Distillation``, such as ``dict(teacher="resnet50")``.
-        init_cfg: ``Pretrained`` here loads the head too, where it has the right size.
+        backbone: The config of a ``ShuffleNet``.
+        head: It has ``num_classes``, and may have ``dropout``.
+        label_smoothing: The share of each target that is spread evenly over all the classes.
+        distillation: The arguments of ``Distillation``, such as ``dict(teacher="resnet50")``, or None for no teacher.
+        data_preprocessor: The config of what makes a batch of samples. By default it is ``StackPixels``.
+        init_cfg: MMEngine's config of how the weights start. ``Pretrained`` here loads the head too, if it fits.
     """
 
     task = "classification"
@@ -60,15 +71,19 @@ class ShuffleClassifier(PixelModel, BaseModel):
         init_cfg: InitConfig = None,
     ) -> None:
         super().__init__(data_preprocessor or dict(type="StackPixels"), strict_init_cfg(init_cfg))
-        self.normalize, self.label_smoothing = Normalize(backbone), label_smoothing
+        self.normalize = Normalize(backbone)
+        self.label_smoothing = label_smoothing
         self.backbone = MODELS.build({**backbone, "out_indices": (1, 2, 3)})
-        *_, width = widths = self.backbone.out_channels
-        hidden = None if self.backbone.arch == "v1" else 2048 if width > 900 else 1024
-        self.head = Head(width, hidden, **head)
-        self.distillation = Distillation(hidden or width, widths, **distillation) if distillation else None
+        map_widths = self.backbone.out_channels
+        last_width = map_widths[-1]
+        hidden_width = _hidden_width(self.backbone.arch, last_width)
+        self.head = Head(last_width, hidden_width, **head)
+        pooled_width = hidden_width or last_width
+        self.distillation = Distillation(pooled_width, map_widths, **distillation) if distillation else None
 
     def network(self, pixels: Tensor) -> Tensor:
-        return self.head(self.head.pool(self.backbone(self.normalize(pixels))[-1]))
+        maps = self.backbone(self.normalize(pixels))
+        return self.head(self.head.pool(maps[-1]))
 
     def decoder(self) -> TopK:
         return TopK()
@@ -77,26 +92,46 @@ class ShuffleClassifier(PixelModel, BaseModel):
         return ("logits",)
 
     def loss(self, pixels: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
-        """The losses of a batch: that of its labels, and those of any teacher."""
+        """Return the losses of a batch, by name: one for its labels, and more if there is a teacher.
+
+        Args:
+            pixels: A batch of 8-bit RGB images.
+            samples: A data sample for each image, with its ``label``.
+        """
         maps = self.backbone(self.normalize(pixels))
         pooled = self.head.pool(maps[-1])
-        taught = self.distillation(pixels, pooled, maps) if self.distillation else {}
-        return self.loss_of(self.head(pooled), samples) | taught
+        teacher_losses = self.distillation(pixels, pooled, maps) if self.distillation else {}
+        return self.loss_of(self.head(pooled), samples) | teacher_losses
 
     def loss_of(self, logits: Tensor, samples: Sequence[BaseDataElement]) -> dict[str, Tensor]:
         labels = torch.tensor([sample.label for sample in samples], device=logits.device)
-        return dict(
-            loss_label=nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing)
-        )
+        loss = nn.functional.cross_entropy(logits.float(), labels, label_smoothing=self.label_smoothing)
+        return dict(loss_label=loss)
 
     def forward(
         self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = "tensor"
     ) -> Tensor | dict[str, Tensor] | Sequence[BaseDataElement]:
+        """Run the model in one of MMEngine's three modes.
+
+        Args:
+            inputs: A batch of 8-bit RGB images.
+            data_samples: A data sample for each image.
+            mode: ``"loss"`` returns the losses, ``"predict"`` returns the samples with each one's ``ranking``, and
+                ``"tensor"`` returns the logits.
+        """
         if mode == "loss":
             return self.loss(inputs, data_samples)
         if mode == "predict":
-            rankings = self.results(inputs, [Size.of_shape(inputs.shape[2:])] * len(inputs))
+            input_size = Size.of_shape(inputs.shape[2:])
+            rankings = self.results(inputs, [input_size] * len(inputs))
             for sample, ranking in zip(data_samples, rankings, strict=True):
                 sample.ranking = ranking
             return data_samples
         return self.network(inputs)
+
+
+def _hidden_width(arch: str, last_width: int) -> int | None:
+    """Return the width of the paper's last convolution. V1 has none, and V2 doubles it for its widest model."""
+    if arch == "v1":
+        return None
+    return 2048 if last_width > 900 else 1024

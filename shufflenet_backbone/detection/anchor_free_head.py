@@ -1,4 +1,4 @@
-"""Heads that predict one box a cell, and learn which cells should answer for each object."""
+"""Heads that predict one box for each cell, and learn which cells should answer for each object."""
 
 import math
 from collections.abc import Sequence
@@ -22,19 +22,28 @@ from .matching import in_crowds
 from .neck import separable
 
 STRIDES = (8, 16, 32)
-FIRST_SCORE = 0.01  # of every class at the start, so that the background does not swamp the first steps
+FIRST_SCORE = 0.01  # every class starts at this score, so that the background does not swamp the first steps
 
 
 class CellHead(AnchoredHead, BaseDenseHead):
-    """A box is coded relative to a square at its cell, but the squares play no part in assignment. A class's score is
-    trained to be its box's IoU.
+    """The layers and the loss that the anchor-free heads share. A subclass says how a box is coded.
+
+    Each cell has a square, relative to which its box is coded. Unlike anchors, the squares play no part in assigning
+    objects to cells. A class's score is trained to equal the IoU of the cell's box with its object.
 
     Args:
-        balance: From 0, where every assigned cell weighs the same, to 1, where every class in a batch does.
-        code_size: The numbers that describe one box.
+        num_classes: The number of classes.
+        channels: The width of the neck's maps, and of the head's own layers.
+        train_cfg: Its ``assigner`` is the config of a ``DynamicSoftLabelAssigner``.
+        test_cfg: The settings of decoding: ``score_thr``, ``nms_pre``, ``nms`` and ``max_per_img``.
+        depth: The number of separable convolutions on each level.
+        balance: At 0, every assigned cell weighs the same in the loss. At 1, every class in a batch does.
+        squares: The generator of the cells' squares.
+        code_size: How many numbers describe one box.
+        leaky: Whether the activations are leaky ReLUs.
     """
 
-    cells_per_side: int  # of a square
+    cells_per_side: int  # the side of a square, in cells
 
     def __init__(
         self,
@@ -49,36 +58,56 @@ class CellHead(AnchoredHead, BaseDenseHead):
         leaky: bool = False,
     ) -> None:
         super().__init__()
-        self.balance, self.prior_generator, self.code_size = balance, squares, code_size
-        self.num_classes = self.cls_out_channels = num_classes
-        self.test_cfg, self.assigner = test_cfg, TASK_UTILS.build(train_cfg["assigner"])
-        self.loss_cls, self.loss_bbox = QualityFocalLoss(), GIoULoss(loss_weight=2.0)
-        levels, first_logit = squares.strides, -math.log(1 / FIRST_SCORE - 1)
-        self.towers = nn.ModuleList(
-            nn.Sequential(*(separable(channels, leaky=leaky) for _ in range(depth))) for _ in levels
-        )
-        self.cls_convs = nn.ModuleList(_last_layer(channels, num_classes, first_logit) for _ in levels)
-        self.reg_convs = nn.ModuleList(_last_layer(channels, code_size, 0) for _ in levels)
+        self.num_classes = num_classes
+        self.cls_out_channels = num_classes
+        self.balance = balance
+        self.prior_generator = squares
+        self.code_size = code_size
+        self.test_cfg = test_cfg
+        self.assigner = TASK_UTILS.build(train_cfg["assigner"])
+        self.loss_cls = QualityFocalLoss()
+        self.loss_bbox = GIoULoss(loss_weight=2.0)
+
+        levels = range(squares.num_levels)
+        first_logit = -math.log(1 / FIRST_SCORE - 1)
+        self.towers = nn.ModuleList(_tower(channels, depth, leaky) for _ in levels)
+        self.cls_convs = nn.ModuleList(_output_layer(channels, num_classes, bias=first_logit) for _ in levels)
+        self.reg_convs = nn.ModuleList(_output_layer(channels, code_size, bias=0.0) for _ in levels)
 
     def boxes_from(self, squares: Tensor, codes: Tensor) -> Tensor:
-        """The corners that each row of codes gives for its square."""
+        """Decode boxes into their corners.
+
+        Args:
+            squares: The corners of each cell's square.
+            codes: A row of ``code_size`` predicted numbers for each square.
+        """
         raise NotImplementedError
 
-    def box_losses(self, squares: Tensor, codes: Tensor, truths: Tensor, shares: Tensor) -> dict[str, Tensor]:
-        """Those of the assigned cells, given their true boxes and their shares of the loss."""
-        return dict(loss_bbox=self.loss_bbox(self.boxes_from(squares, codes), truths, shares[:, None].expand(-1, 4), 1))
+    def box_losses(self, squares: Tensor, codes: Tensor, true_boxes: Tensor, shares: Tensor) -> dict[str, Tensor]:
+        """Return the losses of the boxes, by name. Each argument has a row for each cell that has an object.
+
+        Args:
+            squares: The corners of the cell's square.
+            codes: What the cell predicted.
+            true_boxes: The corners of the cell's object.
+            shares: The cell's share of the loss.
+        """
+        boxes = self.boxes_from(squares, codes)
+        corner_weights = shares[:, None].expand(-1, 4)
+        return dict(loss_bbox=self.loss_bbox(boxes, true_boxes, corner_weights, avg_factor=1))
 
     def cells_of(self, squares: Tensor) -> tuple[Tensor, Tensor]:
-        """The centre of each square, and the stride of its level."""
-        return (squares[:, :2] + squares[:, 2:]) / 2, (squares[:, 2:3] - squares[:, :1]) / self.cells_per_side
+        """Return the centre of each of the squares, and the stride of its level."""
+        centres = (squares[:, :2] + squares[:, 2:]) / 2
+        sides = squares[:, 2:3] - squares[:, :1]
+        return centres, sides / self.cells_per_side
 
     def forward(self, levels: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Return each level's map of class logits, and each level's map of box codes."""
         features = [tower(level) for tower, level in zip(self.towers, levels, strict=True)]
-        scores, boxes = (
-            [conv(level) for conv, level in zip(convs, features, strict=True)]
-            for convs in (self.cls_convs, self.reg_convs)
-        )
-        return scores, boxes
+        logits = [conv(level) for conv, level in zip(self.cls_convs, features, strict=True)]
+        codes = [conv(level) for conv, level in zip(self.reg_convs, features, strict=True)]
+        return logits, codes
 
     def loss_by_feat(
         self,
@@ -88,41 +117,68 @@ class CellHead(AnchoredHead, BaseDenseHead):
         batch_img_metas: list[dict[str, object]],
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
-        logits, squares = by_anchor(cls_scores, self.num_classes), self.anchors_for(cls_scores)
-        codes, all_squares = by_anchor(bbox_preds, self.code_size).flatten(0, 1), squares.repeat(len(logits), 1)
-        boxes = self.boxes_from(all_squares, codes.detach()).view(len(logits), -1, 4)
-        labels, overlaps, targets = self._assign(logits, boxes, squares, batch_gt_instances)
-
+        """Return the losses of a batch, by name. The arguments are those of MMDet's dense heads."""
+        logits = by_anchor(cls_scores, self.num_classes)
+        image_count = len(logits)
+        squares = self.anchors_for(cls_scores)
+        codes = by_anchor(bbox_preds, self.code_size).flatten(0, 1)
+        batch_squares = squares.repeat(image_count, 1)
+        boxes = self.boxes_from(batch_squares, codes.detach()).view(image_count, -1, 4)
+        labels, ious, true_boxes = self._assign(logits, boxes, squares, batch_gt_instances)
         positive = labels < self.num_classes
-        weights = torch.ones_like(overlaps)
-        if crowds := [crowd for crowd in batch_gt_instances_ignore or [] if crowd is not None]:
-            weights = (positive | ~in_crowds(squares, crowds).flatten()).float()
-        # A rare class, or one so small that few cells answer for it, would otherwise be learnt last.
-        rarity = torch.bincount(labels)[labels[positive]].float() ** -self.balance
-        weights[positive] = rarity / rarity.mean()
-        quality = (weights * overlaps).sum()
-        all_reduce(quality, "mean")
-        total = quality.clamp(1)
-        shares = (weights * overlaps)[positive] / total
-        return dict(
-            loss_cls=self.loss_cls(logits.flatten(0, 1), (labels, overlaps), weights, avg_factor=total),
-            **self.box_losses(all_squares[positive], codes[positive], targets[positive], shares),
-        )
 
-    def _assign(self, logits: Tensor, boxes: Tensor, squares: Tensor, truths: list[InstanceData]) -> list[Tensor]:
-        """For the cells of all the images: the label, the box's overlap with the object, and the object's box."""
-        cells = torch.cat(self.cells_of(squares), 1)
-        objects = torch.cat([get_box_tensor(truth.bboxes) for truth in truths]).to(boxes.device)
-        labels = torch.cat([truth.labels for truth in truths]).to(boxes.device)
-        images = torch.repeat_interleave(torch.tensor([len(truth) for truth in truths])).to(boxes.device)
-        winners, overlaps = assign_cells(self.assigner, logits, boxes, cells, objects, labels, images)
-        labels, objects = functional.pad(labels, (0, 1), value=self.num_classes), functional.pad(objects, (0, 0, 0, 1))
-        return [part.flatten(0, 1) for part in (labels[winners], overlaps, objects[winners])]
+        crowds = [crowd for crowd in batch_gt_instances_ignore or [] if crowd is not None]
+        if crowds:
+            in_a_crowd = in_crowds(squares, crowds).flatten()
+            weights = (positive | ~in_a_crowd).float()
+        else:
+            weights = torch.ones_like(ious)
+        # A rare class, or one so small that few cells answer for it, would otherwise be learnt last.
+        cells_of_same_class = torch.bincount(labels)[labels[positive]]
+        rarity = cells_of_same_class.float() ** -self.balance
+        weights[positive] = rarity / rarity.mean()
+
+        weighted_ious = weights * ious
+        total_weight = weighted_ious.sum()
+        all_reduce(total_weight, "mean")
+        total_weight = total_weight.clamp(min=1)
+        shares = weighted_ious[positive] / total_weight
+
+        class_loss = self.loss_cls(logits.flatten(0, 1), (labels, ious), weights, avg_factor=total_weight)
+        box_losses = self.box_losses(batch_squares[positive], codes[positive], true_boxes[positive], shares)
+        return dict(loss_cls=class_loss, **box_losses)
+
+    def _assign(
+        self, logits: Tensor, boxes: Tensor, squares: Tensor, truths: list[InstanceData]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return, for every cell of the batch, its label, its box's IoU with its object, and that object's box."""
+        device = boxes.device
+        cells = torch.cat(self.cells_of(squares), dim=1)
+        true_boxes = torch.cat([get_box_tensor(truth.bboxes) for truth in truths]).to(device)
+        true_labels = torch.cat([truth.labels for truth in truths]).to(device)
+        objects_per_image = torch.tensor([len(truth) for truth in truths])
+        image_of_object = torch.repeat_interleave(objects_per_image).to(device)
+        assigned, ious = assign_cells(self.assigner, logits, boxes, cells, true_boxes, true_labels, image_of_object)
+
+        # A cell with no object points one past the last, so add a row for the background there.
+        true_labels = functional.pad(true_labels, (0, 1), value=self.num_classes)
+        true_boxes = functional.pad(true_boxes, (0, 0, 0, 1))
+        assigned = assigned.flatten()
+        return true_labels[assigned], ious.flatten(), true_boxes[assigned]
 
 
 @MODELS.register_module()
 class PerCellHead(DeltaCodedHead, CellHead):
-    """A box is a centre and a log size from a square around its cell. That is SSD's coding, so the two decode alike."""
+    """An anchor-free head that codes a box as SSD does: by its centre and its log size, relative to the cell's square.
+
+    Args:
+        num_classes: The number of classes.
+        channels: The width of the neck's maps. The detector supplies it.
+        train_cfg: Its ``assigner`` is the config of a ``DynamicSoftLabelAssigner``. The detector supplies it.
+        test_cfg: The settings of decoding. The detector supplies them.
+        depth: The number of separable convolutions on each level.
+        balance: At 0, every assigned cell weighs the same in the loss. At 1, every class in a batch does.
+    """
 
     cells_per_side = CELLS_PER_SIDE
 
@@ -135,7 +191,8 @@ class PerCellHead(DeltaCodedHead, CellHead):
         depth: int = 2,
         balance: float = 0.0,
     ) -> None:
-        squares = ListedAnchors(STRIDES, [[(CELLS_PER_SIDE * stride,) * 2] for stride in STRIDES])
+        sides = [CELLS_PER_SIDE * stride for stride in STRIDES]
+        squares = ListedAnchors(STRIDES, [[(side, side)] for side in sides])
         super().__init__(num_classes, channels, train_cfg, test_cfg, depth, balance, squares, code_size=4)
         self.bbox_coder = DeltaXYWHBBoxCoder(target_stds=(0.25, 0.25, 0.25, 0.25))
 
@@ -143,8 +200,13 @@ class PerCellHead(DeltaCodedHead, CellHead):
         return self.bbox_coder.decode(squares, codes)
 
 
-def _last_layer(channels: int, outputs: int, bias: float) -> nn.Conv2d:
-    layer = nn.Conv2d(channels, outputs, 1)
+def _tower(channels: int, depth: int, leaky: bool) -> nn.Sequential:
+    layers = [separable(channels, leaky=leaky) for _ in range(depth)]
+    return nn.Sequential(*layers)
+
+
+def _output_layer(in_channels: int, out_channels: int, bias: float) -> nn.Conv2d:
+    layer = nn.Conv2d(in_channels, out_channels, 1)
     nn.init.normal_(layer.weight, std=0.01)
-    layer.bias = nn.Parameter(torch.full((outputs,), float(bias)))
+    layer.bias = nn.Parameter(torch.full((out_channels,), bias))
     return layer

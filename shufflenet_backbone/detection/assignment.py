@@ -1,4 +1,4 @@
-"""MMDet's ``DynamicSoftLabelAssigner`` for a whole batch at once. Its own loops over images and objects in Python."""
+"""MMDet's ``DynamicSoftLabelAssigner`` for a whole batch at once. MMDet's own loops over images and objects."""
 
 import math
 
@@ -10,69 +10,110 @@ from torch.nn import functional
 from ..errors import check_choice
 from .overlaps import blocks, edges_of, overlaps_of
 
-FARTHEST = 30  # cells; the cost of distance is ten to that power, and must stay finite
+FARTHEST = 30  # cells; the cost of a distance is ten to its power, and must stay finite
 
 
 @torch.no_grad()
 def assign_cells(
-    settings: DynamicSoftLabelAssigner,
+    assigner: DynamicSoftLabelAssigner,
     logits: Tensor,
     boxes: Tensor,
     cells: Tensor,
-    objects: Tensor,
-    labels: Tensor,
-    images: Tensor,
+    true_boxes: Tensor,
+    true_labels: Tensor,
+    image_of_object: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Each object takes the cells that already predict it best, and more of them the better they do.
+    """Give each object the cells that already predict it best, and more of them the better they do.
+
+    Only a cell whose centre is inside some object is a candidate. Each object claims its cheapest candidates. A cell
+    that several objects claim goes to the object for which it is cheapest, even if that one did not claim it.
 
     Args:
-        logits: Images x cells x classes.
-        boxes: Images x cells x 4, as predicted.
-        cells: Each one's centre, and then its stride.
-        objects: The true boxes of all the images, with their ``labels`` and the numbers of their ``images``.
+        assigner: MMDet's assigner, of which only the settings are used.
+        logits: The predicted logits, as images x cells x classes.
+        boxes: The predicted corners, as images x cells x 4.
+        cells: A row for each cell, with the x and y of its centre, and then its stride.
+        true_boxes: The corners of the objects of all the images.
+        true_labels: The label of each object.
+        image_of_object: The index of each object's image.
 
     Returns:
-        For each image and cell, the number of its object, or one past the last; and their overlap, or 0.
+        Two tensors of images x cells. The first has the index of the cell's object, or one past the last if it has
+        none. The second has the IoU of the cell's box with that object, or 0.
     """
-    check_choice("the assigner's type", type(settings).__name__, ["DynamicSoftLabelAssigner"])
-    nothing, edges, (x, y, stride) = len(objects), edges_of(objects)[..., None], cells.T[:3].contiguous()
-    parts, predicted, shape = blocks(len(objects), len(cells)), edges_of(boxes), logits.shape[:2]
+    check_choice("the assigner's type", type(assigner).__name__, ["DynamicSoftLabelAssigner"])
+    no_object = len(true_boxes)
+    object_indices = torch.arange(len(true_boxes), device=logits.device)
+    object_edges = edges_of(true_boxes)[..., None]  # 4 x objects x 1, to broadcast over the cells
+    predicted_edges = edges_of(boxes)
+    cell_x, cell_y, strides = cells.T[:3].contiguous()
+    object_blocks = blocks(len(true_boxes), len(cells))
+    images_by_cells = logits.shape[:2]
 
-    covering = logits.new_zeros(shape, dtype=torch.int32)
-    for part in parts:
-        left, top, right, bottom = edges[:, part]
-        covering.index_add_(0, images[part], ((left < x) & (top < y) & (x < right) & (y < bottom)).int())
-    as_background = logits.sigmoid().square_().mul_(functional.softplus(logits))  # the same loss, for a quality of 0
-    all_as_background, most = as_background.sum(2), min(settings.topk, len(cells))
+    covering_objects = logits.new_zeros(images_by_cells, dtype=torch.int32)
+    for block in object_blocks:
+        left, top, right, bottom = object_edges[:, block]
+        is_inside = (left < cell_x) & (top < cell_y) & (cell_x < right) & (cell_y < bottom)
+        covering_objects.index_add_(0, image_of_object[block], is_inside.int())
 
-    claim_counts, least_cost = torch.zeros_like(covering), logits.new_full(shape, torch.inf)
-    claimants, cheapest = logits.new_full((2, *shape), nothing, dtype=torch.long)
-    for part in parts:
-        own, image, label = edges[:, part], images[part], labels[part]
-        in_some_object = covering[image] > 0
-        overlaps = overlaps_of(own, predicted[:, image]) * in_some_object
-        cost = all_as_background[image] - as_background[image, :, label]
-        cost += _quality_focal(logits[image, :, label], overlaps) - settings.iou_weight * (overlaps + 1e-7).log()
-        distance = torch.hypot((own[0] + own[2]) / 2 - x, (own[1] + own[3]) / 2 - y) / stride
-        cost += (math.log(10) * (distance.clamp(max=FARTHEST) - settings.soft_center_radius)).exp()
-        cost.masked_fill_(~in_some_object, torch.inf)
+    # This is the quality focal loss of each logit, for a quality of 0.
+    background_costs = logits.sigmoid().square_().mul_(functional.softplus(logits))
+    total_background_cost = background_costs.sum(dim=2)
 
-        wanted = torch.arange(most, device=cost.device) < overlaps.topk(most).values.sum(1, True).int().clamp(1)
-        claims = torch.zeros_like(in_some_object).scatter_(1, cost.topk(most, largest=False).indices, wanted)
-        claims &= in_some_object
-        numbers, rows = torch.arange(nothing, device=cost.device)[part, None], image[:, None].expand_as(cost)
-        claim_counts.index_add_(0, image, claims.int())
-        claimants.scatter_reduce_(0, rows, torch.where(claims, numbers, nothing), "amin")
-        lowered = least_cost.scatter_reduce(0, rows, cost, "amin")
-        cheapest.masked_fill_(lowered < least_cost, nothing)
-        cheapest.scatter_reduce_(0, rows, torch.where(cost == lowered[image], numbers, nothing), "amin")
-        least_cost = lowered
+    claim_counts = torch.zeros_like(covering_objects)
+    first_claimant = logits.new_full(images_by_cells, no_object, dtype=torch.long)
+    cheapest_object = torch.full_like(first_claimant, no_object)
+    least_cost = logits.new_full(images_by_cells, torch.inf)
+    for block in object_blocks:
+        # The tables in this loop have a row for each of the block's objects, and a column for each cell.
+        edges = object_edges[:, block]
+        images = image_of_object[block]
+        labels = true_labels[block]
+        is_candidate = covering_objects[images] > 0
+        ious = overlaps_of(edges, predicted_edges[:, images]) * is_candidate
 
-    winners = torch.where(claim_counts > 1, cheapest, claimants)  # a contested cell is open to all
-    won = edges_of(functional.pad(objects, (0, 0, 0, 1))[winners])
-    return winners, torch.where(winners < nothing, overlaps_of(won, predicted), 0)
+        costs = total_background_cost[images] - background_costs[images, :, labels]  # of all the other classes
+        costs += _quality_focal_loss(logits[images, :, labels], ious) - assigner.iou_weight * (ious + 1e-7).log()
+        costs += _distance_costs(edges, cell_x, cell_y, strides, assigner.soft_center_radius)
+        costs.masked_fill_(~is_candidate, torch.inf)
+
+        claims = _claims(costs, ious, min(assigner.topk, len(cells)))
+        claims &= is_candidate
+        objects = object_indices[block, None]
+        image_rows = images[:, None].expand_as(costs)
+        claim_counts.index_add_(0, images, claims.int())
+        first_claimant.scatter_reduce_(0, image_rows, torch.where(claims, objects, no_object), "amin")
+
+        # Where this block has a cheaper object than the earlier blocks had, it replaces theirs.
+        new_least_cost = least_cost.scatter_reduce(0, image_rows, costs, "amin")
+        cheapest_object.masked_fill_(new_least_cost < least_cost, no_object)
+        is_cheapest = costs == new_least_cost[images]
+        cheapest_object.scatter_reduce_(0, image_rows, torch.where(is_cheapest, objects, no_object), "amin")
+        least_cost = new_least_cost
+
+    assigned = torch.where(claim_counts > 1, cheapest_object, first_claimant)
+    with_empty_box = functional.pad(true_boxes, (0, 0, 0, 1))
+    assigned_ious = overlaps_of(edges_of(with_empty_box[assigned]), predicted_edges)
+    return assigned, torch.where(assigned < no_object, assigned_ious, 0)
 
 
-def _quality_focal(logits: Tensor, quality: Tensor) -> Tensor:
+def _quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
     entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
     return entropy * (quality - logits.sigmoid()).square()
+
+
+def _distance_costs(edges: Tensor, cell_x: Tensor, cell_y: Tensor, strides: Tensor, radius: float) -> Tensor:
+    """Return a cost that is 1 at ``radius`` cells from each object's centre, and ten times more with each cell."""
+    left, top, right, bottom = edges
+    distances = torch.hypot((left + right) / 2 - cell_x, (top + bottom) / 2 - cell_y) / strides
+    exponents = distances.clamp(max=FARTHEST) - radius
+    return (math.log(10) * exponents).exp()
+
+
+def _claims(costs: Tensor, ious: Tensor, most_claims: int) -> Tensor:
+    """Mark each object's cheapest cells. It claims as many as its best IoUs add up to, and at least one."""
+    best_ious = ious.topk(most_claims).values
+    cells_wanted = best_ious.sum(dim=1, keepdim=True).int().clamp(min=1)
+    is_wanted = torch.arange(most_claims, device=costs.device) < cells_wanted
+    cheapest_cells = costs.topk(most_claims, largest=False).indices
+    return torch.zeros_like(costs, dtype=torch.bool).scatter_(1, cheapest_cells, is_wanted)

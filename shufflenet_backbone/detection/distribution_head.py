@@ -16,7 +16,17 @@ STRIDES = (8, 16, 32, 64)
 
 @MODELS.register_module()
 class DistributionHead(CellHead):
-    """Distances are from a cell's top left corner, in strides. A side can be at most ``bins - 1`` of them away."""
+    """An anchor-free head that predicts how far each side of a box is from the cell's top left corner.
+
+    Args:
+        num_classes: The number of classes.
+        channels: The width of the neck's maps. The detector supplies it.
+        train_cfg: Its ``assigner`` is the config of a ``DynamicSoftLabelAssigner``. The detector supplies it.
+        test_cfg: The settings of decoding. The detector supplies them.
+        depth: The number of separable convolutions on each level.
+        balance: At 0, every assigned cell weighs the same in the loss. At 1, every class in a batch does.
+        bins: The number of distances that each side has a logit for. They run from 0 to ``bins - 1`` strides.
+    """
 
     cells_per_side = 1
 
@@ -31,22 +41,27 @@ class DistributionHead(CellHead):
         bins: int = 8,
     ) -> None:
         squares = ListedAnchors(STRIDES, [[(stride, stride)] for stride in STRIDES], centred=False)
-        super().__init__(num_classes, channels, train_cfg, test_cfg, depth, balance, squares, 4 * bins, leaky=True)
-        self.bins, self.loss_dfl = bins, DistributionFocalLoss(loss_weight=0.25)
+        code_size = 4 * bins
+        super().__init__(num_classes, channels, train_cfg, test_cfg, depth, balance, squares, code_size, leaky=True)
+        self.bins = bins
+        self.loss_dfl = DistributionFocalLoss(loss_weight=0.25)
 
     def decoder(self) -> BoxDistributions:
         return BoxDistributions(**self.decoding_settings(), bins=self.bins)
 
     def boxes_from(self, squares: Tensor, codes: Tensor) -> Tensor:
         origins, strides = self.cells_of(squares)
-        chances = codes.view(-1, self.bins).T.contiguous().softmax(0)  # ten times as quick as along eight values
+        # With the bins along the first axis, the softmax vectorises, and is ten times as quick.
+        probabilities = codes.view(-1, self.bins).T.contiguous().softmax(dim=0)
         with torch.autocast(codes.device.type, enabled=False):
-            distances = (torch.arange(self.bins).to(codes) @ chances).view(-1, 4) * strides
-        return torch.cat([origins - distances[:, :2], origins + distances[:, 2:]], 1)
+            expected_bins = torch.arange(self.bins).to(codes) @ probabilities
+            distances = expected_bins.view(-1, 4) * strides
+        return torch.cat([origins - distances[:, :2], origins + distances[:, 2:]], dim=1)
 
-    def box_losses(self, squares: Tensor, codes: Tensor, truths: Tensor, shares: Tensor) -> dict[str, Tensor]:
+    def box_losses(self, squares: Tensor, codes: Tensor, true_boxes: Tensor, shares: Tensor) -> dict[str, Tensor]:
         origins, strides = self.cells_of(squares)
-        distances = torch.cat([origins - truths[:, :2], truths[:, 2:] - origins], 1) / strides
-        within_reach = distances.clamp(0, self.bins - 1.1).flatten()  # each must lie between two bins
-        spread = self.loss_dfl(codes.view(-1, self.bins), within_reach, shares.repeat_interleave(4), 4)
-        return super().box_losses(squares, codes, truths, shares) | dict(loss_dfl=spread)
+        distances = torch.cat([origins - true_boxes[:, :2], true_boxes[:, 2:] - origins], dim=1) / strides
+        targets = distances.clamp(0, self.bins - 1.1).flatten()  # each must lie between two bins
+        side_weights = shares.repeat_interleave(4)
+        distribution_loss = self.loss_dfl(codes.view(-1, self.bins), targets, side_weights, avg_factor=4)
+        return super().box_losses(squares, codes, true_boxes, shares) | dict(loss_dfl=distribution_loss)

@@ -1,7 +1,8 @@
-"""Whether a data set's objects look as much themselves in a mirror."""
+"""Whether a detector may be trained on mirrored images. Mirroring turns left into right, and b into d."""
 
 import os
 import re
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,53 +11,123 @@ from shufflenet_runtime.images.reading import decode
 
 from .dataset import BoxData
 
+HANDED_WORDS = {
+    *("left", "right", "lefthand", "righthand", "l", "r", "lh", "rh", "mirror", "mirrored"),
+    *("clockwise", "anticlockwise", "counterclockwise", "cw", "ccw"),
+    *("east", "west", "eastbound", "westbound", "northeast", "northwest", "southeast", "southwest"),
+}
+
 MOST_IMAGES = 300
-FEWEST_OBJECTS, MOST_OF_A_CLASS, MOST_OBJECTS = 20, 300, 3000
-# Shares of a class. By chance, half are less like their fellows once mirrored; light from one side makes it two thirds.
-MOST_ESTRANGED, MOST_CONFUSED = 0.85, 0.15
-_SIDE = 16
-_HANDED_NAME = re.compile(r"left|right|clockwise|mirror|east|west|(^|[\W_])([lr]h?|c?cw)($|[\W_])|^.$", re.IGNORECASE)
+MOST_OBJECTS = 3000
+FEWEST_OF_A_CLASS = 20
+MOST_OF_A_CLASS = 300
+THUMBNAIL_SIDE = 16
+
+# By chance, mirroring makes half of a class's objects less like the rest. Light from one side makes it two thirds.
+MOST_MADE_LESS_ALIKE = 0.85
+MOST_SWAPPED = 0.15
 
 
-def is_ambidextrous(data: BoxData) -> bool:
-    """True only on evidence: mirroring takes no class's objects far from their fellows, and swaps no two classes."""
-    if any(map(_HANDED_NAME.search, data.classes)):
+class _Objects(NamedTuple):
+    """A sample of a data set's objects. Each array has an entry for each object."""
+
+    images: np.ndarray  # the index of the object's image
+    labels: np.ndarray
+    thumbnails: np.ndarray
+
+
+def is_safe_to_mirror(data: BoxData) -> bool:
+    """Return whether the data shows that mirroring an image leaves its labels true. With too few objects, it cannot.
+
+    No class's name may speak of a side, no class may look unlike itself in a mirror, as F does, and no two classes
+    may look like each other there, as b and d do.
+
+    Args:
+        data: The training split.
+    """
+    if any(is_handed_name(name) for name in data.classes):
         return False
-    images, labels, crops = _sample_objects(data)
-    counts = np.bincount(labels, minlength=len(data.classes))
-    if (counts[data.counts() > 0] < FEWEST_OBJECTS).any():
+    objects = _sample_objects(data)
+    sampled_counts = np.bincount(objects.labels, minlength=len(data.classes))
+    if (sampled_counts[data.counts() > 0] < FEWEST_OF_A_CLASS).any():
         return False
-    known, fellows, elsewhere = _unit_vectors(crops), labels[:, None] == labels, images[:, None] != images
-    likenesses = [np.where(elsewhere, each @ known.T, -1) for each in (known, _unit_vectors(crops[:, :, ::-1]))]
-    plain, mirrored = (np.where(fellows, likeness, -1).max(1) for likeness in likenesses)
-    estranged = np.bincount(labels, mirrored <= plain, len(counts)) / counts.clip(1)
-
-    # Two classes that are each other's mirror image trade places. Other mistakes go one way, or are scattered.
-    mistakes = np.zeros((len(counts), len(counts)))
-    for likeness, sign in zip(likenesses, (-1, 1), strict=True):
-        np.add.at(mistakes, (labels, labels[likeness.argmax(1)]), sign / counts[labels])
-    np.fill_diagonal(mistakes, 0)
-    return bool(estranged.max() < MOST_ESTRANGED and np.minimum(mistakes, mistakes.T).max() < MOST_CONFUSED)
+    plain = _likeness(objects.thumbnails, objects)
+    mirrored = _likeness(objects.thumbnails[:, :, ::-1], objects)
+    return not (_changes_a_class(objects.labels, plain, mirrored) or _swaps_classes(objects.labels, plain, mirrored))
 
 
-def _sample_objects(data: BoxData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each, its image's number, its label, and a thumbnail of it."""
-    objects, room = [], np.full(len(data.classes), min(MOST_OF_A_CLASS, MOST_OBJECTS // len(data.classes)))
-    for row in np.random.default_rng(0).permutation(len(data))[:MOST_IMAGES].tolist():
-        if not room[(boxes := data.boxes_of(row))["label"]].any():
+is_ambidextrous = is_safe_to_mirror
+
+
+def is_handed_name(name: str) -> bool:
+    """Return whether a class's name is a single character, or has a word for a side or a direction.
+
+    Only whole words count, so ``left_hand`` and ``LeftHand`` are handed, while ``upright`` is not.
+
+    Args:
+        name: The name of a class.
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    words = re.split(r"[\W\d_]+", spaced.lower())
+    return len(name) == 1 or not HANDED_WORDS.isdisjoint(words)
+
+
+def _changes_a_class(labels: np.ndarray, plain: np.ndarray, mirrored: np.ndarray) -> bool:
+    """Return whether mirroring makes nearly all of some class's objects less like their best match in that class."""
+    same_class = labels[:, None] == labels
+    best_plain = np.where(same_class, plain, -1).max(axis=1)
+    best_mirrored = np.where(same_class, mirrored, -1).max(axis=1)
+    is_less_alike = best_mirrored <= best_plain
+    return any(is_less_alike[labels == label].mean() >= MOST_MADE_LESS_ALIKE for label in np.unique(labels))
+
+
+def _swaps_classes(labels: np.ndarray, plain: np.ndarray, mirrored: np.ndarray) -> bool:
+    """Return whether mirroring makes two classes pass for each other. That shows even on a cluttered background."""
+    new_mistakes = _confusion(labels, mirrored) - _confusion(labels, plain)
+    np.fill_diagonal(new_mistakes, 0)
+    both_ways = np.minimum(new_mistakes, new_mistakes.T)  # other mistakes go one way, or are scattered
+    return bool(both_ways.max() >= MOST_SWAPPED)
+
+
+def _confusion(labels: np.ndarray, likeness: np.ndarray) -> np.ndarray:
+    """Return, as classes x classes, the share of one class's objects whose best match is of the other."""
+    counts = np.bincount(labels)
+    matched_labels = labels[likeness.argmax(axis=1)]
+    confusion = np.zeros((len(counts), len(counts)))
+    np.add.at(confusion, (labels, matched_labels), 1 / counts[labels])
+    return confusion
+
+
+def _likeness(thumbnails: np.ndarray, objects: _Objects) -> np.ndarray:
+    """Return the correlation of each thumbnail with each object's own, or -1 where both are from one image."""
+    correlations = _unit_vectors(thumbnails) @ _unit_vectors(objects.thumbnails).T
+    same_image = objects.images[:, None] == objects.images
+    return np.where(same_image, -1, correlations)
+
+
+def _unit_vectors(thumbnails: np.ndarray) -> np.ndarray:
+    centred = thumbnails - thumbnails.mean(axis=(1, 2), keepdims=True)
+    vectors = centred.reshape(len(thumbnails), -1)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-6)
+
+
+def _sample_objects(data: BoxData) -> _Objects:
+    """Cut objects out of random images, up to a quota for each class."""
+    quota = min(MOST_OF_A_CLASS, MOST_OBJECTS // len(data.classes))
+    still_wanted = np.full(len(data.classes), quota)
+    images, labels, thumbnails = [], [], []
+    for index in np.random.default_rng(0).permutation(len(data))[:MOST_IMAGES].tolist():
+        boxes = data.boxes_of(index)
+        if not still_wanted[boxes["label"]].any():
             continue
-        image = decode(os.fsdecode(data.paths[row]), least_side=480).pixels()
-        scale = np.tile(np.divide(image.shape[1::-1], data.images["size"][row]), 2)
-        corners = (boxes["box"] * scale).round().astype(int)  # cutting off the fraction would favour one side
+        pixels = decode(os.fsdecode(data.paths[index]), least_side=480).pixels()
+        scale = np.divide(pixels.shape[1::-1], data.images["size"][index])
+        corners = (boxes["box"] * np.tile(scale, 2)).round().astype(int)  # truncating would favour one side
         for (left, top, right, bottom), label in zip(corners, boxes["label"], strict=True):
-            if room[label] and right > left and bottom > top:
-                room[label] -= 1
-                crop = cv2.resize(image[top:bottom, left:right], (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-                objects.append((row, label, crop))
-    rows = np.array(objects, [("image", int), ("label", int), ("crop", "f4", (_SIDE, _SIDE, 3))])
-    return rows["image"], rows["label"], rows["crop"]
-
-
-def _unit_vectors(crops: np.ndarray) -> np.ndarray:
-    centred = (crops - crops.mean((1, 2), keepdims=True)).reshape(len(crops), -1)
-    return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-6)
+            if still_wanted[label] and right > left and bottom > top:
+                still_wanted[label] -= 1
+                crop = pixels[top:bottom, left:right]
+                images.append(index)
+                labels.append(label)
+                thumbnails.append(cv2.resize(crop, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA))
+    return _Objects(np.array(images, int), np.array(labels, int), np.array(thumbnails, np.float32))

@@ -1,15 +1,24 @@
-"""Boxes with x1, y1, x2, y2 along the first axis. MMDet has them along the last, which is too short to vectorise."""
+"""The overlaps of many boxes, for the losses.
+
+These functions take "edges": boxes with x1, y1, x2, y2 along the first axis. MMDet has them along the last axis, which
+is too short to vectorise.
+"""
 
 import torch
 from torch import Tensor
 
-PAIRS_AT_ONCE = 1 << 22  # of a box and an anchor; a table of them all would take gigabytes on crowded images
+PAIRS_AT_ONCE = 1 << 22  # a table of every box against every anchor would take gigabytes on crowded images
 
 
-def blocks(count: int, pairs_each: int) -> list[slice]:
-    """Slices of ``count`` boxes, each of which makes so many pairs, that are few enough to work on at once."""
-    step = max(PAIRS_AT_ONCE // pairs_each, 1)
-    return [slice(start, start + step) for start in range(0, count, step)]
+def blocks(box_count: int, pairs_per_box: int) -> list[slice]:
+    """Return slices that split some boxes into blocks small enough to work on at once.
+
+    Args:
+        box_count: The number of boxes.
+        pairs_per_box: The number of anchors that each box is compared with.
+    """
+    block_size = max(PAIRS_AT_ONCE // pairs_per_box, 1)
+    return [slice(start, start + block_size) for start in range(0, box_count, block_size)]
 
 
 def edges_of(boxes: Tensor) -> Tensor:
@@ -18,20 +27,36 @@ def edges_of(boxes: Tensor) -> Tensor:
 
 
 def areas(edges: Tensor) -> Tensor:
-    """The area of each box."""
-    return (edges[2] - edges[0]) * (edges[3] - edges[1])
+    """Return the area of each box, given its edges."""
+    left, top, right, bottom = edges
+    return (right - left) * (bottom - top)
 
 
 def intersections(first: Tensor, second: Tensor) -> Tensor:
-    """The area that each pair of boxes shares. The other axes broadcast."""
-    width, height = (
-        torch.minimum(first[axis + 2], second[axis + 2]).sub_(torch.maximum(first[axis], second[axis])).clamp_(0)
-        for axis in (0, 1)
-    )
+    """Return the area that each pair of boxes shares.
+
+    Args:
+        first: The edges of some boxes.
+        second: The edges of others. The axes after the first broadcast against those of ``first``.
+    """
+    width = _shared_length(first[0], first[2], second[0], second[2])
+    height = _shared_length(first[1], first[3], second[1], second[3])
     return width.mul_(height)
 
 
 def overlaps_of(first: Tensor, second: Tensor) -> Tensor:
-    """Intersection over union. The other axes broadcast."""
-    shared = intersections(first, second)
-    return shared.div_((areas(first) + areas(second)).sub_(shared))
+    """Return the intersection over union of each pair of boxes.
+
+    Args:
+        first: The edges of some boxes.
+        second: The edges of others. The axes after the first broadcast against those of ``first``.
+    """
+    shared_areas = intersections(first, second)
+    unions = (areas(first) + areas(second)).sub_(shared_areas)
+    return shared_areas.div_(unions)
+
+
+def _shared_length(first_start: Tensor, first_end: Tensor, second_start: Tensor, second_end: Tensor) -> Tensor:
+    start = torch.maximum(first_start, second_start)
+    end = torch.minimum(first_end, second_end)
+    return end.sub_(start).clamp_(min=0)

@@ -1,4 +1,4 @@
-"""The small misplacements that alignment leaves."""
+"""Augmentation that imitates the small misplacements that aligning a face leaves."""
 
 from collections.abc import Sequence
 
@@ -14,26 +14,45 @@ from ..tasks.transforms import Sample
 
 @TRANSFORMS.register_module()
 class NudgeFlip:
-    """Squash the image to ``size``, move it a little, and perhaps hide a part.
+    """Squashes the image to a size, moves it a little, and perhaps hides a part and mirrors it.
 
     Args:
-        shift: The most, as a share of a side. The zoom changes by up to twice that share.
-        turn: The most, in degrees.
+        size: The output's width and height.
+        shift: The largest shift, as a share of a side. The zoom changes by up to twice that share.
+        turn: The largest turn, in degrees.
         cover: The chance that a rectangle is painted over, as a hand, a mask or glasses would hide it.
+        flip: The chance of mirroring left to right.
     """
 
     def __init__(
         self, size: Sequence[int], shift: float = 0.04, turn: float = 6, cover: float = 0.5, flip: float = 0.5
     ) -> None:
-        self.size, self.shift, self.turn, self.cover, self.flip = Size(*size), shift, turn, cover, flip
+        self.size = Size(*size)
+        self.shift = shift
+        self.turn = turn
+        self.cover = cover
+        self.flip = flip
 
     def __call__(self, sample: Sample) -> Sample:
-        turn, zoom, *shifts = np.random.uniform(-1, 1, 4) * (self.turn, 2 * self.shift, self.shift, self.shift)
-        moving = cv2.getRotationMatrix2D(np.subtract(self.size, 1) / 2, turn, 1 + zoom)
-        moving[:, 2] += np.multiply(shifts, self.size)
-        image = cv2.warpAffine(Squash(self.size)(sample["img"]), moving, self.size, borderMode=cv2.BORDER_REPLICATE)
+        image = Squash(self.size)(sample["img"])
+        image = self._nudged(image)
         if np.random.rand() < self.cover:
-            width, height = sides = (np.random.uniform(0.1, 0.5, 2) * self.size).astype(int)
-            left, top = np.random.randint(self.size - sides)
-            image[top : top + height, left : left + width] = np.random.randint(256, size=3)
-        return sample | dict(img=cv2.flip(image, 1) if np.random.rand() < self.flip else image)
+            self._paint_over_a_part(image)
+        if np.random.rand() < self.flip:
+            image = cv2.flip(image, 1)
+        return sample | dict(img=image)
+
+    def _nudged(self, image: np.ndarray) -> np.ndarray:
+        limits = (self.turn, 2 * self.shift, self.shift, self.shift)
+        degrees, zoom_change, shift_x, shift_y = np.random.uniform(-1, 1, 4) * limits
+        centre = np.subtract(self.size, 1) / 2
+        matrix = cv2.getRotationMatrix2D(centre, degrees, 1 + zoom_change)
+        matrix[:, 2] += (shift_x * self.size.width, shift_y * self.size.height)
+        return cv2.warpAffine(image, matrix, self.size, borderMode=cv2.BORDER_REPLICATE)
+
+    def _paint_over_a_part(self, image: np.ndarray) -> None:
+        part_size = (np.random.uniform(0.1, 0.5, 2) * self.size).astype(int)
+        left, top = np.random.randint(self.size - part_size)
+        width, height = part_size
+        colour = np.random.randint(256, size=3)
+        image[top : top + height, left : left + width] = colour

@@ -1,5 +1,6 @@
 """Transforms that all tasks use. As everywhere in OpenMMLab, ``img`` is BGR."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,23 +19,30 @@ from shufflenet_runtime.tiles.tiling import Tiling
 from ..weights.imagenet import MEAN
 
 Sample = dict[str, Any]
-PADDING = MEAN[::-1]
+PADDING = MEAN[::-1]  # ImageNet's mean colour, in BGR
 _LONGEST_WARPED = 32_000  # OpenCV keeps coordinates in 16 bits
+_BYTE_VALUES = np.arange(256.0)
 
 
 def sample_of(bgr: np.ndarray) -> Sample:
-    """The sample that loading this image would give a pipeline."""
+    """Return the sample that loading an image would give a pipeline.
+
+    Args:
+        bgr: The image's pixels, as height x width x BGR.
+    """
     return dict(img=bgr, img_shape=bgr.shape[:2], ori_shape=bgr.shape[:2])
 
 
 @TRANSFORMS.register_module()
 class LoadUprightImage:
-    """``LoadImageFromFile``, but through the same reader as the data checks and ``predict``.
+    """Does what MMCV's ``LoadImageFromFile`` does, but through the same reader as the data checks and ``predict``.
 
     Args:
-        levels: The values of black and white, in images of more than 8 bits. By default, each image's own.
-        halves_to: Halve a large image while it stays this size. The next step must heed the sample's ``reduction``.
-        kept_bytes: Keep so much of decoded images for later epochs. The next step must not write on them.
+        to_float32: Whether to give the pixels as floats, and not as bytes.
+        levels: The values of black and white, in images of more than 8 bits. By default, each image has its own.
+        halves_to: A width and height. A large image is halved for as long as it stays at least this size. The sample's
+            ``reduction`` then says by how much each axis shrank, and the next step must heed it.
+        kept_bytes: How many bytes of decoded images to keep for later epochs. The next step must not write on them.
     """
 
     def __init__(
@@ -44,24 +52,39 @@ class LoadUprightImage:
         halves_to: Sequence[int] | None = None,
         kept_bytes: int = 0,
     ) -> None:
-        self.to_float32, self.levels, self.halves_to = to_float32, levels, Size(*halves_to) if halves_to else None
-        self._room, self._kept = kept_bytes, dict[str, Sample]()
+        self.to_float32 = to_float32
+        self.levels = levels
+        self.halves_to = Size(*halves_to) if halves_to else None
+        self._cache: dict[str, Sample] = {}
+        self._free_bytes = kept_bytes
 
     def __call__(self, sample: Sample) -> Sample:
-        if (path := sample["img_path"]) in self._kept:
-            return sample | self._kept[path]
-        stored = decode(path, bgr=True, halves_to=self.halves_to)
-        image = resizing.halved(stored.pixels(self.levels), self.halves_to or stored.size)
-        loaded = sample_of(image.astype(np.float32) if self.to_float32 else image)
-        loaded.update(ori_shape=stored.size[::-1], reduction=np.divide(stored.size, Size.of_shape(image.shape)))
-        if loaded["img"].nbytes <= self._room:
-            self._room, self._kept[path] = self._room - loaded["img"].nbytes, loaded
+        path = sample["img_path"]
+        if path in self._cache:
+            return sample | self._cache[path]
+        loaded = self._load(path)
+        if loaded["img"].nbytes <= self._free_bytes:
+            self._cache[path] = loaded
+            self._free_bytes -= loaded["img"].nbytes
         return sample | loaded
+
+    def _load(self, path: str) -> Sample:
+        decoded = decode(path, bgr=True, halves_to=self.halves_to)
+        image = resizing.halved(decoded.pixels(self.levels), self.halves_to or decoded.size)
+        if self.to_float32:
+            image = image.astype(np.float32)
+        reduction = np.divide(decoded.size, Size.of_shape(image.shape))
+        return sample_of(image) | dict(ori_shape=decoded.size[::-1], reduction=reduction)
 
 
 @TRANSFORMS.register_module()
 class Tiles:
-    """Leaves the image whole, for our model to take a window at a time. A resizing after it is for each window."""
+    """Marks an image for our model to take a window at a time. A resizing after this step applies to each window.
+
+    Args:
+        window: The width and height of a window.
+        with_whole: Whether a detector also looks through windows that span the image, to find large objects.
+    """
 
     def __init__(self, window: Sequence[int], with_whole: bool = False) -> None:
         self.tiling = Tiling(Size(*window), with_whole)
@@ -71,29 +94,42 @@ class Tiles:
 
 
 class ResizingStep:
-    """One of the runtime's resizings as a step, so that scoring and exports fit an image alike. It moves no label."""
+    """Makes a pipeline's step of one of the runtime's resizings, so that scoring and exports fit an image alike.
+
+    It does not move the labels.
+
+    Args:
+        resizing: The runtime's resizing.
+    """
 
     def __init__(self, resizing: Resizing) -> None:
         self.resizing = resizing
 
     def __call__(self, sample: Sample) -> Sample:
         if "tiled" in sample:
-            return sample | dict(tiled=(sample["tiled"][0], self.resizing))
-        before = Size.of_shape(sample["img"].shape)
-        # Loading may have halved one side more than the other, so the padding goes by the image's own shape.
-        part = self.resizing.part_filled(Size.of_shape(sample.get("ori_shape", sample["img"].shape)))
+            tiling, _ = sample["tiled"]
+            return sample | dict(tiled=(tiling, self.resizing))
+
+        loaded_size = Size.of_shape(sample["img"].shape)
+        # Loading may have halved one side more than the other, so the padding goes by the original shape.
+        original_size = Size.of_shape(sample.get("ori_shape", sample["img"].shape))
+        unpadded_size = self.resizing.part_filled(original_size)  # None if there is no padding
         if isinstance(self.resizing, resizing.SmoothStretch):
-            image = self.resizing.into(sample["img"], part or self.resizing.size)
+            image = self.resizing.into(sample["img"], unpadded_size or self.resizing.size)
         else:
             image = self.resizing(sample["img"])
-        after = part or Size.of_shape(image.shape)
-        factors = np.divide(after, before) / sample.get("reduction", 1)
-        return sample | dict(img=image, img_shape=after[::-1], scale_factor=tuple(factors.tolist()))
+        new_size = unpadded_size or Size.of_shape(image.shape)
+        scale_factor = np.divide(new_size, loaded_size) / sample.get("reduction", 1)
+        return sample | dict(img=image, img_shape=new_size[::-1], scale_factor=tuple(scale_factor.tolist()))
 
 
 @TRANSFORMS.register_module()
 class Stretch(ResizingStep):
-    """The whole image at ``size`` (width, height), sampled bilinearly."""
+    """Resizes the whole image by bilinear sampling.
+
+    Args:
+        size: The output's width and height.
+    """
 
     def __init__(self, size: Sequence[int]) -> None:
         super().__init__(resizing.Stretch(Size(*size)))
@@ -101,7 +137,13 @@ class Stretch(ResizingStep):
 
 @TRANSFORMS.register_module()
 class SmoothStretch(ResizingStep):
-    """``Stretch``, after halving a large image, so that fine patterns do not alias. It pads past ``aspect_limits``."""
+    """Resizes as ``Stretch`` does, but halves a large image first, so that fine patterns do not alias.
+
+    Args:
+        size: The output's width and height.
+        aspect_limits: The least and the most that an image's aspect may be, as a multiple of the output's. An image
+            beyond them is stretched only that far, and then padded. By default there are no limits.
+    """
 
     def __init__(self, size: Sequence[int], aspect_limits: Sequence[float] = ()) -> None:
         super().__init__(resizing.SmoothStretch(Size(*size), tuple(aspect_limits)))
@@ -109,7 +151,11 @@ class SmoothStretch(ResizingStep):
 
 @TRANSFORMS.register_module()
 class Squash(ResizingStep):
-    """The whole image at ``size``, averaged so that every pixel counts."""
+    """Resizes the whole image by averaging, so that every pixel counts.
+
+    Args:
+        size: The output's width and height.
+    """
 
     def __init__(self, size: Sequence[int]) -> None:
         super().__init__(resizing.Squash(Size(*size)))
@@ -117,7 +163,13 @@ class Squash(ResizingStep):
 
 @TRANSFORMS.register_module()
 class CentreCrop(ResizingStep):
-    """The middle ``share`` of the image, at ``size``."""
+    """Takes the middle of the image, and resizes that.
+
+    Args:
+        size: The output's width and height.
+        share: The crop's sides, as a share of the largest that would fit in the image. An image that already has
+            the output's size is left as it is.
+    """
 
     def __init__(self, size: Sequence[int], share: float = resizing.CentreCrop.share) -> None:
         super().__init__(resizing.CentreCrop(Size(*size), share))
@@ -125,7 +177,11 @@ class CentreCrop(ResizingStep):
 
 @TRANSFORMS.register_module()
 class LimitSize(ResizingStep):
-    """Shrink an image whose long side is over ``max_side``."""
+    """Shrinks a large image, and keeps its shape.
+
+    Args:
+        max_side: The most pixels that the longer side may have.
+    """
 
     def __init__(self, max_side: int) -> None:
         super().__init__(resizing.LimitSize(max_side))
@@ -133,14 +189,15 @@ class LimitSize(ResizingStep):
 
 @TRANSFORMS.register_module()
 class JitterColours:
-    """SSD's photometric distortion on 8-bit tables. Each of the four changes applies half the time.
+    """SSD's photometric distortion, done with 8-bit tables. Each of the four changes applies half the time.
 
     Args:
-        brightness: The largest shift, in grey levels.
-        contrast: The range of the factor, which comes before or after saturation and hue.
-        saturation: The range of the factor.
-        hue: The largest turn, in degrees.
-        swap_channels: Also permute the colours half the time, as MMDet does. Our commands make None true on COCO.
+        brightness: The largest shift of brightness, in grey levels.
+        contrast: The range of the factor on contrast. It is as likely to come before saturation and hue as after.
+        saturation: The range of the factor on saturation.
+        hue: The largest turn of hue, in degrees.
+        swap_channels: Whether to permute the channels too, half the time, as MMDet does. Given None, our commands do
+            so only on COCO.
     """
 
     def __init__(
@@ -151,42 +208,62 @@ class JitterColours:
         hue: float = 18,
         swap_channels: bool | None = False,
     ) -> None:
-        self.ranges = np.array([(-brightness, brightness), contrast, saturation, (-hue, hue)]).T
+        ranges = np.array([(-brightness, brightness), contrast, saturation, (-hue, hue)])
+        self.lowest, self.highest = ranges.T
         self.swap_channels = swap_channels
 
     def __call__(self, sample: Sample) -> Sample:
-        *applied, contrast_first, swap = np.random.rand(6) < 0.5
-        shift, contrast, saturation, turn = np.where(applied, np.random.uniform(*self.ranges), (0, 1, 1, 0))
-        image, levels = sample["img"], np.arange(256.0)
-        in_hsv = saturation != 1 or turn != 0
-        contrast_last = in_hsv and not contrast_first
-        if shift != 0 or (contrast != 1 and not contrast_last):
-            image = cv2.LUT(image, _byte_table((levels + shift) * (1 if contrast_last else contrast)))
-        if in_hsv:  # OpenCV stores half the angle
-            table = np.stack([np.rint(levels + turn / 2) % 180, levels * saturation, levels], -1)[None]
-            image = cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), _byte_table(table)), cv2.COLOR_HSV2BGR)
-        if contrast_last and contrast != 1:
+        *is_applied, contrast_comes_first, should_swap = np.random.rand(6) < 0.5
+        drawn = np.random.uniform(self.lowest, self.highest)
+        unchanged = (0, 1, 1, 0)
+        brightness, contrast, saturation, hue = np.where(is_applied, drawn, unchanged)
+
+        # With no change in HSV between them, brightness and contrast can share one table.
+        changes_hsv = saturation != 1 or hue != 0
+        contrast_comes_last = changes_hsv and not contrast_comes_first
+        early_contrast = 1 if contrast_comes_last else contrast
+        image = sample["img"]
+        if brightness != 0 or early_contrast != 1:
+            image = cv2.LUT(image, _byte_table((_BYTE_VALUES + brightness) * early_contrast))
+        if changes_hsv:
+            image = _with_saturation_and_hue(image, saturation, hue)
+        if contrast_comes_last and contrast != 1:
             image = cv2.convertScaleAbs(image, alpha=contrast)
-        if swap and self.swap_channels:
-            image = cv2.transform(image, np.eye(3)[np.random.permutation(3)])
+        if should_swap and self.swap_channels:
+            permutation_matrix = np.eye(3)[np.random.permutation(3)]
+            image = cv2.transform(image, permutation_matrix)
         sample["img"] = image
         return sample
 
 
+def _with_saturation_and_hue(bgr: np.ndarray, saturation_factor: float, hue_degrees: float) -> np.ndarray:
+    hues = np.rint(_BYTE_VALUES + hue_degrees / 2) % 180  # OpenCV stores half the angle
+    saturations = _BYTE_VALUES * saturation_factor
+    table = np.stack([hues, saturations, _BYTE_VALUES], axis=-1)[None]
+    hsv = cv2.cvtColor(bgr, cv2.COLOR_BGR2HSV)
+    hsv = cv2.LUT(hsv, _byte_table(table))
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
+
+
+def _byte_table(values: np.ndarray) -> np.ndarray:
+    return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
 @TRANSFORMS.register_module()
 class PackLabel:
-    """Pack a sample as a channels-first image, and a data sample that holds its ``meta_keys``."""
+    """Packs a sample for the model, as a channels-first image and a data sample.
+
+    Args:
+        meta_keys: The entries of the sample that the data sample holds. Any that the sample lacks is left out.
+    """
 
     def __init__(self, meta_keys: Sequence[str] = ("img_path", "label")) -> None:
         self.meta_keys = meta_keys
 
     def __call__(self, sample: Sample) -> Sample:
-        labels = BaseDataElement(metainfo={key: sample[key] for key in self.meta_keys if key in sample})
-        return dict(inputs=torch.tensor(sample["img"]).permute(2, 0, 1), data_samples=labels)
-
-
-def _byte_table(levels: np.ndarray) -> np.ndarray:
-    return np.rint(levels).clip(0, 255).astype(np.uint8)
+        metainfo = {key: sample[key] for key in self.meta_keys if key in sample}
+        image = torch.tensor(sample["img"]).permute(2, 0, 1)
+        return dict(inputs=image, data_samples=BaseDataElement(metainfo=metainfo))
 
 
 def warp(
@@ -196,16 +273,29 @@ def warp(
     fill: float | Sequence[float] = PADDING,
     nearest: bool = False,
 ) -> np.ndarray:
-    """Stretch ``window`` (x1, y1, x2, y2) to ``size`` (width, height): pad, crop, resize and flip in one pass.
+    """Stretch a window of an image to a size. That pads, crops, resizes and mirrors in one pass.
 
-    The window may reach past the image, and x2 < x1 mirrors.
+    Args:
+        image: An image or a mask.
+        window: The window's x1, y1, x2, y2. It may reach past the image. If x2 < x1 or y2 < y1, that axis is mirrored.
+        size: The output's width and height.
+        fill: The value or the colour beyond the image's edges.
+        nearest: Whether to take the nearest pixel, as a mask needs. If not, the sampling is bilinear.
     """
     x1, y1, x2, y2 = window
-    if max(image.shape) > _LONGEST_WARPED:
-        step = -(-max(image.shape) // _LONGEST_WARPED)
-        return warp(image[::step, ::step], np.divide([x1, y1, x2, y2], step), size, fill, nearest)
-    step_x, step_y = (x2 - x1) / size[0], (y2 - y1) / size[1]
+    longest_side = max(image.shape)
+    if longest_side > _LONGEST_WARPED:
+        thinning = math.ceil(longest_side / _LONGEST_WARPED)
+        thinned_window = np.divide([x1, y1, x2, y2], thinning)
+        return warp(image[::thinning, ::thinning], thinned_window, size, fill, nearest)
+
+    width, height = size
+    step_x = (x2 - x1) / width
+    step_y = (y2 - y1) / height
     # Windows are measured at pixel corners, and OpenCV's coordinates at their centres.
-    to_source = np.array([[step_x, 0, x1 + (step_x - 1) / 2], [0, step_y, y1 + (step_y - 1) / 2]])
-    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
-    return cv2.warpAffine(image, to_source, tuple(size), flags=flags, borderValue=fill)
+    first_x = x1 + (step_x - 1) / 2
+    first_y = y1 + (step_y - 1) / 2
+    output_to_source = np.array([[step_x, 0, first_x], [0, step_y, first_y]])
+    interpolation = cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR
+    flags = cv2.WARP_INVERSE_MAP | interpolation
+    return cv2.warpAffine(image, output_to_source, (width, height), flags=flags, borderValue=fill)

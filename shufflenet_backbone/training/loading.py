@@ -21,79 +21,110 @@ from .workers import start_worker
 MOST_WORKERS = 16
 CORES_PER_CPU_WORKER = 8  # a sample takes about an eighth as long to prepare as to train on
 
-Ticket = tuple[int, int]  # an index, and the seed for augmenting it
+SeededIndex = tuple[int, int]  # a sample's index, and the seed for augmenting it
 
 
 def default_workers() -> int:
-    """How many processes should load data: few where training needs the cores, and many beside a GPU."""
+    """Return how many processes should load data: few where training needs the cores, and many beside a GPU."""
     cores = usable_cores()
-    return cores // CORES_PER_CPU_WORKER if get_device() == "cpu" else min(cores - 1, MOST_WORKERS)
+    if get_device() == "cpu":
+        return cores // CORES_PER_CPU_WORKER
+    return min(cores - 1, MOST_WORKERS)
 
 
 class SeededSamples(Dataset[object]):
-    """A dataset indexed by ``Ticket``, whose seed fixes the sample's augmentation.
+    """Wraps a data set so that it takes a ``SeededIndex``, whose seed fixes the sample's augmentation.
 
-    Its attributes are those of the dataset itself, since hooks read and replace them through the loader.
+    Its attributes are those of the data set itself, since hooks read and replace them through the loader.
+
+    Args:
+        dataset: The data set to wrap.
     """
 
     def __init__(self, dataset: BaseDataset) -> None:
-        vars(self)["_seeded"] = dataset
+        vars(self)["_wrapped"] = dataset  # plain assignment would be passed on to the data set
 
     def __len__(self) -> int:
-        return len(self._seeded)
+        return len(self._wrapped)
 
-    def __getitem__(self, ticket: Ticket) -> object:
-        index, seed = ticket
+    def __getitem__(self, seeded_index: SeededIndex) -> object:
+        index, seed = seeded_index
         np.random.seed(seed)
         random.seed(seed)
-        return self._seeded[index]
+        return self._wrapped[index]
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # as pickle and the loader ask for, of the wrapper
+        if name.startswith("__"):  # pickle and the loader look for special methods, and mean those of the wrapper
             raise AttributeError(name)
-        return getattr(self._seeded, name)
+        return getattr(self._wrapped, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        setattr(self._seeded, name, value)
+        setattr(self._wrapped, name, value)
 
 
 class SeededBatches:
-    """Wraps a batch sampler. It also avoids a last batch of one, on which BatchNorm fails."""
+    """Wraps a batch sampler so that it gives a seed with each index, and can start at any batch.
+
+    It also avoids a last batch of one sample, on which BatchNorm fails.
+
+    Args:
+        batches: Any batch sampler that has ``sampler``, ``batch_size`` and ``drop_last``.
+        seed: The run's seed.
+    """
 
     def __init__(self, batches: Any, seed: int) -> None:
-        self.batches, self.sampler, self.seed = batches, batches.sampler, seed
+        self.batches = batches
+        self.sampler = batches.sampler
+        self.seed = seed
         self.endless = isinstance(self.sampler, InfiniteSampler)
-        self.start_at(0, 0)
+        self.start_at(epoch=0, batch=0)
 
     def start_at(self, epoch: int, batch: int) -> None:
-        """Make the next pass that of ``epoch``, less its first ``batch`` batches."""
-        self.epoch, self.skipped = epoch, batch
-        if self.endless:  # its one generator has been drawn on, and closed, by any loader that had workers
+        """Set where the next pass starts.
+
+        Args:
+            epoch: The epoch whose order and seeds the pass has.
+            batch: The number of that epoch's batches to skip.
+        """
+        self.epoch = epoch
+        self.first_batch = batch
+        if self.endless:
+            # Any loader that had workers has drawn on the sampler's one generator and closed it, so make a new one.
             self.sampler.indices = self.sampler._indices_of_rank()
         elif hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
-        samples, size = len(self.sampler), self.batches.batch_size
-        ends_with_one = samples > size and samples % size == 1 and not self.batches.drop_last
-        return len(self.batches) - 1 if ends_with_one else len(self.batches)
+        sample_count = len(self.sampler)
+        batch_size = self.batches.batch_size
+        has_one_left_over = sample_count > batch_size and sample_count % batch_size == 1
+        if has_one_left_over and not self.batches.drop_last:
+            return len(self.batches) - 1
+        return len(self.batches)
 
-    def __iter__(self) -> Iterator[list[Ticket]]:
-        for number, indices in islice(enumerate(self.batches), self.skipped, None if self.endless else len(self)):
+    def __iter__(self) -> Iterator[list[SeededIndex]]:
+        end = None if self.endless else len(self)
+        for batch_number, indices in islice(enumerate(self.batches), self.first_batch, end):
             if len(indices) == 1 and self.batches.batch_size > 1:
-                indices = indices * 2  # the whole of a tiny set: use two views of it
-            seeds = np.random.SeedSequence([self.seed, get_rank(), self.epoch, number]).generate_state(len(indices))
+                indices = indices * 2  # the data set has only this sample, so use two views of it
+            place_in_run = [self.seed, get_rank(), self.epoch, batch_number]
+            seeds = np.random.SeedSequence(place_in_run).generate_state(len(indices))
             yield list(zip(indices, seeds.tolist(), strict=True))
 
 
-def seeded_loader(stock: DataLoader[object], seed: int) -> DataLoader[object]:
-    """A loader with the data and settings of ``stock``, whose ``batch_sampler`` is a ``SeededBatches``."""
+def seeded_loader(loader: DataLoader[object], seed: int) -> DataLoader[object]:
+    """Return a copy of a loader whose ``batch_sampler`` is a ``SeededBatches``.
+
+    Args:
+        loader: The loader that MMEngine built, whose data and settings are kept.
+        seed: The run's seed.
+    """
     return DataLoader(
-        SeededSamples(stock.dataset),
-        batch_sampler=SeededBatches(stock.batch_sampler, seed),
-        collate_fn=stock.collate_fn,
-        num_workers=stock.num_workers,
-        persistent_workers=stock.persistent_workers,
-        pin_memory=stock.pin_memory,
+        SeededSamples(loader.dataset),
+        batch_sampler=SeededBatches(loader.batch_sampler, seed),
+        collate_fn=loader.collate_fn,
+        num_workers=loader.num_workers,
+        persistent_workers=loader.persistent_workers,
+        pin_memory=loader.pin_memory,
         worker_init_fn=start_worker,
     )

@@ -10,11 +10,11 @@ from tqdm import tqdm
 
 @HOOKS.register_module()
 class ProgressHook(Hook):
-    """Counts test batches in a bar, on the first process, and only in a terminal."""
+    """Counts test batches in a bar, on the first process, and only in a terminal. It takes no arguments."""
 
     def before_test_epoch(self, runner: Runner) -> None:
-        hidden = None if runner.rank == 0 else True
-        self.bar = tqdm(desc="Testing", total=len(runner.test_dataloader), unit="batch", leave=False, disable=hidden)
+        disable = None if runner.rank == 0 else True  # to tqdm, None means "unless this is a terminal"
+        self.bar = tqdm(desc="Testing", total=len(runner.test_dataloader), unit="batch", leave=False, disable=disable)
 
     def after_test_iter(self, runner: Runner, **batch: object) -> None:
         self.bar.update()
