@@ -1,6 +1,7 @@
 """Nothing is sent, stored or shown that the user did not ask for."""
 
 import os
+import socket
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from shufflenet_backbone import Predictor, evaluate, export, train
 from shufflenet_runtime import Gallery, InputError
 from shufflenet_runtime.addresses import without_secrets
+from shufflenet_runtime.video import connection
 from tests.support import ROOT, photo, python, run, save_image, train_arguments
 from tests.test_layering import imports_in
 
@@ -47,12 +49,21 @@ for command in {commands!r}:
 from shufflenet_runtime import Model
 Model("onnx")("a.jpg")
 assert "onnxruntime" in sys.modules and not os.path.exists("calls")
-socket.socket().connect_ex(("127.0.0.1", 9))  # which the watcher must notice
+socket.socket().connect_ex(("127.0.0.1", {port}))  # which the watcher must notice
 """
 
 
-def test_no_command_opens_a_connection_or_stores_a_device_id(tiny_data, tmp_path):
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "watcher.so"], input=WATCHER, text=True)
+@pytest.fixture
+def refusing_port():
+    """Give a loopback port that this test holds and does not listen on, so that connecting to it reaches nobody."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def test_no_command_opens_a_connection_or_stores_a_device_id(tiny_data, refusing_port, tmp_path):
+    compile_watcher = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "watcher.so"]
+    subprocess.run(compile_watcher, input=WATCHER, text=True, check=True)
     save_image(tmp_path / "a.jpg", photo(0))
     commands = [
         ["inspect-data", tiny_data["classification"]],
@@ -66,14 +77,14 @@ def test_no_command_opens_a_connection_or_stores_a_device_id(tiny_data, tmp_path
     home = tmp_path / "home"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
     environment |= dict(HOME=str(home), LD_PRELOAD=str(tmp_path / "watcher.so"), CALLS=str(tmp_path / "calls"))
-    code = SESSION.format(commands=[list(map(str, command)) for command in commands])
+    code = SESSION.format(commands=[list(map(str, command)) for command in commands], port=refusing_port)
     python("-c", code, cwd=tmp_path, env=environment)
     assert (tmp_path / "calls").read_text() == "connect\n"
     assert not list(home.rglob("deviceid*"))
 
 
 def test_onnx_runtime_is_imported_in_one_place():
-    files = [*(ROOT / "shufflenet_backbone").rglob("*.py"), *(ROOT / "shufflenet_runtime").glob("*.py")]
+    files = [*(ROOT / "shufflenet_backbone").rglob("*.py"), *(ROOT / "shufflenet_runtime").rglob("*.py")]
     importers = [file.name for file in files if any(name.startswith("onnxruntime") for name in imports_in(file))]
     assert importers == ["quiet_onnxruntime.py"]
 
@@ -92,10 +103,14 @@ MALFORMED = [
 ]
 
 
-@pytest.mark.parametrize("url", ["rtsp://admin:hunter2@127.0.0.1:9/live", *MALFORMED])
-def test_no_message_or_file_repeats_a_password(url, checkpoints, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("url", ["rtsp://admin:hunter2@127.0.0.1:{port}/live", *MALFORMED])
+def test_no_message_or_file_repeats_a_password(url, refusing_port, checkpoints, tmp_path, monkeypatch, capsys):
+    if url in MALFORMED:
+        monkeypatch.setattr(connection, "_open_video", lambda *arguments, **options: pytest.fail("it was opened"))
+    url = url.format(port=refusing_port)
     monkeypatch.chdir(tmp_path)
-    model, image = checkpoints["detection"], save_image(tmp_path / "a.jpg", photo(0))
+    model = checkpoints["detection"]
+    image = save_image(tmp_path / "a.jpg", photo(0))
     commands = [
         ["predict", model, url],
         ["predict", url, image],
@@ -114,7 +129,10 @@ def test_no_message_or_file_repeats_a_password(url, checkpoints, tmp_path, monke
         except SystemExit as refusal:
             status = refusal.code
         assert status and "hunter2" not in "".join(capsys.readouterr()), command
-    assert not any("hunter2" in f"{file}{file.is_file() and file.read_bytes()}" for file in tmp_path.rglob("*"))
+    for path in tmp_path.rglob("*"):
+        assert "hunter2" not in str(path)
+        if path.is_file():
+            assert b"hunter2" not in path.read_bytes()
     with pytest.raises(InputError) as refusal:
         Predictor(model, engine="torch")(url)
     assert "hunter2" not in str(refusal.value)
@@ -127,10 +145,11 @@ def test_an_ordinary_path_is_shown_whole(name):
     assert without_secrets(name) == name
 
 
-def test_no_function_repeats_a_password(checkpoints, tmp_path, monkeypatch):
+def test_no_function_repeats_a_password(refusing_port, checkpoints, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("socket.getaddrinfo", lambda *arguments: pytest.fail("a login was looked up"))
-    model, url = checkpoints["detection"], "http://admin:hunter2@127.0.0.1:9/a"
+    model = checkpoints["detection"]
+    url = f"http://admin:hunter2@127.0.0.1:{refusing_port}/a"
     for call in [
         lambda: train("shufflenet_g2_custom", url),
         lambda: train("shufflenet_g2_custom", tmp_path, load_from=url),

@@ -16,7 +16,7 @@ from shufflenet_runtime.images import tones
 from shufflenet_runtime.images.drawing import legible
 from shufflenet_runtime.images.inputs import as_picture
 from shufflenet_runtime.images.reading import decode, read_image
-from shufflenet_runtime.images.resizing import SmoothStretch
+from shufflenet_runtime.images.resizing import SmoothStretch, halved
 from tests.support import photo, save_image, splits_of, succeed, train_arguments, write_yolo_photos
 
 GREY = np.kron(np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4), np.ones((8, 8), np.uint8))
@@ -89,7 +89,8 @@ def test_deep_images_look_like_their_8_bit_versions(tmp_path, bits, suffix, colo
 
 def test_thermal_counts_are_stretched_whatever_a_dead_pixel_says(tmp_path):
     counts = np.full((64, 64), 7430, np.uint16)
-    counts[16:48, 16:48], counts[0, 0] = 7670, 0
+    counts[16:48, 16:48] = 7670
+    counts[0, 0] = 0
     pixels = read_image(save_image(tmp_path / "a.png", counts))
     assert int(pixels[32, 32, 0]) - pixels[5, 5, 0] > 180
 
@@ -110,7 +111,8 @@ def test_a_data_set_shares_its_levels_unless_it_drifts():
 def test_training_prediction_and_exports_prepare_deep_images_alike(tmp_path):
     data = write_yolo_photos(tmp_path / "data", image=lambda n: photo(n)[..., 0].astype(np.uint16) * (1 + n % 2) + 7000)
     succeed(*train_arguments("detection", data, tmp_path))
-    file, (_, val) = data / "images/val/1000.png", splits_of("detection", data, image_size=64)
+    file = data / "images/val/1000.png"
+    _, val = splits_of("detection", data, image_size=64)
     trained_on = val[0]["inputs"].permute(1, 2, 0).numpy()
     assert 30 < np.ptp(trained_on) < np.ptp(read_image(file))  # the dimmer images stay dimmer
     predictor = Predictor(tmp_path / "best.pth", score_threshold=0, engine="torch")
@@ -134,8 +136,10 @@ def test_ink_on_transparency_shows(tmp_path, ink, ground, mode):
 def test_damage_inside_a_file_is_named(tmp_path, suffix, mode, seed):
     random = np.random.default_rng(seed)
     picture = Image.fromarray(photo(seed, 256) // 2 + random.integers(0, 99, (256, 256, 3), np.uint8)).convert(mode)
-    content = (path := save_image(tmp_path / f"a.{suffix}", picture)).read_bytes()
-    path.write_bytes(content[:5000] + (random.bytes(2000) if seed else bytes(2000)) + content[7000:])
+    path = save_image(tmp_path / f"a.{suffix}", picture)
+    content = path.read_bytes()
+    damage = random.bytes(2000) if seed else bytes(2000)
+    path.write_bytes(content[:5000] + damage + content[7000:])
     with pytest.raises(FileError, match=f"a.{suffix}: is truncated or damaged"):
         read_image(path)
 
@@ -149,7 +153,8 @@ def test_a_webcams_padding_is_not_damage(tmp_path, padding):
 
 def test_a_stack_is_read_by_page(tmp_path):
     first, *others = (Image.fromarray(photo(page)) for page in range(3))
-    first.save(path := tmp_path / "stack.tif", save_all=True, append_images=others)
+    path = tmp_path / "stack.tif"
+    first.save(path, save_all=True, append_images=others)
     assert all(np.array_equal(read_image(path, page=page), photo(page)) for page in range(images.page_count(path)))
     with pytest.raises(FileError, match="is a stack of 3 pages"):
         read_image(path)
@@ -179,3 +184,11 @@ def test_a_large_jpeg_is_decoded_small_and_does_not_alias(size, tmp_path):
     assert picture.size == size[::-1] and min(picture.rgb.shape[:2]) < min(size)
     wanted = np.asarray(Image.fromarray(np.rot90(smooth, -1)).resize((128, 96), Image.Resampling.BOX), int)
     assert np.abs(resizing(picture.rgb) - wanted).mean() < 2
+
+
+@pytest.mark.parametrize(("keep_shape", "block"), [(False, (2, 8)), (True, (2, 2))])
+def test_halving_averages_blocks_until_a_side_would_get_too_short(keep_shape, block):
+    image = photo(0, 161)[:41]
+    down, across = block
+    blocks = image[:40, :160].reshape(40 // down, down, 160 // across, across, 3)
+    np.testing.assert_allclose(halved(image, Size(20, 20), keep_shape), blocks.mean((1, 3)), atol=1.5)

@@ -17,7 +17,7 @@ from PIL import Image
 
 from shufflenet_backbone import Predictor, evaluate, export, train
 from shufflenet_backbone.exporting import native_format
-from shufflenet_runtime import InputError, Model
+from shufflenet_runtime import InputError, Model, __version__
 from shufflenet_runtime.export_folder import checksum
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images import resampling
@@ -34,16 +34,15 @@ def exports(checkpoints, tmp_path_factory):
 
 @pytest.fixture(params=["native", "onnx", "checkpoint"])
 def model(request, exports, checkpoints):
-    return (
-        Model(exports[request.param])
-        if request.param in exports
-        else Predictor(checkpoints["detection"], engine="torch")
-    )
+    if request.param == "checkpoint":
+        return Predictor(checkpoints["detection"], engine="torch")
+    return Model(exports[request.param])
 
 
 def test_every_kind_of_input_gives_one_result(model, tmp_path):
     grey = photo(0, 90)[:60, :, 0]
-    rgb, file = np.dstack([grey] * 3), save_image(tmp_path / "a.png", np.rot90(grey), orientation=6)
+    rgb = np.dstack([grey] * 3)
+    file = save_image(tmp_path / "a.png", np.rot90(grey), orientation=6)
     opaque = np.dstack([rgb, np.full_like(grey, 255)])
     cv2.imwrite(tmp_path / "deep.png", rgb * np.uint16(16))
     inputs = [
@@ -63,14 +62,16 @@ def test_every_kind_of_input_gives_one_result(model, tmp_path):
     for found in [*model(inputs, 0.01), model(np.asfortranarray(rgb), 0.01)]:
         assert np.array_equal(found.boxes, wanted.boxes)
     for image in (file, grey, opaque):
-        assert (drawn := wanted.draw(image, model.classes)).flags.writeable
+        drawn = wanted.draw(image, model.classes)
+        assert drawn.flags.writeable
         assert np.array_equal(drawn, wanted.draw(rgb, model.classes))
     assert np.array_equal(model.on_bgr(photo(1)[..., ::-1], 0.01).boxes, model(photo(1), 0.01).boxes)
 
 
 def test_each_call_may_set_the_threshold(model, tiny_data):
     image = tiny_data["detection"] / "images/val/val0.png"
-    low, usual = model(image, 0.02), model(image)
+    low = model(image, 0.02)
+    usual = model(image)
     assert usual.scores.tolist() == low.scores[low.scores > model.spec.decoder.score_threshold].tolist()
     assert len(low.scores) > len(usual.scores) >= len(model(image, 1).scores) == 0
 
@@ -96,7 +97,8 @@ def test_what_is_no_image_is_refused(image, exports):
 )
 def test_a_folder_that_cannot_run_says_why(change, message, exports, tmp_path):
     folder = shutil.copytree(exports["native"], tmp_path / "out")
-    change(content := json.loads((folder / "model.json").read_text()))
+    content = json.loads((folder / "model.json").read_text())
+    change(content)
     (folder / "model.json").write_text(json.dumps(content | dict(checksum=checksum(content))))
     with pytest.raises(InputError, match=message):
         Model(folder)
@@ -183,6 +185,17 @@ print(raised > 20, (model(image, 0).scores == wanted).all())"""
     assert python("-c", code, env=unmapping).split() == ["True", "True"]
 
 
+def test_only_the_executor_in_use_is_imported(exports):
+    code = f"""
+import sys
+from shufflenet_runtime import Model
+Model("{exports["native"]}")
+print(*sys.modules)"""
+    imported = set(python("-c", code).split())
+    assert "shufflenet_runtime.executors.native" in imported
+    assert not imported & {"onnxruntime", "ncnn", "av", "shufflenet_runtime.faces"}
+
+
 def test_the_host_still_gets_pillows_warning_of_a_huge_image():
     code = "import shufflenet_runtime, warnings; print(any('Bomb' in str(each) for each in warnings.filters))"
     assert python("-c", code).strip() == "False"
@@ -228,9 +241,12 @@ def test_a_formatter_may_sort_the_description(exports, tmp_path):
 @pytest.mark.parametrize("name", [*TASKS, "anchorfree"])
 def test_version_1_descriptions_of_raw_outputs(name, checkpoints, tmp_path):
     export(checkpoints[name], "onnx", tmp_path, raw=True)
-    wanted, content = Model(tmp_path)(photo(0, 90), 0.02), json.loads((tmp_path / "model.json").read_text())
+    wanted = Model(tmp_path)(photo(0, 90), 0.02)
+    content = json.loads((tmp_path / "model.json").read_text())
     keys = "softmax", "stds", "score_threshold", "iou_threshold", "most_boxes"
-    decoder, _, _ = content.pop("decoder"), content.pop("task"), content["input"].pop("levels")
+    decoder = content.pop("decoder")
+    del content["task"]
+    del content["input"]["levels"]
     content.update(format_version=1, boxes={key: decoder[key] for key in keys} if "stds" in decoder else None)
     (tmp_path / "model.json").write_text(json.dumps(content))
     for found, expected in zip(Model(tmp_path)(photo(0, 90), 0.02), wanted, strict=True):
@@ -241,18 +257,19 @@ def test_version_1_descriptions_of_raw_outputs(name, checkpoints, tmp_path):
 def test_numpys_resampling_is_opencvs(seed, monkeypatch):
     random = np.random.default_rng(seed)
     image = random.integers(0, 256, (*random.integers(1, 200, 2), 3), np.uint8)
-    size, smaller = Size(*random.integers(1, 200, 2).tolist()), Size.of_shape(random.integers(image.shape[:2]) + 1)
-    theirs = resampling.bilinear(image, size), resampling.average(image, smaller)
+    size = Size(*random.integers(1, 200, 2).tolist())
+    smaller = Size.of_shape(random.integers(image.shape[:2]) + 1)
+    by_opencv = [resampling.bilinear(image, size), resampling.average(image, smaller)]
     monkeypatch.setattr(resampling, "installed", lambda name: None)
-    for ours, wanted in zip(
-        (resampling.bilinear(image, size), resampling.average(image, smaller)), theirs, strict=True
-    ):
+    by_numpy = [resampling.bilinear(image, size), resampling.average(image, smaller)]
+    for ours, wanted in zip(by_numpy, by_opencv, strict=True):
         assert np.abs(ours.astype(int) - wanted).max() <= 1
 
 
 @pytest.mark.parametrize("count", [0, 1, 64, 700])
 def test_nms_is_torchvisions(count):
-    corners, labels = torch.rand(count, 2, dtype=float), torch.randint(3, (count,))
+    corners = torch.rand(count, 2, dtype=float)
+    labels = torch.randint(3, (count,))
     boxes = torch.cat([corners, corners + 0.1 + 0.3 * torch.rand_like(corners)], 1)
     wanted = torchvision.ops.batched_nms(boxes, -torch.arange(count, dtype=float), labels, 0.4)
     assert suppress(boxes.numpy(), labels.numpy(), 0.4, 100).tolist() == wanted[:100].tolist()
@@ -261,13 +278,16 @@ def test_nms_is_torchvisions(count):
 def test_it_installs_and_runs_by_itself(exports, tiny_data, tmp_path):
     """The new environment gets NumPy and Pillow, which pip must find enough, and nothing else."""
     venv.create(tmp_path / "env")
-    site, own_python = next((tmp_path / "env").glob("lib/*/site-packages")), tmp_path / "env/bin/python"
+    site = next((tmp_path / "env").glob("lib/*/site-packages"))
+    own_python = tmp_path / "env/bin/python"
     for name in ("numpy", "pillow"):
         for top in {file.parts[0] for file in distribution(name).files} - {".."}:
             (site / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
     source = shutil.copytree(ROOT / "shufflenet_runtime", tmp_path / "clone/shufflenet_runtime")
     python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", source, cwd=tmp_path)
-    python("-m", "pip", "--python", own_python, "install", "--no-index", next(tmp_path.glob("*.whl")))
+    (wheel,) = tmp_path.glob("*.whl")
+    assert wheel.name.startswith(f"shufflenet_runtime-{__version__}-")
+    python("-m", "pip", "--python", own_python, "install", "--no-index", wheel)
     shutil.rmtree(source)
 
     image = save_image(
@@ -308,15 +328,14 @@ def test_the_readmes_job_as_functions_and_then_the_command(tiny_data, tmp_path, 
         cfg_options=narrow,
     )
     assert evaluate(trained.best.checkpoint)[trained.best.name] == trained.best.score
-    folder, images = (
-        export(trained.best.checkpoint, "native", tmp_path / "model").folder,
-        tiny_data["classification"] / "val",
-    )
+    folder = export(trained.best.checkpoint, "native", tmp_path / "model").folder
+    images = tiny_data["classification"] / "val"
     for number, source in enumerate([folder, trained.best.checkpoint]):
         succeed("predict", source, images, "--out", tmp_path / str(number))
-    first, second = (json.loads((tmp_path / f"{n}/predictions.json").read_text())["images"] for n in range(2))
-    assert [each["top"][0]["score"] for each in first] == pytest.approx(
-        [each["top"][0]["score"] for each in second], abs=0.01
-    )
+    top_scores = []
+    for number in range(2):
+        predictions = json.loads((tmp_path / f"{number}/predictions.json").read_text())["images"]
+        top_scores.append([prediction["top"][0]["score"] for prediction in predictions])
+    assert top_scores[0] == pytest.approx(top_scores[1], abs=0.01)
     assert run("predict", folder, images, "--precision", "int8") == 1
     assert "--precision is for a checkpoint" in capsys.readouterr().err

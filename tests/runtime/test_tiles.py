@@ -14,7 +14,7 @@ from tests.support import TASKS, photo, save_image, write, write_yolo_photos
 
 
 def blobs(image):
-    """A perfect detector of what it is shown, cut or not."""
+    """Detect every blob perfectly, whether or not the image's edge cuts it."""
     spans = ndimage.find_objects(ndimage.label(image[..., 0])[0])
     boxes = np.array([(x.start, y.start, x.stop, y.stop) for y, x in spans], np.float32).reshape(-1, 4)
     return Boxes(boxes, np.full(len(boxes), 0.9, np.float32), np.zeros(len(boxes), int))
@@ -24,8 +24,10 @@ def blobs(image):
 def test_objects_across_seams_come_out_once_and_whole(seed):
     random = np.random.default_rng(seed)
     image = np.zeros((*random.integers(60, 700, 2), 3), np.uint8)
+    largest_side = 150 if seed % 2 else 20
     for _ in range(60):
-        (top, left), (height, width) = random.integers(0, image.shape[:2]), random.integers(4, [20, 150][seed % 2], 2)
+        top, left = random.integers(0, image.shape[:2])
+        height, width = random.integers(4, largest_side, 2)
         if not image[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2].any():
             image[top : top + height, left : left + width] = 1
     found = Tiling(Size(*random.integers(90, 200, 2).tolist()), with_whole=seed % 4 == 1)(image, blobs)
@@ -74,14 +76,14 @@ def test_a_boundary_that_two_windows_place_apart_has_no_step():
 
 
 def test_a_model_sees_in_a_tile_what_it_sees_in_that_part_alone(checkpoints, tmp_path):
-    part, large = photo(1), photo(2, 400)
+    part = photo(1)
+    large = photo(2, 400)
     large[:64, :64] = part
+    checkpoint = checkpoints["segmentation"]
+    folder = export(checkpoint, "onnx", tmp_path / "a", size=64).folder
     for model, alone in [
-        (Predictor(checkpoints["segmentation"], engine="torch", tile=64), Predictor(checkpoints["segmentation"])),
-        (
-            Model(folder := export(checkpoints["segmentation"], "onnx", tmp_path / "a", size=64).folder, tile=64),
-            Model(folder),
-        ),
+        (Predictor(checkpoint, engine="torch", tile=64), Predictor(checkpoint)),
+        (Model(folder, tile=64), Model(folder)),
     ]:
         assert (model(large).labels[:48, :48] == alone(part).labels[:48, :48]).mean() > 0.999
     with pytest.raises(InputError, match="tile"):
@@ -94,7 +96,8 @@ def test_specks_are_trained_on_in_windows_and_every_interface_then_tiles(tmp_pat
     data = write_yolo_photos(tmp_path / "data", "0 0.5 0.5 0.01 0.01", image=lambda n: photo(n, 1600), suffix="jpg")
     options = {"model.backbone.widen_factor": 0.5, "model.neck.channels": 16, "load_from": None, "custom_hooks": []}
     train("nanodet_shufflenet_v2_custom", data, work_dir=tmp_path / "run", epochs=1, amp=False, cfg_options=options)
-    best, image = tmp_path / "run/best.pth", data / "images/val/1000.jpg"
+    best = tmp_path / "run/best.pth"
+    image = data / "images/val/1000.jpg"
     assert Trained.read(best, None, {}).tiling == Tiling(Size(640, 640), with_whole=False)
     tiled, whole = (Predictor(best, engine="torch", tile=tile)(image, 0) for tile in (None, False))
     assert len(tiled.boxes) > 2 * len(whole.boxes)

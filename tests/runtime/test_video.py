@@ -43,7 +43,8 @@ def write_video(path, pictures, rotation=0, mirrored=False, pixel_aspect=1, **co
 
 
 def read_by_opencv(path):
-    capture, frames = cv2.VideoCapture(path), []
+    capture = cv2.VideoCapture(path)
+    frames = []
     while (frame := capture.read()[1]) is not None:
         frames.append(frame[..., ::-1])
     return frames
@@ -51,8 +52,9 @@ def read_by_opencv(path):
 
 @contextmanager
 def camera(connections):
-    """MJPEG over HTTP on loopback. Each connection gives frames of so many rising shades, and then breaks."""
-    listener, shades = socket.create_server(("127.0.0.1", 0)), iter(range(256))
+    """Serve MJPEG over HTTP on loopback. Each connection gives frames of so many rising shades, and then breaks."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    shades = iter(range(256))
 
     def serve():
         with suppress(OSError), listener:
@@ -61,7 +63,8 @@ def camera(connections):
                     client.recv(4096)
                     client.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace;boundary=x\r\n\r\n")
                     for _ in range(count):
-                        Image.new("RGB", (64, 48), (next(shades),) * 3).save(jpeg := BytesIO(), "JPEG")
+                        jpeg = BytesIO()
+                        Image.new("RGB", (64, 48), (next(shades),) * 3).save(jpeg, "JPEG")
                         head = f"--x\r\nContent-Type: image/jpeg\r\nContent-Length: {jpeg.tell()}\r\n\r\n"
                         client.sendall(head.encode() + jpeg.getvalue() + b"\r\n")
                         time.sleep(0.01)
@@ -87,7 +90,8 @@ def test_frames_are_upright_as_in_opencv(tmp_path, rotation):
 
 def test_tags_need_not_be_utf8(tmp_path):
     file = write_video(tmp_path / "old.avi", [photo(0)])
-    file.write_bytes((content := file.read_bytes()).replace(b"Lavf", "Café".encode("latin-1")))
+    content = file.read_bytes()
+    file.write_bytes(content.replace(b"Lavf", "Café".encode("latin-1")))
     assert b"Lavf" in content and len(list(video.frames(file))) == 1
 
 
@@ -139,7 +143,8 @@ def test_ctrl_c_leaves_playable_files_and_no_password(exported, tmp_path):
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         said = process.communicate(timeout=60)[0]
-    (lines,), (drawn,) = tmp_path.rglob("*.jsonl"), tmp_path.rglob("*.mp4")
+    (lines,) = tmp_path.rglob("*.jsonl")
+    (drawn,) = tmp_path.rglob("*.mp4")
     assert process.returncode and b"Traceback" not in said
     assert len(read_by_opencv(drawn)) >= len([json.loads(line) for line in lines.read_text().splitlines()]) - 1 >= 4
     saved = b"".join(bytes(file) + file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
@@ -166,22 +171,26 @@ def test_tracking_counts_the_people_who_cross_a_street(real_data):
     from trackers import ByteTrackTracker
 
     model = Predictor(real_data / "weights/nanodet-plus-m_416.param", engine="kernels", score_threshold=0.3)
-    tracker, people = ByteTrackTracker(), model.classes.index("person")
+    tracker = ByteTrackTracker()
+    people = model.classes.index("person")
     anchor = [supervision.Position.CENTER]
     line = supervision.LineZone(supervision.Point(320, 0), supervision.Point(320, 480), anchor, 5)
     for _, found in model.stream(real_data / "street/street.mp4"):
         tracked = tracker.update(found.take(found.labels == people).to_supervision(model.classes))
         line.trigger(tracked[tracked.tracker_id >= 0])
     truth = np.loadtxt(real_data / "street/gt.txt", delimiter=",")
-    sides = [
-        (rows[:, 2] + rows[:, 4] / 2 > 320)[[0, -1]] for id in set(truth[:, 1]) for rows in [truth[truth[:, 1] == id]]
-    ]
-    assert line.in_count + line.out_count == pytest.approx(sum(first != last for first, last in sides), abs=1)
+    crossings = 0
+    for person in set(truth[:, 1]):
+        rows = truth[truth[:, 1] == person]
+        is_on_the_right = rows[:, 2] + rows[:, 4] / 2 > 320
+        if is_on_the_right[0] != is_on_the_right[-1]:
+            crossings += 1
+    assert line.in_count + line.out_count == pytest.approx(crossings, abs=1)
 
 
 @contextmanager
 def web_server(reply, with_length=True):
-    """HTTP on loopback, without ranges. ``reply`` gives the bytes for a path."""
+    """Serve HTTP on loopback, without ranges. ``reply`` gives the bytes for a path."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -214,7 +223,7 @@ def test_pixels_come_out_square(tmp_path):
 
 
 def test_hdr_comes_out_as_the_picture_that_was_graded(tmp_path):
-    """By ITU-R BT.2087's matrix and BT.2100's PQ curve, with white at BT.2408's 203 nits."""
+    """The clip is graded by ITU-R BT.2087's matrix and BT.2100's PQ curve, with white at BT.2408's 203 nits."""
     to_2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
     power = ((photo(0) / 255) ** 2.4 @ to_2020.T * 203 / 10_000) ** (2610 / 16384)
     signal = ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
@@ -222,7 +231,9 @@ def test_hdr_comes_out_as_the_picture_that_was_graded(tmp_path):
     with av.open(tmp_path / "hdr.mkv", "w") as file:
         stream = file.add_stream("ffv1", 10, width=64, height=64, pix_fmt="yuv444p10le")
         codec = stream.codec_context
-        codec.color_trc, codec.color_primaries, codec.colorspace = 16, 9, 9
+        codec.color_trc = 16
+        codec.color_primaries = 9
+        codec.colorspace = 9
         picture = picture.reformat(format="yuv444p10le", dst_colorspace=9, dst_color_range=1)
         file.mux([*stream.encode(picture), *stream.encode(None)])
     (frame,) = video.frames(tmp_path / "hdr.mkv")
@@ -290,8 +301,14 @@ def test_a_camera_whose_driver_blocks_is_given_up(monkeypatch):
 
 def test_two_cameras_run_side_by_side(exported, tmp_path, monkeypatch):
     monkeypatch.setattr(video, "PATIENCE", 0)
-    both_open, open_source = threading.Barrier(2), video_connection._open
-    monkeypatch.setattr(video_connection, "_open", lambda source: (both_open.wait(20), open_source(source))[1])
+    both_open = threading.Barrier(2)
+    open_source = video_connection._open
+
+    def open_with_the_other(source):
+        both_open.wait(20)
+        return open_source(source)
+
+    monkeypatch.setattr(video_connection, "_open", open_with_the_other)
     with camera([80]) as first, camera([80]) as second:
         run("predict", exported, first, second, "--out", tmp_path)
     assert [bool(file.read_text()) for file in tmp_path.glob("videos/*.jsonl")] == [True, True]
@@ -300,7 +317,8 @@ def test_two_cameras_run_side_by_side(exported, tmp_path, monkeypatch):
 def test_a_stopped_video_is_finished_by_the_same_command(exported, tmp_path, monkeypatch):
     files = [write_video(tmp_path / f"{name}.mp4", photos(12)) for name in "ab"]
     succeed("predict", exported, *files, "--out", tmp_path / "unbroken")
-    drawn, draw = [], Boxes.draw
+    drawn = []
+    draw = Boxes.draw
 
     def draw_until_the_disk_fills(*arguments):
         drawn.append(None)
@@ -314,7 +332,7 @@ def test_a_stopped_video_is_finished_by_the_same_command(exported, tmp_path, mon
     assert len(drawn) == 24 + 1
     assert sorted(file.name for file in (tmp_path / "out/videos").iterdir()) == ["a.jsonl", "a.mp4", "b.jsonl", "b.mp4"]
     assert (tmp_path / "out/videos/b.jsonl").read_text() == (tmp_path / "unbroken/videos/b.jsonl").read_text()
-    found, wanted = (np.array(read_by_opencv(tmp_path / each / "videos/b.mp4"), int) for each in ("out", "unbroken"))
+    found, wanted = (np.array(read_by_opencv(tmp_path / out / "videos/b.mp4"), int) for out in ("out", "unbroken"))
     assert np.abs(found - wanted).mean() < 5
 
 
@@ -338,7 +356,9 @@ def test_rtsp_falls_back_to_udp(tmp_path):
                 head, body = answer(request)
                 sequence = re.search(r"CSeq: \d+", request)[0]
                 client.sendall(f"RTSP/1.0 {head}\r\n{sequence}\r\n\r\n{body}".encode())
-                for number, start in enumerate(range(0, len(content), 1316) if request.startswith("PLAY") else ()):
+                if not request.startswith("PLAY"):
+                    continue
+                for number, start in enumerate(range(0, len(content), 1316)):
                     port = int(re.search(r"client_port=(\d+)", transports[-1])[1])
                     header = struct.pack(">BBHII", 0x80, 33, number, 900 * number, 1)
                     sender.sendto(header + content[start : start + 1316], ("127.0.0.1", port))
@@ -348,14 +368,15 @@ def test_rtsp_falls_back_to_udp(tmp_path):
         threading.Thread(target=serve, daemon=True).start()
         with closing(video.frames(f"rtsp://127.0.0.1:{listener.getsockname()[1]}/live")) as frames:
             assert next(frames).rgb.shape == (64, 64, 3)
-    assert ["TCP" in each for each in transports] == [True, False]
+    assert ["TCP" in transport for transport in transports] == [True, False]
 
 
 @pytest.mark.parametrize("suffix", ["mkv", "ts"])
 def test_frames_that_a_hole_in_the_file_takes_are_counted(tmp_path, suffix):
     file = write_video(tmp_path / f"a.{suffix}", photos(100))
     content = bytearray(file.read_bytes())
-    middle, hole = len(content) // 2, len(content) // 14
+    middle = len(content) // 2
+    hole = len(content) // 14
     content[middle : middle + hole] = bytes(hole)
     file.write_bytes(content)
     with pytest.warns(UserWarning, match="damaged or missing"):
