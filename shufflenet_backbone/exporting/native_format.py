@@ -1,4 +1,4 @@
-"""``--format native``: the fused kernels with their resizing and decoding, as a static and a shared library."""
+"""``--format native`` writes the fused kernels, with resizing and decoding, as a static and a shared library."""
 
 import ctypes
 import math
@@ -32,7 +32,9 @@ from .targets import TARGETS, Target
 
 PRECISIONS = ("fp32", "int8")
 STOPS_AT_SCORES = False
-THREAD_COUNTS = (2, 4)  # that the shared library also has plans for, if the network is large enough
+THREAD_COUNTS = (2, 4)  # the shared library also has plans for these, if the network is large enough
+
+_INPUT_LAYOUT = "uint8, height x width x RGB, with no gaps between rows"
 
 
 class Copy(NamedTuple):
@@ -44,111 +46,164 @@ class Copy(NamedTuple):
 
 
 def write(job: Job) -> Written:
-    """Write both libraries, their header, an example and a CMake file."""
+    """Write both libraries, their header, an example and a CMake file. Return the means to try the shared library."""
     if platform.system() != "Linux":
         raise InputError("a native export is checked by running it, which needs Linux")
-    job = replace(job, spec=replace(job.spec, resizing=at_one_size(job.spec.resizing, job.size)))
-    target, constants = TARGETS[job.target], Constants()
-    processors = [PROCESSORS[name] for name in (target.int8 if job.precision == "int8" else target.fp32)]
+    resizing = at_one_size(job.spec.resizing, job.size)
+    job = replace(job, spec=replace(job.spec, resizing=resizing))
+    target = TARGETS[job.target]
+    processor_names = target.int8 if job.precision == "int8" else target.fp32
+    processors = [PROCESSORS[name] for name in processor_names]
 
-    def lowered(threads: int) -> list[Copy]:
-        return [
-            Copy(number, each, lower(job.graph, each, job.statistics, threads, channels_last=True, constants=constants))
-            for number, each in enumerate(processors)
-        ]
+    # The static library has only the plans for one thread. It is built before other plans add to the constants.
+    constants = Constants()
+    one_thread = _lower_copies(job, processors, 1, constants)
+    text = CText(job, _arena_bytes(one_thread))
+    c_objects = _c_objects(text, processors, target)
+    static_library = toolchain.static_library([*c_objects, *_network_objects(job, one_thread, target)])
 
-    single = lowered(1)
-    text, shared = CText(job, max(copy.program.arena_bytes for copy in single)), f"lib{job.name}.so"
-    around = _around_network(text, processors, target)
-    static = toolchain.static_library([*around, *_network(job, single, target)])
-    thread_counts = [1, *(count for count in THREAD_COUNTS if count * WORK_PER_THREAD <= job.graph.multiply_adds)]
-    copies = [*single, *(copy for count in thread_counts[1:] for copy in lowered(count))]
+    more_threads = [count for count in THREAD_COUNTS if count * WORK_PER_THREAD <= job.graph.multiply_adds]
+    copies = list(one_thread)
+    for threads in more_threads:
+        copies += _lower_copies(job, processors, threads, constants)
+    objects = [*c_objects, *_network_objects(job, copies, target)]
+    shared_library = toolchain.shared_library(objects, _shared_library_name(job), target)
+
     files = {
-        f"lib{job.name}.a": static,
-        shared: toolchain.shared_library([*around, *_network(job, copies, target)], shared, target),
+        f"lib{job.name}.a": static_library,
+        _shared_library_name(job): shared_library,
         f"{job.name}.h": text.header().encode(),
         "example.c": text.example().encode(),
         "CMakeLists.txt": text.cmake().encode(),
     }
     for name, content in files.items():
         (job.folder / name).write_bytes(content)
-    workspace_bytes = max(text.workspace_bytes, *(copy.program.arena_bytes for copy in copies))
-    library = Library(job.name, job.target, workspace_bytes, thread_counts, zlib.crc32(files[shared]))
+    workspace_bytes = max(text.workspace_bytes, _arena_bytes(copies))
+    library = Library(job.name, job.target, workspace_bytes, [1, *more_threads], zlib.crc32(shared_library))
 
-    if any(each.is_here() for each in processors):
-        runnable = [number for number, each in enumerate(processors) if each.is_here()]
-        return _tried(job, text, library, job.folder, runnable, "ran the library's code")._replace(library=library)
-    here = "arm64" if platform.machine() == "aarch64" else "x86-64"
-    host, twins = (
-        TARGETS[here]._replace(c_flags=()),
-        [copy._replace(processor=copy.processor.portable()) for copy in single],
-    )
-    objects = [*_around_network(text, [twin.processor for twin in twins], host), *_network(job, twins, host)]
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, shared).write_bytes(code := toolchain.shared_library(objects, shared, host))
-        twin_library = replace(library, target=here, crc32=zlib.crc32(code))
-        check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here,"
-        return _tried(job, text, twin_library, Path(scratch), range(len(twins)), check)._replace(library=library)
+    runnable = [copy.number for copy in one_thread if copy.processor.is_here()]
+    if runnable:
+        written = _load(job, text, library, job.folder, runnable, check="ran the library's code")
+    else:
+        written = _load_portable_twin(job, text, library, one_thread)
+    return written._replace(library=library)
 
 
-def _around_network(text: CText, processors: Sequence[Processor], target: Target) -> list[bytes]:
-    """The object files that come from C."""
-    return [
-        toolchain.compile_c(text.library(), target),
-        toolchain.compile_c(text.entry_points([each.features for each in processors]), target._replace(c_flags=())),
-    ]
+def _shared_library_name(job: Job) -> str:
+    return f"lib{job.name}.so"
 
 
-def _network(job: Job, copies: Sequence[Copy], target: Target) -> list[bytes]:
-    """Its object files."""
-    naming, plans, objects = (f"{job.name}_", target.triple), [], dict[str, bytes]()
+def _lower_copies(job: Job, processors: Sequence[Processor], threads: int, constants: Constants) -> list[Copy]:
+    copies = []
+    for number, processor in enumerate(processors):
+        program = lower(job.graph, processor, job.statistics, threads, channels_last=True, constants=constants)
+        copies.append(Copy(number, processor, program))
+    return copies
+
+
+def _arena_bytes(copies: Sequence[Copy]) -> int:
+    return max(copy.program.arena_bytes for copy in copies)
+
+
+def _c_objects(text: CText, processors: Sequence[Processor], target: Target) -> list[bytes]:
+    """Return the object files that come from C."""
+    library = toolchain.compile_c(text.library(), target)
+    # The entry points find out what the processor has, so they must not need any of it themselves.
+    features = [processor.features for processor in processors]
+    entry_points = toolchain.compile_c(text.entry_points(features), target._replace(c_flags=()))
+    return [library, entry_points]
+
+
+def _network_objects(job: Job, copies: Sequence[Copy], target: Target) -> list[bytes]:
+    """Return the object file of the network's weights and steps, and then that of each kernel."""
+    prefix = f"{job.name}_"
+    plans = []
+    kernel_objects: dict[str, bytes] = {}  # by symbol, since the copies have many kernels in common
     for number, processor, program in copies:
-        symbols = {kernel: symbol(kernel, processor, *naming) for kernel in program.kernels}
-        objects |= {name: object_code(kernel, processor, *naming) for kernel, name in symbols.items()}
+        symbols = {kernel: symbol(kernel, processor, prefix, target.triple) for kernel in program.kernels}
+        for kernel, name in symbols.items():
+            kernel_objects[name] = object_code(kernel, processor, prefix, target.triple)
         plans.append(Plan(number, program, symbols))
-    sizes = [math.prod(output.shape) * _dtype(job).itemsize for output in job.graph.outputs]
-    return [object_from_ir(network_ir(job.name, plans, [0, *accumulate(sizes[:-1])]), target.triple), *objects.values()]
+    output_bytes = [math.prod(output.shape) * _output_dtype(job).itemsize for output in job.graph.outputs]
+    output_offsets = [0, *accumulate(output_bytes[:-1])]
+    network = object_from_ir(network_ir(job.name, plans, output_offsets), target.triple)
+    return [network, *kernel_objects.values()]
 
 
-def _dtype(job: Job) -> np.dtype:
+def _output_dtype(job: Job) -> np.dtype:
+    """Return the type of the network's outputs: FP32 for scores, and bytes for labels."""
     return np.dtype(np.float32 if job.graph.outputs[0].dtype.is_floating_point else np.uint8)
 
 
-def _tried(job: Job, text: CText, library: Library, folder: Path, copies: Sequence[int], check: str) -> Written:
-    """Load the shared library in ``folder``, to be run as the runtime does and as a C program would."""
+def _load_portable_twin(job: Job, text: CText, library: Library, copies: Sequence[Copy]) -> Written:
+    """Build the same programs for this machine and load those, in place of a library that cannot run here."""
+    host_name = "arm64" if platform.machine() == "aarch64" else "x86-64"
+    host = TARGETS[host_name]._replace(c_flags=())
+    twins = [copy._replace(processor=copy.processor.portable()) for copy in copies]
+    objects = [*_c_objects(text, [twin.processor for twin in twins], host), *_network_objects(job, twins, host)]
+    code = toolchain.shared_library(objects, _shared_library_name(job), host)
+    twin_library = replace(library, target=host_name, crc32=zlib.crc32(code))
+    check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here,"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, _shared_library_name(job)).write_bytes(code)
+        return _load(job, text, twin_library, Path(folder), range(len(twins)), check)
+
+
+def _load(job: Job, text: CText, library: Library, folder: Path, runnable: Sequence[int], check: str) -> Written:
+    """Load the shared library in ``folder``, to be run both as the runtime does and as a C program would.
+
+    ``runnable`` are the numbers of the copies that this machine can run. The library picks the first by itself.
+    """
     shapes = {name: (1, *output.shape) for name, output in zip(job.spec.outputs, job.graph.outputs, strict=True)}
-    dtypes = dict.fromkeys(shapes, _dtype(job))
-    executor = NativeExecutor(
-        ExportFolder(folder, FORMAT_VERSION, "native", job.spec, job.size, shapes, dtypes, library), 1
+    dtypes = dict.fromkeys(shapes, _output_dtype(job))
+    export_folder = ExportFolder(folder, FORMAT_VERSION, "native", job.spec, job.size, shapes, dtypes, library)
+    executor = NativeExecutor(export_folder, 1)
+    return Written(
+        job.spec,
+        _INPUT_LAYOUT,
+        check,
+        run=lambda pixels: executor.run(pixels, None),
+        results=partial(_predict_as_c_would, job, text, executor),
+        other_copies=[partial(_run_copy, job, text, executor, copy) for copy in runnable[1:]],
     )
+
+
+def _dirty_workspace(text: CText) -> np.ndarray:
+    """Return a workspace whose floats are all NaN, which shows that callers need not clear theirs."""
+    return np.full(text.workspace_bytes, 255, np.uint8)
+
+
+def _predict_as_c_would(job: Job, text: CText, executor: NativeExecutor, pixels: np.ndarray) -> Result:
+    """Return what the library's own decoding finds in an image, with no score threshold."""
     address = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(ctypes.c_ssize_t, address, ctypes.c_float, address, ctypes.c_size_t, address)
     predict = signature((f"{job.name}_predict_untiled", executor.library.code))
 
-    def results(pixels: np.ndarray) -> Result:
-        pixels, found = np.ascontiguousarray(pixels), np.empty(text.emitter.most_results(), text.emitter.c_result)
-        workspace = np.full(text.workspace_bytes, 255, np.uint8)  # as floats, NaN: callers need not clear it
-        image = CImage.of(pixels)
-        count = predict(ctypes.addressof(image), 0, found.ctypes.data, len(found), workspace.ctypes.data)
-        return text.emitter.from_c(found[: max(count, 0)])
+    pixels = np.ascontiguousarray(pixels)
+    image = CImage.of(pixels)
+    results = np.empty(text.emitter.most_results(), text.emitter.c_result)
+    workspace = _dirty_workspace(text)
+    count = predict(ctypes.addressof(image), 0, results.ctypes.data, len(results), workspace.ctypes.data)
+    return text.emitter.from_c(results[: max(count, 0)])
 
-    network = ctypes.CFUNCTYPE(None, *[ctypes.c_int] * 3, *[address] * 4)(
-        (f"{job.name}_network", executor.library.code)
+
+def _run_copy(job: Job, text: CText, executor: NativeExecutor, copy: int, pixels: np.ndarray) -> list[np.ndarray]:
+    """Return the outputs of one copy of the network, run on one thread."""
+    integer = ctypes.c_int
+    address = ctypes.c_void_p
+    signature = ctypes.CFUNCTYPE(None, integer, integer, integer, address, address, address, address)
+    network = signature((f"{job.name}_network", executor.library.code))
+
+    pixels = np.ascontiguousarray(pixels)
+    shapes = [output.shape for output in job.graph.outputs]
+    sizes = [math.prod(shape) for shape in shapes]
+    outputs = np.empty(sum(sizes), _output_dtype(job))
+    workspace = _dirty_workspace(text)
+    steps_done = np.zeros(1, np.int32)
+    threads = 1
+    thread = 0
+    network(
+        copy, threads, thread, pixels.ctypes.data, outputs.ctypes.data, workspace.ctypes.data, steps_done.ctypes.data
     )
-
-    def run_copy(copy: int, pixels: np.ndarray) -> list[np.ndarray]:
-        pixels, sizes, done = (
-            np.ascontiguousarray(pixels),
-            [math.prod(shape) for shape in shapes.values()],
-            np.zeros(1, np.int32),
-        )
-        outputs, workspace = np.empty(sum(sizes), _dtype(job)), np.full(text.workspace_bytes, 255, np.uint8)
-        network(copy, 1, 0, *(each.ctypes.data for each in (pixels, outputs, workspace, done)))
-        parts = np.split(outputs, np.cumsum(sizes)[:-1])
-        return [part.reshape(shape[1:]) for part, shape in zip(parts, shapes.values(), strict=True)]
-
-    others = [partial(run_copy, copy) for copy in copies[1:]]
-    layout = "uint8, height x width x RGB, with no gaps between rows"
-    return Written(
-        job.spec, layout, check, lambda pixels: executor.run(pixels, None), results=results, other_copies=others
-    )
+    parts = np.split(outputs, np.cumsum(sizes)[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]

@@ -1,1 +1,1 @@
-"""A network as a graph of channels: tracing, fusing and quantising it."""
+"""This package traces a network into a graph of channels, fuses its layers, and quantises it."""

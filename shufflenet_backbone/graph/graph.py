@@ -1,4 +1,4 @@
-"""The graph of one image's forward pass.
+"""This module defines the graph of one image's forward pass.
 
 Every channel of every node has a number, and a node reads a ``View``: a list of such numbers. Shuffle,
 split and concatenation only make new lists, so they have no nodes and cost nothing.
@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import TreeSpec
 
 RowsColumns = tuple[int, int]
+ROWS, COLUMNS = range(2)  # its two axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +23,15 @@ class View:
     channels: np.ndarray
     size: RowsColumns
 
+    @property
+    def pixels(self) -> int:
+        """The number of pixels in the map."""
+        return self.size[ROWS] * self.size[COLUMNS]
+
 
 @dataclass(frozen=True)
 class Activation:
-    """A named function, then a clamp. ReLU and ReLU6 are clamps alone."""
+    """A named function that is followed by a clamp. ReLU and ReLU6 are clamps alone."""
 
     function: str | None = None
     slope: float = 0.0  # of leaky_relu
@@ -48,21 +54,23 @@ class Window:
     @property
     def extent(self) -> RowsColumns:
         """The rows and columns from its first tap to its last."""
-        rows, columns = ((taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilation, strict=True))
+        rows = (self.kernel[ROWS] - 1) * self.dilation[ROWS] + 1
+        columns = (self.kernel[COLUMNS] - 1) * self.dilation[COLUMNS] + 1
         return rows, columns
 
     def output_size(self, size: RowsColumns) -> RowsColumns:
-        """The rows and columns left after sliding over a map of ``size``, rounded down as in PyTorch."""
-        height, width = (
-            (side + 2 * pad - extent) // stride + 1
-            for side, extent, stride, pad in zip(size, self.extent, self.stride, self.padding, strict=True)
-        )
-        return height, width
+        """Return the size of the result of sliding over a map of ``size``, rounded down as in PyTorch."""
+
+        def positions(axis: int) -> int:
+            padded = size[axis] + 2 * self.padding[axis]
+            return (padded - self.extent[axis]) // self.stride[axis] + 1
+
+        return positions(ROWS), positions(COLUMNS)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
-    """Computes ``activation(operation(source) + residual)``."""
+    """The base of every node. A node computes ``activation(operation(source) + residual)``."""
 
     output: View
     source: View
@@ -91,22 +99,22 @@ class Input(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(Node):
-    """Linear layers, average pools, and whatever acts on each channel alone are convolutions too."""
+    """A convolution. Linear layers, average pools, and ops that act on each channel alone are convolutions too."""
 
     filters: torch.Tensor  # laid out as in PyTorch, in FP64; in training, they carry gradients
-    offsets: torch.Tensor
+    biases: torch.Tensor
     groups: int = 1
     window: Window = field(default_factory=Window)
 
     @property
     def weight(self) -> np.ndarray:
-        """``filters`` in NumPy, with no gradient."""
+        """The ``filters`` as a NumPy array, with no gradient."""
         return self.filters.numpy(force=True)
 
     @property
     def bias(self) -> np.ndarray:
-        """``offsets`` in NumPy, with no gradient."""
-        return self.offsets.numpy(force=True)
+        """The ``biases`` as a NumPy array, with no gradient."""
+        return self.biases.numpy(force=True)
 
     @property
     def depthwise(self) -> bool:
@@ -115,25 +123,25 @@ class Conv(Node):
 
 
 def is_dense(node: object) -> TypeGuard[Conv]:
-    """Whether it is a convolution other than a depthwise one. Grouped ones count."""
+    """Return whether the node is a convolution other than a depthwise one. A grouped convolution counts as dense."""
     return isinstance(node, Conv) and not node.depthwise
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaxPool(Node):
-    """Each channel's largest value under the window. Padding never wins."""
+    """Max pooling, which takes each channel's largest value under the window. Padding never wins."""
 
     window: Window
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Mean(Node):
-    """Over the whole map."""
+    """Global average pooling, which takes each channel's mean over the whole map."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Combine(Node):
-    """A sum or a product. ``other`` has the source's size, or one pixel."""
+    """The sum or the product of two maps. ``other`` has the source's size, or one pixel."""
 
     other: View
     multiply: bool
@@ -152,20 +160,29 @@ class Resize(Node):
     steps: tuple[float, float] | None = None  # source pixels for each output pixel, if not the sizes' ratio
 
     def taps(self, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each output position: the two source positions, and the weight of the second. In PyTorch's FP32."""
-        source, output = self.source.size[axis], self.output.size[axis]
-        positions = np.arange(output, dtype=np.float32)
-        exact = output == source or (output == 2 * source and not self.bilinear)  # PyTorch then ignores the factor
-        step = np.float32(self.steps[axis] if self.steps and not exact else source / output)
-        if not self.bilinear:
-            at = np.floor(positions * step)
-        elif self.align_corners:
-            at = positions * np.float32((source - 1) / max(output - 1, 1))
+        """Return three arrays: each output position's two source positions, and the weight of the second.
+
+        The arithmetic is in FP32, so that it rounds as PyTorch's does.
+        """
+        source_length = self.source.size[axis]
+        output_length = self.output.size[axis]
+        ignores_factor = output_length == source_length or (output_length == 2 * source_length and not self.bilinear)
+        if self.steps is None or ignores_factor:  # PyTorch has shortcuts for those sizes
+            step = np.float32(source_length / output_length)
         else:
-            at = (positions + 0.5) * step - 0.5
-        at = at.clip(0, source - 1)
-        first = at.astype(np.int32)
-        return first, np.minimum(first + 1, source - 1), (at - first).astype(np.float32)
+            step = np.float32(self.steps[axis])
+
+        output_positions = np.arange(output_length, dtype=np.float32)
+        if not self.bilinear:
+            positions = np.floor(output_positions * step)
+        elif self.align_corners:
+            positions = output_positions * np.float32((source_length - 1) / max(output_length - 1, 1))
+        else:
+            positions = (output_positions + 0.5) * step - 0.5
+        positions = positions.clip(0, source_length - 1)
+        first = positions.astype(np.int32)
+        second = np.minimum(first + 1, source_length - 1)
+        return first, second, (positions - first).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -209,26 +226,32 @@ class Graph:
         return table
 
     def producers(self, view: View) -> list[Node]:
-        """The nodes that compute the view's channels, in the order that they run."""
-        return [self.nodes[index] for index in sorted(set(self._node_of_channel[view.channels].tolist()))]
+        """Return the nodes that compute the view's channels, in the order that they run."""
+        indices = set(self._node_of_channel[view.channels].tolist())
+        return [self.nodes[index] for index in sorted(indices)]
+
+    def nodes_read_by(self, node: Node) -> list[Node]:
+        """Return the producers of each of the node's inputs. One that feeds two inputs is listed twice."""
+        return [producer for view in node.inputs for producer in self.producers(view)]
 
     def whole_producer(self, view: View) -> Node | None:
-        """The node whose output is exactly ``view``."""
+        """Return the node whose output is exactly ``view``, or None if there is none."""
         node = self.nodes[self._node_of_channel[view.channels[0]]]
         return node if np.array_equal(node.output.channels, view.channels) else None
 
     @cached_property
     def readers(self) -> dict[Node, list[Node | Output]]:
-        """In order, and once for each view that they read it through."""
+        """The nodes and then the outputs that read each node. One that reads it through two views is listed twice."""
         readers: dict[Node, list[Node | Output]] = {node: [] for node in self.nodes}
-        everything: list[Node | Output] = [*self.nodes, *self.outputs]
-        for reader in everything:
-            for view in reader.inputs if isinstance(reader, Node) else [reader.view]:
-                for producer in self.producers(view):
-                    readers[producer].append(reader)
+        for node in self.nodes:
+            for producer in self.nodes_read_by(node):
+                readers[producer].append(node)
+        for output in self.outputs:
+            for producer in self.producers(output.view):
+                readers[producer].append(output)
         return readers
 
     @property
     def multiply_adds(self) -> int:
-        """Of all the convolutions, for one image."""
-        return sum(n.weight.size * n.output.size[0] * n.output.size[1] for n in self.nodes if isinstance(n, Conv))
+        """The number of multiply-adds in all the convolutions, for one image."""
+        return sum(node.weight.size * node.output.pixels for node in self.nodes if isinstance(node, Conv))

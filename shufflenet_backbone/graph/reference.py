@@ -1,5 +1,7 @@
-"""The graph in plain PyTorch: what the kernels must compute, what calibration observes, and what
-quantisation-aware training differentiates."""
+"""This module runs a graph in plain PyTorch.
+
+It defines what the kernels must compute. Calibration observes it, and quantisation-aware training differentiates it.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,95 +12,139 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_unflatten
 
-from .graph import Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View
+from .graph import COLUMNS, ROWS, Activation, Argmax, Combine, Conv, Graph, Input, MaxPool, Mean, Node, Resize, View
 from .quantising import LEVELS, Quantisation
+
+_CURVES: dict[str, Callable[[Tensor], Tensor]] = {
+    "sigmoid": functional.sigmoid,
+    "silu": functional.silu,
+    "hardsigmoid": functional.hardsigmoid,
+    "hardswish": functional.hardswish,
+}
 
 
 def run_graph(graph: Graph, images: Tensor, quantisation: Quantisation | None = None) -> Any:
-    """The network's outputs; with ``quantisation``, as the INT8 kernels compute them."""
-    values = _Values(graph)
-    for _ in _run(graph, images, values, quantisation):
+    """Return the network's outputs for ``images``. With ``quantisation``, compute them as the INT8 kernels do."""
+    maps = _Maps(graph)
+    for _ in _run(graph, images, maps, quantisation):
         pass
-    outputs = [values.read(out.view).reshape(len(images), *out.shape).to(out.dtype) for out in graph.outputs]
-    return tree_unflatten(outputs, graph.structure)
+    results = []
+    for output in graph.outputs:
+        results.append(maps.read(output.view).reshape(len(images), *output.shape).to(output.dtype))
+    return tree_unflatten(results, graph.structure)
 
 
 def node_values(graph: Graph, images: Tensor) -> Iterator[tuple[Node, Tensor]]:
-    """Each node in turn, with its FP32 output for ``images``."""
-    return _run(graph, images, _Values(graph), None)
+    """Yield each node in turn, with its FP32 output for ``images``."""
+    return _run(graph, images, _Maps(graph), None)
 
 
-class _Values(dict[Node, Tensor]):
+class _Maps:
+    """The outputs of the nodes that have run, for as long as anything has still to read them."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.by_node: dict[Node, Tensor] = {}
 
     def read(self, view: View) -> Tensor:
-        if whole := self.graph.whole_producer(view):
-            return self[whole]
+        """Return the view's channels as one tensor."""
+        producer = self.graph.whole_producer(view)
+        if producer is not None:
+            return self.by_node[producer]
         producers = self.graph.producers(view)
-        position = np.zeros(self.graph.channel_count, int)
-        channels = np.concatenate([node.output.channels for node in producers])
-        position[channels] = np.arange(len(channels))
-        return torch.cat([self[node] for node in producers], 1)[:, position[view.channels]]
+        joined = torch.cat([self.by_node[node] for node in producers], 1)
+        joined_channels = np.concatenate([node.output.channels for node in producers])
+        position_of_channel = np.zeros(self.graph.channel_count, int)
+        position_of_channel[joined_channels] = np.arange(len(joined_channels))
+        return joined[:, position_of_channel[view.channels]]
+
+    def drop_after(self, reader: Node) -> None:
+        """Drop the maps whose last reader is ``reader``."""
+        for node in list(self.by_node):
+            readers = self.graph.readers[node]
+            if readers and readers[-1] is reader:
+                del self.by_node[node]
 
 
-def _run(
-    graph: Graph, images: Tensor, values: _Values, quantisation: Quantisation | None
-) -> Iterator[tuple[Node, Tensor]]:
+def _run(graph: Graph, images: Tensor, maps: _Maps, quantisation: Quantisation | None) -> Iterator[tuple[Node, Tensor]]:
     for node in graph.nodes:
+        value = images if isinstance(node, Input) else maps.read(node.source)
         if isinstance(node, Conv) and quantisation:
-            filters, offsets = map(_straight_through, (node.filters, node.offsets), quantisation.parameters(node))
-            value = _convolve(node, values.read(node.source), filters, offsets)
+            weight, bias = quantisation.rounded_parameters(node)
+            filters = _straight_through(node.filters, weight)
+            biases = _straight_through(node.biases, bias)
+            value = _convolve(node, value, filters, biases)
         else:
-            value = _operate(node, images if isinstance(node, Input) else values.read(node.source), values.read)
+            value = _operate(node, value, maps)
         if node.residual is not None:
-            value = value + values.read(node.residual)
-        activation = node.activation
-        if activation.function == "leaky_relu":
-            value = functional.leaky_relu(value, activation.slope)
-        elif activation.function:
-            value = getattr(functional, activation.function)(value)
-        if np.isfinite([activation.low, activation.high]).any():
-            value = value.clamp(activation.low, activation.high)
+            value = value + maps.read(node.residual)
+        value = _activate(node.activation, value)
         if quantisation and quantisation.is_integer(node.output):
-            scale, zero = (_by_channel(part, value) for part in quantisation.of(node.output))
-            stored = (value / scale + zero).clamp(0, LEVELS)
-            value = (_straight_through(stored, (stored + 0.5).floor()) - zero) * scale
-        values[node] = value
+            value = _fake_quantise(value, *quantisation.scale_and_zero(node.output))
+        maps.by_node[node] = value
         yield node, value
-        for finished in [each for each in values if graph.readers[each][-1:] == [node]]:
-            del values[finished]
+        maps.drop_after(node)
 
 
-def _straight_through(exact: Tensor, rounded: Tensor | np.ndarray) -> Tensor:
-    """The rounded values, with the exact ones' gradient."""
-    return torch.as_tensor(rounded).to(exact).detach() + (exact - exact.detach())
-
-
-def _by_channel(values: np.ndarray, like: Tensor) -> Tensor:
-    return torch.tensor(values, dtype=torch.float32, device=like.device).view(-1, 1, 1)
-
-
-def _convolve(node: Conv, source: Tensor, filters: Tensor, offsets: Tensor) -> Tensor:
-    geometry = node.window.stride, node.window.padding, node.window.dilation
-    return torch.conv2d(source, filters.to(source), offsets.to(source), *geometry, node.groups)
-
-
-def _operate(node: Node, source: Tensor, read: Callable[[View], Tensor]) -> Tensor:
+def _operate(node: Node, source: Tensor, maps: _Maps) -> Tensor:
     match node:
         case Input(padding=(rows, columns)):
-            scaled = source.float() * _by_channel(node.scale, source) + _by_channel(node.shift, source)
-            return functional.pad(scaled, (columns, columns, rows, rows))
+            normalised = source.float() * _by_channel(node.scale, source) + _by_channel(node.shift, source)
+            return functional.pad(normalised, (columns, columns, rows, rows))
         case Conv():
-            return _convolve(node, source, node.filters, node.offsets)
+            return _convolve(node, source, node.filters, node.biases)
         case MaxPool(window=window):
             return functional.max_pool2d(source, window.kernel, window.stride, window.padding)
         case Mean():
             return source.mean((2, 3), keepdim=True)
         case Combine():
-            return source * read(node.other) if node.multiply else source + read(node.other)
+            other = maps.read(node.other)
+            return source * other if node.multiply else source + other
+        case Argmax():
+            return _resize(node, source).argmax(1, keepdim=True).float()
     assert isinstance(node, Resize)
-    for axis, shape in enumerate([(-1, 1), (-1,)]):
-        first, second, weight = (torch.from_numpy(part).to(source.device) for part in node.taps(axis))
-        source = source.index_select(axis + 2, first).lerp(source.index_select(axis + 2, second), weight.view(shape))
-    return source.argmax(1, keepdim=True).float() if isinstance(node, Argmax) else source
+    return _resize(node, source)
+
+
+def _convolve(node: Conv, source: Tensor, filters: Tensor, biases: Tensor) -> Tensor:
+    window = node.window
+    filters = filters.to(source)
+    biases = biases.to(source)
+    return torch.conv2d(source, filters, biases, window.stride, window.padding, window.dilation, node.groups)
+
+
+def _resize(node: Resize, value: Tensor) -> Tensor:
+    for axis, weight_shape in ((ROWS, (-1, 1)), (COLUMNS, (-1,))):
+        first, second, weight = (torch.from_numpy(table).to(value.device) for table in node.taps(axis))
+        dim = 2 + axis  # after the batch and the channels
+        value = value.index_select(dim, first).lerp(value.index_select(dim, second), weight.view(weight_shape))
+    return value
+
+
+def _activate(activation: Activation, value: Tensor) -> Tensor:
+    if activation.function == "leaky_relu":
+        value = functional.leaky_relu(value, activation.slope)
+    elif activation.function:
+        value = _CURVES[activation.function](value)
+    if np.isfinite([activation.low, activation.high]).any():
+        value = value.clamp(activation.low, activation.high)
+    return value
+
+
+def _fake_quantise(value: Tensor, scales: np.ndarray, zero_points: np.ndarray) -> Tensor:
+    """Return the real values that a map would stand for once it was stored in 8 bits."""
+    scale = _by_channel(scales, value)
+    zero = _by_channel(zero_points, value)
+    unrounded = (value / scale + zero).clamp(0, LEVELS)
+    stored = _straight_through(unrounded, (unrounded + 0.5).floor())
+    return (stored - zero) * scale
+
+
+def _straight_through(exact: Tensor, rounded: Tensor | np.ndarray) -> Tensor:
+    """Return the rounded values, with the exact ones' gradient."""
+    return torch.as_tensor(rounded).to(exact).detach() + (exact - exact.detach())
+
+
+def _by_channel(values: np.ndarray, batch: Tensor) -> Tensor:
+    """Return a value for each channel as a tensor that broadcasts over ``batch``."""
+    return torch.tensor(values, dtype=torch.float32, device=batch.device).view(-1, 1, 1)

@@ -1,4 +1,4 @@
-"""Recording a forward pass, by running it on a stand-in for a tensor that has a shape and no values."""
+"""Tracing records a forward pass, by running it on a ``Traced``: a fake tensor that has a shape and no values."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from ..backbone.shuffle import shuffle_order
 from ..errors import InputError
 from .fusing import fuse
 from .graph import (
+    LINEAR,
     Activation,
     Argmax,
     Combine,
@@ -32,6 +33,9 @@ from .graph import (
 
 Constant = Tensor | float  # known at tracing, unlike a ``Traced``
 IntOrPair = int | Sequence[int]
+FloatOrPair = float | Sequence[float]
+
+MAX_LABELS = 256  # the kernels write each label as a byte
 
 
 class UnsupportedOp(InputError):
@@ -44,44 +48,70 @@ class UnsupportedOp(InputError):
 def trace(
     network: Callable[[Any], object], shape: Sequence[int], dtype: torch.dtype = torch.float32, gradients: bool = False
 ) -> Graph:
-    """The graph of ``network`` for images of ``shape`` (channels, height, width), with its layers fused."""
+    """Return the graph of a network, with its layers fused.
+
+    Args:
+        network: A function of one batch of images, in evaluation mode.
+        shape: One image's channels, height and width.
+        dtype: The type of the images, float32 or uint8.
+        gradients: Whether gradients should flow from the graph's weights to the network's.
+    """
     channels, height, width = shape
     view = View(np.arange(channels), (height, width))
-    nodes: list[Node] = [
-        Input(output=view, source=view, dtype=dtype, scale=np.ones(channels), shift=np.zeros(channels))
-    ]
+    image = Input(output=view, source=view, dtype=dtype, scale=np.ones(channels), shift=np.zeros(channels))
+    nodes: list[Node] = [image]
     try:
         with torch.set_grad_enabled(gradients):
-            results, structure = tree_flatten(network(Traced(nodes, view.channels, view.size, dtype)))
+            returned = network(Traced(nodes, view.channels, view.size, dtype))
+            results, structure = tree_flatten(returned)
     except TypeError as error:
         raise UnsupportedOp(f"an op as it is called here: {error}") from error
     if not results or not all(isinstance(result, Traced) for result in results):
         raise UnsupportedOp("outputs that are not tensors computed from the input")
-    _require(all(r.dtype.is_floating_point or r.ids.ndim == 0 for r in results), "integer outputs other than labels")
-    outputs = [Output(View(r.ids.ravel(), r.map_size), tuple(r.shape[1:]), r.dtype) for r in results]
+
+    outputs = []
+    for result in results:
+        _require(result.dtype.is_floating_point or result.is_labels, "integer outputs other than labels")
+        outputs.append(Output(View(result.ids.ravel(), result.map_size), tuple(result.shape[1:]), result.dtype))
     return fuse(Graph(nodes, outputs, structure))
 
 
 def _constant(tensor: Constant) -> Tensor:
+    """Return a copy of a weight or a number, in FP64."""
     if isinstance(tensor, Traced):
         raise UnsupportedOp("weights computed from the input")
     return torch.as_tensor(tensor, dtype=torch.float64).clone()
 
 
-def _pair(value: Any) -> RowsColumns:
+def _pair(value: FloatOrPair | np.ndarray) -> RowsColumns:
+    """Return an argument for both axes, from one that PyTorch lets be either a number or a pair."""
     first, second = np.broadcast_to(value, 2).tolist()
     return first, second
 
 
+def _pooling_window(kernel_size: IntOrPair, stride: IntOrPair | None, padding: IntOrPair) -> Window:
+    if not stride:  # PyTorch's default is None or an empty list
+        stride = kernel_size
+    return Window(_pair(kernel_size), _pair(stride), _pair(padding))
+
+
 def _require(condition: object, name: str) -> None:
+    """Refuse the op called ``name`` unless the condition holds."""
     if not condition:
         raise UnsupportedOp(name)
 
 
 class Traced:
-    """A batch of one. A PyTorch function called on it runs the method of the same name, which adds a node."""
+    """A fake tensor that stands for a batch of one image.
 
-    requires_grad, is_cpu, is_cuda, device = False, True, False, torch.device("cpu")
+    A PyTorch function that is called on it runs the method of the same name, which adds a node to ``nodes``. Those
+    methods take PyTorch's own arguments.
+    """
+
+    requires_grad = False
+    is_cpu = True
+    is_cuda = False
+    device = torch.device("cpu")
 
     def __init__(
         self,
@@ -91,10 +121,12 @@ class Traced:
         dtype: torch.dtype = torch.float32,
         flat: bool = False,
     ) -> None:
-        self.nodes, self.map_size, self.dtype = nodes, size, dtype
+        self.nodes = nodes  # all that have been recorded, in a list that every Traced of one trace shares
+        self.map_size = size
+        self.dtype = dtype
         self.ids = ids  # channel numbers, shaped as the axes between batch and height
         self.flat = flat  # it has one pixel, and no axes for height and width
-        self.shares_memory = False
+        self.shares_memory = False  # in PyTorch, changing it in place would change another tensor too
 
     @classmethod
     def __torch_function__(
@@ -105,18 +137,22 @@ class Traced:
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         name = function.__name__
+        if kwargs is None:
+            kwargs = {}
         if name in ("cat", "concat"):
-            return cls._cat(*args, **kwargs or {})
+            return cls._cat(*args, **kwargs)
         if args and name in ("add", "mul") and not isinstance(args[0], Traced) and not kwargs:
-            args = args[1], args[0], *args[2:]
+            args = (args[1], args[0], *args[2:])  # the constant came first, and these ops commute
         _require(args and isinstance(args[0], Traced), name)
-        return getattr(args[0], name)(*args[1:], **kwargs or {})
+        method = getattr(args[0], name)
+        return method(*args[1:], **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if name.endswith("_") and hasattr(Traced, name[:-1]):
-            return partial(self._in_place, getattr(Traced, name[:-1]))
+        plain_name = name.removesuffix("_")  # ``relu_`` is ``relu`` in place
+        if plain_name != name and hasattr(Traced, plain_name):
+            return partial(self._in_place, getattr(Traced, plain_name))
         raise UnsupportedOp(name)
 
     def _refuse(self, name: str, *args: object) -> NoReturn:
@@ -124,15 +160,23 @@ class Traced:
 
     __bool__ = partialmethod(_refuse, "branching on a tensor's values")
     __lt__ = __le__ = __gt__ = __ge__ = partialmethod(_refuse, "comparisons")
-    __pow__, __matmul__ = partialmethod(_refuse, "pow"), partialmethod(_refuse, "matmul")
-    __rtruediv__, __setitem__ = partialmethod(_refuse, "reciprocal"), partialmethod(_refuse, "assignment")
+    __pow__ = partialmethod(_refuse, "pow")
+    __matmul__ = partialmethod(_refuse, "matmul")
+    __rtruediv__ = partialmethod(_refuse, "reciprocal")
+    __setitem__ = partialmethod(_refuse, "assignment")
 
     # Shapes, and ops that only renumber channels
 
     @property
     def shape(self) -> torch.Size:
-        """That of the tensor that it stands for, with a batch of one."""
-        return torch.Size((1, *self.ids.shape, *(() if self.flat else self.map_size)))
+        """The shape of the tensor that it stands for, with a batch of one."""
+        pixel_axes = () if self.flat else self.map_size
+        return torch.Size((1, *self.ids.shape, *pixel_axes))
+
+    @property
+    def is_labels(self) -> bool:
+        """Whether it is the result of ``argmax``, which has no axis for channels."""
+        return self.ids.ndim == 0
 
     @property
     def ndim(self) -> int:
@@ -140,32 +184,36 @@ class Traced:
         return len(self.shape)
 
     def dim(self) -> int:
-        """``ndim``, as a method."""
+        """Return the number of axes, the batch's included."""
         return self.ndim
 
     def size(self, dim: int | None = None) -> Any:
-        """The whole shape, or the length of axis ``dim``."""
+        """Return the whole shape, or the length of axis ``dim``."""
         return self.shape if dim is None else self.shape[dim]
 
     def numel(self) -> int:
-        """The number of values for one image."""
+        """Return the number of values for one image."""
         return self.shape.numel()
 
     def _renumbered(self, ids: np.ndarray, flat: bool | None = None) -> "Traced":
+        """Return a map of the same size and type, with other channels."""
         return Traced(self.nodes, ids, self.map_size, self.dtype, self.flat if flat is None else flat)
 
     def _aliased(self, ids: np.ndarray, flat: bool | None = None) -> "Traced":
+        """Do as ``_renumbered`` does, for an op whose result shares memory with its input in PyTorch."""
         result = self._renumbered(ids, flat)
-        self.shares_memory = result.shares_memory = True
+        self.shares_memory = True
+        result.shares_memory = True
         return result
 
     def _channel_axis(self, dim: int, name: str) -> int:
+        """Return the axis of ``ids`` that ``dim`` means. Refuse the op called ``name`` if it means none."""
         axis = dim % self.ndim - 1
         _require(0 <= axis < self.ids.ndim, f"{name} along an axis other than the channels")
         return axis
 
     def reshape(self, *shape: Any) -> "Traced":
-        """It may regroup the channels, or drop or restore the axes of a single pixel."""
+        """Regroup the channels, or drop or restore the axes of a single pixel. Other reshaping is refused."""
         shape = tuple(torch.empty(self.shape, device="meta").reshape(*shape).shape)
         if shape[0] == 1 and len(shape) >= 4 and shape[-2:] == self.map_size:
             return self._aliased(self.ids.reshape(shape[1:-2]), flat=False)
@@ -175,12 +223,14 @@ class Traced:
     view = reshape
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> "Traced":
-        """Within the limits of ``reshape``."""
+        """Merge axes, within the limits of ``reshape``."""
         return self.reshape(torch.empty(self.shape, device="meta").flatten(start_dim, end_dim).shape)
 
     def transpose(self, first: int, second: int) -> "Traced":
         """Swap two axes of channels, as a shuffle that is written out does."""
-        return self._aliased(self.ids.swapaxes(*(self._channel_axis(dim, "transpose") for dim in (first, second))))
+        first_axis = self._channel_axis(first, "transpose")
+        second_axis = self._channel_axis(second, "transpose")
+        return self._aliased(self.ids.swapaxes(first_axis, second_axis))
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple["Traced", ...]:
         """Split along the channels, and no other axis."""
@@ -188,11 +238,12 @@ class Traced:
         return tuple(self._aliased(part.numpy()) for part in parts)
 
     def __getitem__(self, index: object) -> "Traced":
-        index = index if isinstance(index, tuple) else (index,)
-        others = [part for axis, part in enumerate(index) if axis != 1]
-        whole = all(isinstance(part, slice) and part == slice(None) for part in others)
-        _require(whole and len(index) > 1 and isinstance(index[1], slice), "indexing other than slicing channels")
-        return self._aliased(self.ids[index[1]])
+        parts = index if isinstance(index, tuple) else (index,)
+        slices_channels = len(parts) > 1 and isinstance(parts[1], slice)
+        other_parts = [*parts[:1], *parts[2:]]
+        keeps_the_rest = all(isinstance(part, slice) and part == slice(None) for part in other_parts)
+        _require(slices_channels and keeps_the_rest, "indexing other than slicing channels")
+        return self._aliased(self.ids[parts[1]])
 
     def channel_shuffle(self, groups: int) -> "Traced":
         """Reorder the channels' numbers, which adds no node."""
@@ -206,11 +257,11 @@ class Traced:
         return tensors[0]._renumbered(np.concatenate([tensor.ids for tensor in tensors], axis))
 
     def contiguous(self, memory_format: torch.memory_format | None = None) -> "Traced":
-        """Itself: the graph has no memory layout."""
+        """Return this same map, since the graph has no memory layout."""
         return self
 
     def dropout(self, p: float = 0.5, training: bool = True, inplace: bool = False) -> "Traced":
-        """Itself. Training mode is refused."""
+        """Return this same map. Training mode is refused."""
         _require(not training, "dropout in training mode; call eval() first")
         return self
 
@@ -224,8 +275,10 @@ class Traced:
         return View(self.ids, self.map_size)
 
     def _record(self, kind: type[Node], channels: int, size: RowsColumns, **fields: Any) -> "Traced":
-        output = View(self.nodes[-1].output.channels[-1] + 1 + np.arange(channels), size)
-        self.nodes.append(kind(**{"source": self._source, **fields}, output=output))
+        """Add a node of that kind which reads this map, and return its output."""
+        first_channel = self.nodes[-1].output.channels[-1] + 1
+        output = View(first_channel + np.arange(channels), size)
+        self.nodes.append(kind(source=self._source, output=output, **fields))
         return Traced(self.nodes, output.channels, size, flat=self.flat)
 
     def _in_place(self, method: Callable[..., "Traced"], *args: object, **kwargs: object) -> "Traced":
@@ -233,20 +286,25 @@ class Traced:
         self.ids = method(self, *args, **kwargs).ids
         return self
 
-    def _conv(self, weight: Tensor, bias: Constant | None, groups: int, window: Window, **fields: object) -> "Traced":
+    def _conv(
+        self, weight: Tensor, bias: Constant | None, groups: int, window: Window, activation: Activation = LINEAR
+    ) -> "Traced":
         size = window.output_size(self.map_size)
         if weight.shape[1] * groups != len(self.ids) or min(size) < 1:
             raise InputError(
                 f"a layer of weights {tuple(weight.shape)} cannot take an input of {tuple(self.shape[1:])}"
             )
-        bias = _constant(0 if bias is None else bias).expand(len(weight))
+        channels = len(weight)
+        biases = _constant(0 if bias is None else bias).expand(channels)
         return self._record(
-            Conv, len(weight), size, filters=weight, offsets=bias, groups=groups, window=window, **fields
+            Conv, channels, size, filters=weight, biases=biases, groups=groups, window=window, activation=activation
         )
 
-    def _affine(self, scale: Constant = 1.0, shift: Constant = 0.0, **fields: object) -> "Traced":
-        weight = _constant(scale).expand(len(self.ids)).reshape(-1, 1, 1, 1)
-        return self._conv(weight, shift, len(weight), Window(), **fields)
+    def _affine(self, scale: Constant = 1.0, shift: Constant = 0.0, activation: Activation = LINEAR) -> "Traced":
+        """Add a depthwise 1x1 ``Conv``, which scales, shifts and activates each channel."""
+        channels = len(self.ids)
+        weight = _constant(scale).expand(channels).reshape(-1, 1, 1, 1)
+        return self._conv(weight, shift, channels, Window(), activation)
 
     def conv2d(
         self,
@@ -258,7 +316,8 @@ class Traced:
         groups: int = 1,
     ) -> "Traced":
         """Add a ``Conv`` with constant weights and numeric padding."""
-        _require(not isinstance(padding, str), "conv2d with named padding")
+        if isinstance(padding, str):
+            raise UnsupportedOp("conv2d with named padding")
         window = Window(_pair(weight.shape[2:]), _pair(stride), _pair(padding), _pair(dilation))
         return self._conv(_constant(weight), bias, groups, window)
 
@@ -279,8 +338,10 @@ class Traced:
     ) -> "Traced":
         """Add the scale and shift that the running statistics amount to. Training mode is refused."""
         _require(not training, "batch_norm in training mode; call eval() first")
-        scale = (1 if weight is None else _constant(weight)) / (_constant(var) + eps).sqrt()
-        return self._affine(scale, (0 if bias is None else _constant(bias)) - _constant(mean) * scale)
+        gamma = 1 if weight is None else _constant(weight)
+        scale = gamma / (_constant(var) + eps).sqrt()
+        beta = 0 if bias is None else _constant(bias)
+        return self._affine(scale, beta - _constant(mean) * scale)
 
     def _activate(self, activation: Activation, inplace: bool = False) -> "Traced":
         apply = partial(Traced._affine, activation=activation)
@@ -303,38 +364,41 @@ class Traced:
         return self._activate(Activation(low=min_val, high=max_val), inplace)
 
     def _by_channel(self, constant: Constant) -> Tensor:
+        """Return a constant operand as one value for each channel, or as a single value for them all."""
         values = _constant(constant)
-        shape = (1,) * (self.ndim - values.ndim) + tuple(values.shape)
-        _require(
-            values.numel() == shape[1] and len(shape) == self.ndim, "arithmetic with a constant that varies by pixel"
-        )
+        shape = (1,) * (self.ndim - values.ndim) + tuple(values.shape)  # as broadcasting sees it
+        varies_only_by_channel = values.numel() == shape[1] and len(shape) == self.ndim
+        _require(varies_only_by_channel, "arithmetic with a constant that varies by pixel")
         return values.ravel()
 
     def _combine(self, other: "Traced", multiply: bool) -> "Traced":
-        large, small = (other, self) if self.map_size == (1, 1) and other.map_size != (1, 1) else (self, other)
-        fits = small.map_size in (large.map_size, (1, 1)) and small.shape[:2] == large.shape[:2]
-        _require(fits and self.flat == other.flat, "broadcasting other than from one pixel")
-        return large._record(Combine, len(large.ids), large.map_size, other=small._source, multiply=multiply)
+        if self.map_size == (1, 1) and other.map_size != (1, 1):
+            return other._combine(self, multiply)  # a single pixel must be the second operand
+        sizes_match = other.map_size in (self.map_size, (1, 1))
+        axes_match = other.shape[:2] == self.shape[:2] and other.flat == self.flat
+        _require(sizes_match and axes_match, "broadcasting other than from one pixel")
+        return self._record(Combine, len(self.ids), self.map_size, other=other._source, multiply=multiply)
 
     def add(self, other: "Traced | Constant", alpha: float = 1) -> "Traced":
-        """``self + alpha * other``, for a map of this size or of one pixel, or a constant for each channel."""
-        other = other if alpha == 1 else other * alpha
+        """Add ``alpha`` times a map of this size, a map of one pixel, or a constant for each channel."""
+        if alpha != 1:
+            other = other * alpha
         if isinstance(other, Traced):
             return self._combine(other, multiply=False)
         return self._affine(shift=self._by_channel(other))
 
     def mul(self, other: "Traced | Constant") -> "Traced":
-        """The product with a map of this size or of one pixel, or with a constant for each channel."""
+        """Multiply by a map of this size, a map of one pixel, or a constant for each channel."""
         if isinstance(other, Traced):
             return self._combine(other, multiply=True)
         return self._affine(scale=self._by_channel(other))
 
     def sub(self, other: "Traced | Constant") -> "Traced":
-        """The difference from anything that ``add`` takes."""
+        """Subtract anything that ``add`` takes."""
         return self.add(other, alpha=-1)
 
     def div(self, other: Constant) -> "Traced":
-        """By a constant only: one number, or one for each channel."""
+        """Divide by one number, or by a constant for each channel. Dividing by a map is refused."""
         return self.mul(1 / other)
 
     def __rsub__(self, other: "Traced | Constant") -> "Traced":
@@ -342,9 +406,13 @@ class Traced:
 
     __add__ = __radd__ = add
     __mul__ = __rmul__ = mul
-    __sub__, __truediv__, __neg__ = sub, div, partialmethod(mul, -1)
-    __iadd__, __imul__ = partialmethod(_in_place, add), partialmethod(_in_place, mul)
-    __isub__, __itruediv__ = partialmethod(_in_place, sub), partialmethod(_in_place, div)
+    __sub__ = sub
+    __truediv__ = div
+    __neg__ = partialmethod(mul, -1)
+    __iadd__ = partialmethod(_in_place, add)
+    __imul__ = partialmethod(_in_place, mul)
+    __isub__ = partialmethod(_in_place, sub)
+    __itruediv__ = partialmethod(_in_place, div)
 
     def max_pool2d(
         self,
@@ -356,7 +424,7 @@ class Traced:
     ) -> "Traced":
         """Add a ``MaxPool``. Dilation, ``ceil_mode`` and ``return_indices`` are refused."""
         _require(_pair(dilation) == (1, 1) and not any(options.values()), "max_pool2d with dilation or ceil_mode")
-        window = Window(_pair(kernel_size), _pair(stride or kernel_size), _pair(padding))
+        window = _pooling_window(kernel_size, stride, padding)
         return self._record(MaxPool, len(self.ids), window.output_size(self.map_size), window=window)
 
     def avg_pool2d(
@@ -370,52 +438,60 @@ class Traced:
     ) -> "Traced":
         """Add a depthwise ``Conv`` of equal weights, so padding counts towards the average."""
         _require(count_include_pad and not ceil_mode, "avg_pool2d with ceil_mode or count_include_pad=False")
-        window = Window(_pair(kernel_size), _pair(stride or kernel_size), _pair(padding))
-        weight = torch.full((len(self.ids), 1, *window.kernel), 1 / (divisor_override or math.prod(window.kernel)))
+        window = _pooling_window(kernel_size, stride, padding)
+        divisor = divisor_override or math.prod(window.kernel)
+        weight = torch.full((len(self.ids), 1, *window.kernel), 1 / divisor)
         return self._conv(weight.double(), None, len(weight), window)
 
     def adaptive_avg_pool2d(self, output_size: IntOrPair) -> "Traced":
-        """Global average pooling: ``output_size`` must be 1."""
+        """Add a ``Mean``, which is global average pooling. ``output_size`` must be 1."""
         _require(_pair(output_size) == (1, 1), "adaptive_avg_pool2d to more than one pixel")
         return self._record(Mean, len(self.ids), (1, 1))
 
     def mean(self, dim: int | Sequence[int] = (), keepdim: bool = False) -> "Traced":
-        """Over height and width together, and no other axes."""
+        """Add a ``Mean``. ``dim`` must name the height and the width, and no other axis."""
         _require(sorted(np.ravel(dim) % 4) == [2, 3], "mean other than over height and width")
         pooled = self.adaptive_avg_pool2d(1)
         return pooled._renumbered(pooled.ids, flat=not keepdim)
 
     def interpolate(
         self,
-        size: Any = None,
-        scale_factor: Any = None,
+        size: IntOrPair | None = None,
+        scale_factor: FloatOrPair | None = None,
         mode: str = "nearest",
         align_corners: bool | None = None,
         **options: object,
     ) -> "Traced":
         """Add a nearest or bilinear ``Resize``, to ``size`` or by ``scale_factor``."""
-        _require(
-            mode in ("nearest", "bilinear") and not any(options.values()), f"interpolate in mode {mode!r}, {options}"
-        )
-        steps = None
+        is_supported = mode in ("nearest", "bilinear") and not any(options.values())
+        _require(is_supported, f"interpolate in mode {mode!r}, {options}")
         if size is None:
-            size = np.multiply(self.map_size, scale_factor).astype(int)
-            steps = _pair(1 / np.asarray(scale_factor))
-        manner = dict(bilinear=mode == "bilinear", align_corners=bool(align_corners), steps=steps)
-        return self._record(Resize, len(self.ids), _pair(size), **manner)
+            factors = np.asarray(scale_factor)
+            output_size = _pair(np.multiply(self.map_size, factors).astype(int))
+            steps = _pair(1 / factors)
+        else:
+            output_size = _pair(size)
+            steps = None
+        bilinear = mode == "bilinear"
+        return self._record(
+            Resize, len(self.ids), output_size, bilinear=bilinear, align_corners=bool(align_corners), steps=steps
+        )
 
     def argmax(self, dim: int | None = None) -> "Traced":
-        """A map of labels, from at most 256 channels, since the kernels write each label as a byte."""
-        _require(dim == 1 and len(self.ids) <= 256 and not self.flat, "argmax other than over a map's 256 channels")
+        """Add an ``Argmax`` over at most ``MAX_LABELS`` channels, which gives a map of labels."""
+        is_supported = dim == 1 and len(self.ids) <= MAX_LABELS and not self.flat
+        _require(is_supported, f"argmax other than over a map's {MAX_LABELS} channels")
         labels = self._record(Argmax, 1, self.map_size)
         return Traced(self.nodes, labels.ids.reshape(()), self.map_size, torch.int64)
 
     def byte(self) -> "Traced":
-        """Labels as uint8. Nothing else may be cast so."""
+        """Cast labels to uint8. Casting anything else is refused."""
         _require(self.dtype == torch.int64, "casting to uint8")
         return Traced(self.nodes, self.ids, self.map_size, torch.uint8)
 
     def float(self) -> "Traced":
-        """uint8 pixels as FP32, which adds no node. Labels are refused."""
-        _require(self.ids.ndim, "arithmetic on labels")
-        return self if self.dtype == torch.float32 else Traced(self.nodes, self.ids, self.map_size)
+        """Cast uint8 pixels to FP32, which adds no node. Casting labels is refused."""
+        _require(not self.is_labels, "arithmetic on labels")
+        if self.dtype == torch.float32:
+            return self
+        return Traced(self.nodes, self.ids, self.map_size)

@@ -1,4 +1,4 @@
-"""The traced graph, run by a handful of fused kernels. docs/kernels.md explains the design."""
+"""This package runs a traced graph on a handful of fused kernels. docs/kernels.md explains the design and its terms."""
 
 from .accelerated import Accelerated, accelerate
 

@@ -1,4 +1,4 @@
-"""``accelerate``: a module's forward pass on the fused kernels."""
+"""``accelerate`` runs a module's forward pass on the fused kernels."""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -33,14 +33,22 @@ def accelerate(
     threads: int | None = None,
     calibration: Iterable[Tensor] | None = None,
 ) -> "Accelerated":
-    """Return a callable that computes what ``module`` does in evaluation mode, with its present weights.
+    """Return a callable that computes on the CPU what ``module`` does in evaluation mode.
+
+    The module is copied, so later changes to its weights have no effect on the result.
 
     Args:
-        module: Takes one batch of images, and returns tensors in any nesting of tuples, lists and dicts.
-        example_input: A batch to compile for. Other batch sizes, heights, widths and layouts work too.
-        precision: ``"fp32"`` or ``"int8"``.
-        threads: By default, as many as PyTorch uses, within a container's quota.
-        calibration: Batches of typical images, a few hundred in all. INT8 needs them.
+        module: A network that takes one batch of images, and returns tensors in any nesting of tuples, lists and dicts.
+        example_input: A batch to compile for, as a float32 or uint8 tensor of batch x channels x height x width on the
+            CPU. Other batch sizes, heights, widths and layouts work too, and are prepared when they first appear.
+        precision: The arithmetic to use, ``"fp32"`` or ``"int8"``.
+        threads: The most threads that one call may use. The default is as many as PyTorch uses, within a container's
+            quota.
+        calibration: Batches of typical images, a few hundred images in all. INT8 needs them to measure each channel's
+            range, and FP32 ignores them.
+
+    Raises:
+        InputError: An argument is invalid, or the module uses an op that the kernels do not support.
     """
     check_choice("precision", precision, ("fp32", "int8"))
     if precision == "int8" and calibration is None:
@@ -53,40 +61,55 @@ def accelerate(
 
 
 class _Plan:
-    """For one shape of image. It lets go of the graph, whose weights are several times the program's."""
+    """What is needed to run one shape of image. It does not keep the graph, whose weights take far more memory."""
 
     def __init__(self, graph: Graph, program: Program) -> None:
-        self.outputs, self.structure, self.kernels = graph.outputs, graph.structure, program.kernels
-        # What the kernels write: labels are bytes.
-        self.results = [(o.shape, torch.float32 if o.dtype.is_floating_point else torch.uint8) for o in graph.outputs]
+        self.outputs = graph.outputs
+        self.structure = graph.structure
+        self.kernels = program.kernels
+        self.results = [(output.shape, _written_dtype(output.dtype)) for output in graph.outputs]
         self._program: Program | Linked = program
 
     def linked(self) -> Linked:
+        """Return the program ready to run. The first call compiles and loads its kernels."""
         if not isinstance(self._program, Linked):
             with preparing:
-                if not isinstance(self._program, Linked):
+                if not isinstance(self._program, Linked):  # another thread may have held the lock first
                     self._program = Linked(self._program, host_processor())
         return self._program
 
 
 class Accelerated:
-    """Lowers ``network`` for each shape of image that it meets. Safe to call from several threads."""
+    """A network that runs on the fused kernels. Call it with a batch of images, from any number of threads.
+
+    It lowers the network once for each shape of image that it meets.
+
+    Args:
+        network: A function of one batch of images, which must already be in evaluation mode.
+        threads: The most threads that one call may use. The default is as many as PyTorch uses, within a container's
+            quota.
+        statistics: Each channel's range, from calibration. With them the arithmetic is INT8, and otherwise FP32.
+    """
 
     def __init__(
         self, network: Callable[[Any], object], threads: int | None = None, statistics: Statistics | None = None
     ) -> None:
-        if threads is not None and threads < 1:
+        if threads is None:
+            threads = min(torch.get_num_threads(), usable_cores())
+        elif threads < 1:
             raise InputError(f"threads must be at least 1; got {threads}")
-        self.network, self.threads, self.statistics = (
-            network,
-            threads or min(torch.get_num_threads(), usable_cores()),
-            statistics,
-        )
+        self.network = network
+        self.threads = threads
+        self.statistics = statistics
         self._plans: dict[object, _Plan] = {}
-        self._workspaces = Workspaces(self.threads - 1)
+        self._workspaces = Workspaces(threads - 1)
 
     def graph_for(self, images: Tensor) -> Graph:
-        """Trace the network for the shape and type of ``images``, a float32 or uint8 batch on the CPU."""
+        """Trace the network, and return its graph.
+
+        Args:
+            images: A float32 or uint8 batch on the CPU. Only its shape and type matter.
+        """
         if not isinstance(images, Tensor) or images.ndim != 4 or 0 in images.shape[1:]:
             raise InputError("the input must be a tensor of batch x channels x height x width")
         if images.dtype not in (torch.float32, torch.uint8) or not images.is_cpu:
@@ -94,60 +117,88 @@ class Accelerated:
         return trace(self.network, images.shape[1:], images.dtype)
 
     def kernels_to_compile(self, images: Tensor) -> int:
-        """How many kernels a first call on such images would have to wait for."""
+        """Return the number of kernels that a first call would have to compile.
+
+        Args:
+            images: A batch like the one that the call would have.
+        """
         return sum(not is_compiled(kernel, host_processor()) for kernel in self._plan(images).kernels)
 
     def __call__(self, images: Tensor) -> Any:
         plan = self._plan(images)
         if not _is_channels_last(images):
             images = images.contiguous()
-        # New tensors every time: a result never changes under its holder.
+        # The results are new tensors every time, so that a later call never changes them.
         count = images.shape[0]
         results = [torch.empty(count, *shape, dtype=dtype) for shape, dtype in plan.results]
-        memory = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in (images, *results)]
-        addresses = [[start + index * size for start, size in memory] for index in range(count)]
-        self._run(plan.linked(), addresses, owners=(images, *results))
+        tensors = (images, *results)
+        starts_and_strides = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in tensors]
+        addresses = [[start + index * stride for start, stride in starts_and_strides] for index in range(count)]
+        self._run_batch(plan.linked(), addresses, owners=tensors)
         for index, output in enumerate(plan.outputs):
             if output.dtype != results[index].dtype:
                 results[index] = results[index].to(output.dtype)
         return tree_unflatten(results, plan.structure)
 
     def _splits_by_image(self, images: Tensor) -> bool:
-        """Whole images keep each core's data in its own cache, so they are the better way to share a batch."""
-        return images.shape[0] % self.threads == 0 or images.shape[0] > 4 * self.threads
+        """Return whether each thread takes whole images, and not some rows of every image.
+
+        Whole images keep each core's data in its own cache. They are better unless they would leave threads idle.
+        """
+        count = images.shape[0]
+        return count % self.threads == 0 or count > 4 * self.threads
 
     def _plan(self, images: Tensor) -> _Plan:
-        valid = isinstance(images, Tensor) and images.ndim == 4 and images.is_cpu
-        key = None  # never stored: graph_for refuses such an input
-        if valid:
-            key = images.shape[1:], images.dtype, _is_channels_last(images), self._splits_by_image(images)
-        if (plan := self._plans.get(key)) is not None:
+        key = None  # no plan is ever stored under None, because graph_for refuses such an input
+        if isinstance(images, Tensor) and images.ndim == 4 and images.is_cpu:
+            key = (images.shape[1:], images.dtype, _is_channels_last(images), self._splits_by_image(images))
+        plan = self._plans.get(key)
+        if plan is not None:
             return plan
         with preparing:
             if key not in self._plans:
-                graph = self.graph_for(images)
-                threads = (
-                    1 if self._splits_by_image(images) else min(self.threads, graph.multiply_adds // WORK_PER_THREAD)
-                )
-                program = lower(graph, host_processor(), self.statistics, max(threads, 1), _is_channels_last(images))
+                plan = self._new_plan(images)
                 if len(self._plans) == PLANS_KEPT:
-                    self._plans.popitem()  # the newest: of shapes that come in turn, the oldest is the next
-                self._plans[key] = _Plan(graph, program)
+                    self._plans.popitem()  # drop the newest: when shapes come in turn, the oldest is needed next
+                self._plans[key] = plan
             return self._plans[key]
 
-    def _run(self, program: Linked, images: list[list[int]], owners: object, sharing: int | None = None) -> None:
-        """Helpers keep ``owners``, so the tensors outlive them even if a signal ends the caller's wait."""
+    def _new_plan(self, images: Tensor) -> _Plan:
+        graph = self.graph_for(images)
+        threads_per_image = 1
+        if not self._splits_by_image(images):
+            threads_worth_waking = max(graph.multiply_adds // WORK_PER_THREAD, 1)
+            threads_per_image = min(self.threads, threads_worth_waking)
+        program = lower(graph, host_processor(), self.statistics, threads_per_image, _is_channels_last(images))
+        return _Plan(graph, program)
+
+    def _run_batch(self, program: Linked, addresses: list[list[int]], owners: object) -> None:
+        """Run every image. ``addresses`` has a list for each, of its own address and those of its results."""
+        shares = 1
+        if program.threads == 1 and addresses:
+            shares = min(self.threads, len(addresses))
+        self._run_in_shares(program, addresses, owners, shares)
+
+    def _run_in_shares(self, program: Linked, addresses: list[list[int]], owners: object, shares: int) -> None:
+        """Deal the images out to so many threads, of which this is one.
+
+        The helpers hold on to ``owners``, so that the tensors outlive them even if a signal ends the caller's wait.
+        """
         workspace = self._workspaces.take()
-        if sharing is None:
-            sharing = min(self.threads, len(images)) if program.threads == 1 and images else 1
         helpers = [
-            workspace.pool.submit(self._run, program, images[start::sharing], owners, 1) for start in range(1, sharing)
+            workspace.pool.submit(self._run_in_shares, program, addresses[share::shares], owners, 1)
+            for share in range(1, shares)
         ]
-        for addresses in images[::sharing]:
-            program.run(workspace, addresses, owners)
+        for image_addresses in addresses[::shares]:
+            program.run(workspace, image_addresses, owners)
         for helper in helpers:
             helper.result()
         self._workspaces.give_back(workspace)
+
+
+def _written_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Return the type in which the kernels write an output of ``dtype``. They write labels as bytes."""
+    return torch.float32 if dtype.is_floating_point else torch.uint8
 
 
 def _is_channels_last(images: Tensor) -> bool:

@@ -1,30 +1,35 @@
-"""The loop that walks a table of steps and calls their kernels.
+"""The driver is the loop that walks a table of steps and calls their kernels.
 
-It is LLVM IR because a Python call costs as much as a small layer does, and holds the interpreter's lock.
+It is written in LLVM IR because a Python call costs as much as a small layer does, and holds the interpreter's lock.
 """
 
 from .operands import ARGUMENT_COUNT
+from .program import CONSTANTS, STEP
 
 NAME = "shufflenet_run_steps"
 _SPINS = 4096  # between two offers to give up the core
+_FIELD = {name: index for index, name in enumerate(STEP.names or ())}
 
 DRIVER_IR = f"""
 %step = type {{ i32, i32, i32, i32, i32, [{ARGUMENT_COUNT} x i32] }}  ; program.STEP
 
 declare i32 @sched_yield()
 
+; Return one field of a step.
 define internal i32 @field(ptr %this, i32 %index) nounwind {{
   %at = getelementptr i32, ptr %this, i32 %index
   %value = load i32, ptr %at
   ret i32 %value
 }}
 
+; Return one entry of a list of pointers.
 define internal ptr @entry(ptr %list, i32 %index) nounwind {{
   %at = getelementptr ptr, ptr %list, i32 %index
   %value = load ptr, ptr %at
   ret ptr %value
 }}
 
+; Spin until %done reaches %needed, and offer the core to other threads now and then.
 define internal void @wait(ptr %done, i32 %needed) nounwind {{
 start:
   br label %look
@@ -44,23 +49,24 @@ end:
   ret void
 }}
 
+; Run one step.
 define internal void @call_kernel(ptr %this, ptr %kernels, ptr %blocks) nounwind {{
-  %constants = call ptr @entry(ptr %blocks, i32 0)
-  %source_block = call i32 @field(ptr %this, i32 2)
+  %constants = call ptr @entry(ptr %blocks, i32 {CONSTANTS})
+  %source_block = call i32 @field(ptr %this, i32 {_FIELD["source"]})
   %source = call ptr @entry(ptr %blocks, i32 %source_block)
-  %result_block = call i32 @field(ptr %this, i32 3)
+  %result_block = call i32 @field(ptr %this, i32 {_FIELD["result"]})
   %result_memory = call ptr @entry(ptr %blocks, i32 %result_block)
-  %offset = call i32 @field(ptr %this, i32 4)
+  %offset = call i32 @field(ptr %this, i32 {_FIELD["offset"]})
   %result = getelementptr i8, ptr %result_memory, i32 %offset
-  %arguments = getelementptr %step, ptr %this, i32 0, i32 5
-  %number = call i32 @field(ptr %this, i32 0)
+  %arguments = getelementptr %step, ptr %this, i32 0, i32 {_FIELD["arguments"]}
+  %number = call i32 @field(ptr %this, i32 {_FIELD["kernel"]})
   %kernel = call ptr @entry(ptr %kernels, i32 %number)
   call void %kernel(ptr %source, ptr %constants, ptr %result, ptr %arguments)
   ret void
 }}
 
-; %done counts the finished steps of all threads. A thread adds its own when it reaches the next phase,
-; and returns once the count reaches %until.
+; Run one thread's steps. %done counts the finished steps of all threads. A thread adds its own when it reaches the
+; next phase, and returns once the count reaches %until.
 define void @{NAME}(ptr %steps, i32 %count, ptr %kernels, ptr %blocks, ptr %done, i32 %until) nounwind {{
 start:
   br label %next
@@ -73,7 +79,7 @@ next:
   br i1 %finished, label %end, label %fetch
 fetch:
   %this = getelementptr %step, ptr %steps, i32 %index
-  %needed = call i32 @field(ptr %this, i32 1)
+  %needed = call i32 @field(ptr %this, i32 {_FIELD["waits_for"]})
   %same_phase = icmp eq i32 %needed, %phase
   br i1 %same_phase, label %run, label %meet
 meet:

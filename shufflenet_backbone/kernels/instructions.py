@@ -1,5 +1,5 @@
-"""The steps that each instruction set has its own way to take: multiplying words, spreading one over a vector,
-and narrowing results. All else in the kernels is the same for every processor."""
+"""The three things that each instruction set does in its own way: it multiplies words, broadcasts them, and narrows
+results to 8 bits. Everything else in the kernels is the same for every processor."""
 
 from collections.abc import Sequence
 
@@ -8,81 +8,121 @@ import numpy as np
 from ..graph.quantising import LEVELS
 from .ir import FLOAT, Pointer, Type, Value
 from .processor import Processor
-from .vectors import joined, sum_pairs
+from .vectors import concatenate, sum_pairs
 
-_X86_FAMILY = {4: "sse2.{}", 8: "avx2.{}", 16: "avx512.{}.512"}
+# LLVM's names for x86 instructions, by the lanes of a vector.
+_PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_PACKSSDW = {4: "sse2.packssdw.128", 8: "avx2.packssdw", 16: "avx512.packssdw.512"}
+_PACKUSWB = {4: "sse2.packuswb.128", 8: "avx2.packuswb", 16: "avx512.packuswb.512"}
+
+_INT16_MIN = -(1 << 15)
+_INT16_MAX = (1 << 15) - 1
 
 
 def word_order(processor: Processor) -> np.ndarray:
-    """How ``multiply_add`` wants a vector of integers, given one that is a word for each lane."""
-    order = np.arange(processor.lanes * processor.word_width(True))
-    # The first two of each word go in the low half, and the last two in the high half.
-    return order.reshape(-1, 2, 2).swapaxes(0, 1).ravel() if processor.dot == "smlal" else order
+    """Return the shuffle that turns a vector of integer words, one for each lane, into what ``multiply_add`` takes."""
+    order = np.arange(processor.lanes * processor.word_width(integer=True))
+    if processor.dot != "smlal":
+        return order
+    # The first two values of each word go in the vector's low half, and the last two in its high half.
+    return order.reshape(-1, 2, 2).swapaxes(0, 1).ravel()
 
 
-def multiply_add(processor: Processor, sums: Value, source: Value, weights: Value) -> Value:
-    """Add to each lane the products of its word of the source with its word of weights. Nothing can saturate."""
-    call, lanes = sums.function.call, processor.lanes
-    if sums.type.element == FLOAT:
-        return source.times_plus(weights, sums)
+def multiply_add(processor: Processor, accumulator: Value, source: Value, weights: Value) -> Value:
+    """Add to each lane the dot product of its word of the source and its word of weights. Nothing can saturate."""
+    if accumulator.type.element == FLOAT:
+        return source.fma(weights, accumulator)
+    call = accumulator.function.call
+    result = accumulator.type
     match processor.architecture, processor.dot:
         case "x86_64", "vpdpbusd":
-            return call(sums.type, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", sums, source, weights)
+            return call(result, f"llvm.x86.avx512.vpdpbusd.{32 * processor.lanes}", accumulator, source, weights)
         case "x86_64", "pmaddwd":
-            name = "avx512.pmaddw.d.512" if lanes == 16 else _X86_FAMILY[lanes].format("pmadd.wd")
-            return sums + call(sums.type, f"llvm.x86.{name}", source, weights)
+            return accumulator + call(result, f"llvm.x86.{_PMADDWD[processor.lanes]}", source, weights)
         case "aarch64", "sdot":
-            return call(sums.type, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums, weights, source)
-        case "aarch64" | "armv7", "smlal":
-            # Weights stop at 127, so two products fit in 16 bits.
-            low, high = (
-                source.take(half).cast("sext", "i16") * weights.take(half).cast("sext", "i16")
-                for half in (range(8), range(8, 16))
-            )
-            if processor.architecture == "armv7":
-                return call(sums.type, "llvm.arm.neon.vpadals.v4i32.v8i16", sums, low + high)
-            return sums + call(sums.type, "llvm.aarch64.neon.saddlp.v4i32.v8i16", low + high)
-    products = (widened(processor, source) * weights.cast("sext", "i32")).take(word_order(processor).argsort())
-    while products.type.lanes > lanes:
-        products = sum_pairs(products)
-    return sums + products
+            return call(result, "llvm.aarch64.neon.sdot.v4i32.v16i8", accumulator, weights, source)
+        case "aarch64", "smlal":
+            return accumulator + call(result, "llvm.aarch64.neon.saddlp.v4i32.v8i16", _product_pairs(source, weights))
+        case "armv7", "smlal":
+            return call(result, "llvm.arm.neon.vpadals.v4i32.v8i16", accumulator, _product_pairs(source, weights))
+    return accumulator + _portable_dot_products(processor, source, weights)
 
 
-def spread(processor: Processor, first: Pointer, words: int = 1) -> Value:
-    """A vector filled with copies of the word at ``first``, or of a few words, for ``multiply_add``."""
-    if first.element != FLOAT and processor.dot == "smlal":
-        if processor.architecture == "armv7":  # a vector's halves are registers of their own there
-            pairs = Pointer(first.address, "i16")
-            return joined([(pairs + half).load(pinned=True).repeated(4).seen_as("i8") for half in (0, 1)])
-        return settled(processor, first.load(8, pinned=True).take(word_order(processor) % 4))
-    loaded = Pointer(first.address, FLOAT if first.element == FLOAT else "i32").load(words, pinned=True)
-    return loaded.repeated(processor.lanes // words).seen_as(first.element)
+def _product_pairs(source: Value, weights: Value) -> Value:
+    """Return eight sums of two products each. They fit in 16 bits, because weights stop at 127."""
+    products = []
+    for half in (range(8), range(8, 16)):
+        source_half = source.shuffle(half).cast("sext", "i16")
+        weights_half = weights.shuffle(half).cast("sext", "i16")
+        products.append(source_half * weights_half)
+    return products[0] + products[1]
 
 
-def settled(processor: Processor, vector: Value) -> Value:
-    """Fix its place in the order. On Arm, LLVM would start every multiplication first, and run out of registers."""
+def _portable_dot_products(processor: Processor, source: Value, weights: Value) -> Value:
+    """Return each lane's dot product, without naming any processor's instruction."""
+    products = widen(processor, source) * weights.cast("sext", "i32")
+    sums = products.shuffle(word_order(processor).argsort())
+    while sums.type.lanes > processor.lanes:
+        sums = sum_pairs(sums)
+    return sums
+
+
+def broadcast(processor: Processor, source: Pointer, word_count: int = 1) -> Value:
+    """Load the word at ``source``, or a few words, and fill a vector with copies for ``multiply_add``."""
+    integer = source.element != FLOAT
+    if integer and processor.dot == "smlal":
+        assert word_count == 1
+        if processor.architecture == "armv7":  # there, each half of a vector is a register of its own
+            pairs = source.bitcast("i16")
+            halves = [(pairs + half).load(pinned=True).repeated(4).bitcast("i8") for half in (0, 1)]
+            return concatenate(halves)
+        loaded = source.load(8, pinned=True)
+        return pin_on_arm(processor, loaded.shuffle(word_order(processor) % 4))
+    words = source.bitcast("i32" if integer else FLOAT).load(word_count, pinned=True)
+    return words.repeated(processor.lanes // word_count).bitcast(source.element)
+
+
+def pin_on_arm(processor: Processor, vector: Value) -> Value:
+    """Fix when the vector is computed. On Arm, LLVM would start every multiplication first and run out of registers."""
     return vector.pinned() if processor.is_arm else vector
 
 
-def widened(processor: Processor, stored: Value) -> Value:
-    """Stored 8-bit values as 32-bit ones."""
-    return stored.cast("sext" if processor.stored_offset else "zext", "i32")
+def widen(processor: Processor, stored: Value) -> Value:
+    """Return stored 8-bit values as 32-bit integers."""
+    return stored.cast("sext" if processor.stored_shift else "zext", "i32")
 
 
-def narrowed(processor: Processor, vectors: Sequence[Value]) -> Value:
-    """Up to a word's width of FP32 vectors, truncated, held from 0 to 255, and stored end to end.
+def narrow(processor: Processor, vectors: Sequence[Value]) -> Value:
+    """Truncate FP32 vectors, clamp them from 0 to 255, and return them end to end as stored 8-bit values.
 
-    The half that makes this rounding is in the bias.
+    The caller has already added 0.5, as part of the bias, so truncating rounds to the nearest.
     """
-    width, lanes, call = processor.word_width(True), processor.lanes, vectors[0].function.call
-    whole = [vectors[index % len(vectors)].cast("fptosi", "i32") for index in range(width)]
-    pairs, order = [whole[at : at + 2] for at in range(0, width, 2)], np.arange(width * lanes)
+    word_width = processor.word_width(integer=True)
+    assert 1 <= len(vectors) <= word_width
+
+    # Packing takes a whole word's width of vectors, so too few are repeated, and the repeats dropped at the end.
+    truncated = [vectors[index % len(vectors)].cast("fptosi", "i32") for index in range(word_width)]
+    pairs = [truncated[start : start + 2] for start in range(0, word_width, 2)]
+    order = np.arange(word_width * processor.lanes)
     if processor.architecture == "x86_64":
-        names = [f"llvm.x86.{_X86_FAMILY[lanes].format(op)}{'.128' * (lanes == 4)}" for op in ("packssdw", "packuswb")]
-        halves = [call(Type("i16", 2 * lanes), names[0], *pair) for pair in pairs]
-        stored = call(Type("i8", 4 * lanes), names[1], *halves) if width == 4 else halves[0].max(0).min(LEVELS)
-        order = order.reshape(-1, width, 4).swapaxes(0, 1).ravel()  # packing stays within each 128 bits
+        stored = _pack_on_x86(processor, pairs)
+        order = order.reshape(-1, word_width, 4).swapaxes(0, 1).ravel()  # x86 packs each 128 bits on their own
     else:
-        halves = [joined(pair).max(-(1 << 15)).min((1 << 15) - 1).cast("trunc", "i16") for pair in pairs]
-        stored = joined(halves).max(0).min(LEVELS).cast("trunc", f"i{32 // width}") ^ processor.stored_offset
-    return stored.take(order[: len(vectors) * lanes])
+        stored = _pack_anywhere(processor, pairs)
+    return stored.shuffle(order[: len(vectors) * processor.lanes])
+
+
+def _pack_on_x86(processor: Processor, pairs: list[list[Value]]) -> Value:
+    call = pairs[0][0].function.call
+    lanes = processor.lanes
+    halves = [call(Type("i16", 2 * lanes), f"llvm.x86.{_PACKSSDW[lanes]}", *pair) for pair in pairs]
+    if processor.integer_bytes == 2:
+        return halves[0].max(0).min(LEVELS)
+    return call(Type("i8", 4 * lanes), f"llvm.x86.{_PACKUSWB[lanes]}", *halves)
+
+
+def _pack_anywhere(processor: Processor, pairs: list[list[Value]]) -> Value:
+    halves = [concatenate(pair).max(_INT16_MIN).min(_INT16_MAX).cast("trunc", "i16") for pair in pairs]
+    clamped = concatenate(halves).max(0).min(LEVELS)
+    # Within a byte, flipping the top bit subtracts 128.
+    return clamped.cast("trunc", f"i{8 * processor.integer_bytes}") ^ processor.stored_shift

@@ -1,4 +1,4 @@
-"""Loading object code into this process, with no compiler or linker on the system."""
+"""This module loads object code into this process. It needs no compiler or linker on the system."""
 
 import ctypes
 import platform
@@ -25,29 +25,27 @@ def _jit() -> LLJIT:
     return llvm.create_lljit_compiler(use_jit_link=platform.system() != "Windows")
 
 
-def _address(name: str, fill: Callable[[llvm.JITLibraryBuilder], llvm.JITLibraryBuilder]) -> int:
+def _load(name: str, add_code: Callable[[llvm.JITLibraryBuilder], llvm.JITLibraryBuilder]) -> int:
+    """Return the address of the function ``name``. The first time, link it from the code that ``add_code`` adds."""
     with preparing:
         if name not in _libraries:
-            builder = fill(llvm.JITLibraryBuilder()).add_current_process().export_symbol(name)
-            _libraries[name] = builder.link(_jit(), name)
-        return int(_libraries[name][name])
+            builder = add_code(llvm.JITLibraryBuilder())
+            _libraries[name] = builder.add_current_process().export_symbol(name).link(_jit(), name)
+        library = _libraries[name]
+        return int(library[name])
 
 
 def load_driver() -> Callable[[int, int, int, int, int, int], None]:
-    """The native loop over a table of steps, as a function that releases the interpreter's lock."""
+    """Return the driver as a function that releases the interpreter's lock while it runs."""
+    ir = driver.DRIVER_IR
+    if platform.system() == "Windows":
+        ir = ir.replace("@sched_yield", "@SwitchToThread")
+    address = _load(driver.NAME, lambda builder: builder.add_ir(ir))
     pointer = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int32)
-    ir = (
-        driver.DRIVER_IR.replace("@sched_yield", "@SwitchToThread")
-        if platform.system() == "Windows"
-        else driver.DRIVER_IR
-    )
-    return signature(_address(driver.NAME, lambda library: library.add_ir(ir)))
+    return signature(address)
 
 
 def load_kernel(kernel: Kernel, processor: Processor) -> int:
-    """The address of its code."""
-    return _address(
-        symbol(kernel, processor),
-        lambda library: library.add_object_img(object_code(kernel, processor)),
-    )
+    """Return the address of the kernel's code, compiling it first if need be."""
+    return _load(symbol(kernel, processor), lambda builder: builder.add_object_img(object_code(kernel, processor)))

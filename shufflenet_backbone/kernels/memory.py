@@ -1,112 +1,173 @@
-"""Where each plane lies in the arena, the one block of memory that holds all maps."""
+"""This module decides where each plane lies in the arena, which is the one block of memory that holds all maps."""
+
+import math
 
 import numpy as np
 
+from shufflenet_runtime.executors.workspace import ALIGNMENT
+
 from ..errors import InputError
-from ..graph.graph import Node, View, is_dense
+from ..graph.graph import COLUMNS, ROWS, Node, View, is_dense
 from ..graph.quantising import Quantisation
 from .chains import Chain, window_of
+from .convolve import MAX_MR
 from .layout import Layout
-from .program import ALIGNMENT, Region
-from .tiling import MOST_PIXELS
+from .program import FLOAT_BYTES, Region
 
-CACHED = 2 << 20  # bytes
-MOST_BYTES = (1 << 31) - 1  # offsets are 32-bit
+CORE_CACHE_BYTES = 2 << 20  # a map of this size or more is not expected to stay in one core's cache
+MAX_BYTES = (1 << 31) - 1  # offsets are 32-bit
 
 
 def check_addressable(size: int) -> None:
     """Raise if ``size`` bytes are more than a 32-bit offset can reach."""
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise InputError("the image is too large for the fused kernels: its maps would pass 2 GiB")
 
 
 class Memory:
-    """Gives each map a place in the arena, and reuses the places of maps that have been released."""
+    """The plan of the arena. It gives each map a span of bytes, and reuses the spans of maps that were released."""
 
     def __init__(self, layout: Layout, quantisation: Quantisation, integer_bytes: int, threads: int) -> None:
-        self.layout, self.graph, self.quantisation = layout, layout.graph, quantisation
-        self._plane_offset = np.zeros(layout.plane_count, np.int64)  # in bytes
+        self.layout = layout
+        self.graph = layout.graph
+        self.quantisation = quantisation
+        self.integer_bytes = integer_bytes
+        self.threads = threads
+        self.arena_bytes = 0
+        self._plane_starts = np.zeros(layout.plane_count, np.int64)  # in bytes
         self._plane_bytes: dict[Node, int] = {}
         self._scratch_bytes: dict[Node, int] = {}  # for one thread
-        self._held: dict[Node, range] = {}
-        self._history: set[tuple[range, object]] = set()
-        self.integer_bytes, self.threads, self.arena_bytes = integer_bytes, threads, 0
-        # Kernels read a little way past a map, and drop what they find: padding, and the end of a ragged tile.
-        windows = [window_of(node) for node in self.graph.nodes]
-        self._margin = ALIGNMENT * max(window.padding[1] + MOST_PIXELS * window.stride[1] for window in windows)
+        self._live_spans: dict[Node, range] = {}
+        self._spans_ever_used: set[tuple[range, object]] = set()  # each with how its map was split among threads
 
-    def item_bytes(self, view: View) -> int:
-        """The size of one stored value."""
-        return self.integer_bytes if self.quantisation.is_integer(view) else 4
+        # Kernels read a little way past a map and drop what they find: the padding, and the end of a row's last tile.
+        windows = [window_of(node) for node in self.graph.nodes]
+        overrun_pixels = max(window.padding[COLUMNS] + MAX_MR * window.stride[COLUMNS] for window in windows)
+        self._margin = ALIGNMENT * overrun_pixels
+
+    def element_bytes(self, view: View) -> int:
+        """Return the size of one stored value."""
+        return self.integer_bytes if self.quantisation.is_integer(view) else FLOAT_BYTES
 
     def row_bytes(self, node: Node) -> int:
-        """The size of one row of the node's map, over all its planes."""
-        return len(self.layout.planes[node]) * self._row_items(node) * self.item_bytes(node.output)
+        """Return the size of one row of the node's map, over all its planes."""
+        return len(self.layout.planes[node]) * self._row_length(node) * self.element_bytes(node.output)
 
     def plane_offsets(self, view: View) -> np.ndarray:
-        """In elements, as all offsets that kernels read are."""
-        return self._plane_offset[np.unique(self.layout.positions(view)[0])] // self.item_bytes(view)
+        """Return where in the arena each of the view's planes starts, in elements."""
+        planes, _ = self.layout.positions(view)
+        return self._plane_starts[np.unique(planes)] // self.element_bytes(view)
 
     def channel_offsets(self, view: View) -> np.ndarray:
-        """Where in the arena each channel's first pixel lies, in elements."""
+        """Return where in the arena each channel's first pixel lies, in elements."""
         planes, lanes = self.layout.positions(view)
-        return self._plane_offset[planes] // self.item_bytes(view) + lanes
+        return self._plane_starts[planes] // self.element_bytes(view) + lanes
 
-    def shift(self, node: Node, thread: int, first_row: int) -> int:
-        """What to add to the offsets of a map of which a thread holds only the band from ``first_row``."""
+    def band_offset(self, node: Node, thread: int, first_row: int) -> int:
+        """Return what to add to an offset in the node's map, to find that element in a thread's band of it.
+
+        It is 0 unless the map is scratch, of which each thread holds only the band that starts at ``first_row``.
+        """
         if node not in self._scratch_bytes:
             return 0
-        return thread * self._scratch_bytes[node] // self.item_bytes(node.output) - first_row * self._row_items(node)
+        thread_start = thread * self._scratch_bytes[node] // self.element_bytes(node.output)
+        return thread_start - first_row * self._row_length(node)
 
-    def region(self, node: Node, shift: int, rows: range, planes: range | None = None, flat: bool = False) -> Region:
-        """Some rows of some of a node's planes; with ``flat``, as one long row."""
-        planes, item = planes or range(len(self.layout.planes[node])), self.item_bytes(node.output)
-        width, row = node.output.size[1], self._row_items(node)
-        offset = int(self._plane_offset[self.layout.planes[node][planes.start]]) + (shift + rows.start * row) * item
-        shape = (width * len(rows), 1) if flat else (width, len(rows))
-        return Region(offset, *shape, len(planes), row, self._plane_bytes[node] // item)
+    def region(self, node: Node, offset: int, rows: range, planes: range | None = None, flat: bool = False) -> Region:
+        """Return the region that holds some rows of a node's map.
+
+        Args:
+            node: The node whose map it is.
+            offset: The elements by which to move the region, such as a ``band_offset``.
+            rows: The rows of the map.
+            planes: The planes, counted from the node's first. The default is all of them.
+            flat: Whether to describe the rows as one long row.
+        """
+        if planes is None:
+            planes = range(len(self.layout.planes[node]))
+        element_bytes = self.element_bytes(node.output)
+        row_length = self._row_length(node)
+        plane_start = int(self._plane_starts[self.layout.planes[node][planes.start]])
+        width = node.output.size[COLUMNS]
+        return Region(
+            offset=plane_start + (offset + rows.start * row_length) * element_bytes,
+            width=width * len(rows) if flat else width,
+            height=1 if flat else len(rows),
+            planes=len(planes),
+            row_step=row_length,
+            plane_step=self._plane_bytes[node] // element_bytes,
+        )
 
     def allocate(self, chain: Chain, finished: set[Node]) -> None:
-        """Make room for a chain's maps. ``finished`` are those that nothing after the chain reads."""
-        read = [source for node in chain.nodes for view in node.inputs for source in self.graph.producers(view)]
+        """Make room for a chain's maps. ``finished`` are the nodes that nothing after the chain reads."""
+        reads = [producer for node in chain.nodes for producer in self.graph.nodes_read_by(node)]
+        overwritable = {node for node in finished if reads.count(node) == 1}
         for node in chain.nodes:
-            residual = self.graph.whole_producer(node.residual) if node.residual and is_dense(node) else None
-            spent = residual in finished and read.count(residual) == 1
+            residual = self._residual_of_the_same_size(node)
             if node in chain.scratch:
-                self._place(node, chain.tallest(node), copies=self.threads)
-            elif residual and spent and self.item_bytes(residual.output) == self.item_bytes(node.output):
-                # Writing over the residual as it is read halves the traffic of a unit's widest layer.
-                self._held[node], self._plane_bytes[node] = (self._held.pop(residual), self._plane_bytes[residual])
-                self._plane_offset[self.layout.planes[node]] = self._plane_offset[self.layout.planes[residual]]
+                self._place(node, chain.band_height(node), is_scratch=True)
+            elif residual is not None and residual in overwritable:
+                # Writing over the residual as it is read halves the memory traffic of a unit's widest layer.
+                self._live_spans[node] = self._live_spans.pop(residual)
+                self._plane_bytes[node] = self._plane_bytes[residual]
+                self._plane_starts[self.layout.planes[node]] = self._plane_starts[self.layout.planes[residual]]
             else:
-                self._place(node, node.output.size[0])
+                self._place(node, node.output.size[ROWS], is_scratch=False)
 
     def release(self, nodes: set[Node]) -> None:
-        """Let later maps take the places of these nodes' maps."""
+        """Let later maps take the spans of these nodes' maps."""
         for node in nodes:
-            self._held.pop(node, None)
+            self._live_spans.pop(node, None)
 
-    def _row_items(self, node: Node) -> int:
-        return node.output.size[1] * self.layout.width(node)
+    def _row_length(self, node: Node) -> int:
+        """Return the elements in one row of one of the node's planes."""
+        return node.output.size[COLUMNS] * self.layout.plane_lanes(node)
 
-    def _place(self, node: Node, rows: int, copies: int | None = None) -> None:
+    def _residual_of_the_same_size(self, node: Node) -> Node | None:
+        """Return the node whose whole map a dense convolution adds, if that map takes as many bytes as the result."""
+        if not is_dense(node) or node.residual is None:
+            return None
+        residual = self.graph.whole_producer(node.residual)
+        if residual is None or self.element_bytes(residual.output) != self.element_bytes(node.output):
+            return None
+        return residual
+
+    def _place(self, node: Node, rows: int, is_scratch: bool) -> None:
+        """Give the node a span for so many rows of its map. Scratch has those rows once for each thread."""
         planes = self.layout.planes[node]
-        # An odd count of cache lines keeps a pixel's planes from all falling in one cache set.
-        lines = -(-rows * self._row_items(node) * self.item_bytes(node.output) // ALIGNMENT) | 1
-        self._plane_bytes[node], size = lines * ALIGNMENT, lines * ALIGNMENT * len(planes)
-        if copies:
-            self._scratch_bytes[node], size = size, size * copies
-        start = self._margin
-        # Taking a cache line from another core is slow. Maps of one shape are shared among the threads
-        # alike, so with several threads they reuse only each other's memory, unless too large to be in a core's cache.
-        shape = (size if copies else self._plane_bytes[node], copies)
-        foreign = [span for span, other in self._history if other != shape and self.threads > 1 and size < CACHED]
-        for held in sorted([*self._held.values(), *foreign], key=lambda span: span.start):
-            if held.start - start >= size:
-                break
-            start = max(start, held.stop)
-        self._held[node] = range(start, start + size)
-        self._history.add((self._held[node], shape))
-        self._plane_offset[planes] = start + np.arange(len(planes)) * self._plane_bytes[node]
-        self.arena_bytes = max(self.arena_bytes, start + size + self._margin)
+        cache_lines = math.ceil(rows * self._row_length(node) * self.element_bytes(node.output) / ALIGNMENT)
+        if cache_lines % 2 == 0:  # an odd number keeps a pixel's planes from all falling in one cache set
+            cache_lines += 1
+        plane_bytes = cache_lines * ALIGNMENT
+        size = plane_bytes * len(planes)
+        if is_scratch:
+            self._scratch_bytes[node] = size
+            size *= self.threads
+
+        split = ("scratch", size) if is_scratch else ("map", plane_bytes)
+        start = self._first_gap(size, self._spans_to_avoid(size, split))
+        span = range(start, start + size)
+        self._live_spans[node] = span
+        self._spans_ever_used.add((span, split))
+        self._plane_bytes[node] = plane_bytes
+        self._plane_starts[planes] = start + np.arange(len(planes)) * plane_bytes
+        self.arena_bytes = max(self.arena_bytes, span.stop + self._margin)
         check_addressable(self.arena_bytes)
+
+    def _spans_to_avoid(self, size: int, split: object) -> list[range]:
+        """Return the spans that a new map may not overlap. Maps of equal ``split`` are shared among threads alike."""
+        spans = list(self._live_spans.values())
+        # Taking a cache line from another core is slow. So with several threads, a map that fits in cache reuses only
+        # the memory of maps in which each thread had the same part.
+        if self.threads > 1 and size < CORE_CACHE_BYTES:
+            spans += [span for span, other_split in self._spans_ever_used if other_split != split]
+        return spans
+
+    def _first_gap(self, size: int, taken: list[range]) -> int:
+        """Return the start of the first ``size`` bytes that overlap none of the ``taken`` spans."""
+        start = self._margin
+        for span in sorted(taken, key=lambda span: span.start):
+            if span.start - start >= size:
+                break
+            start = max(start, span.stop)
+        return start

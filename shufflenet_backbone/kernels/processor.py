@@ -1,4 +1,4 @@
-"""The instruction sets, with the few facts about each that the tiles derive from."""
+"""This module lists the instruction sets, with the few facts about each that tiles are derived from."""
 
 import os
 import platform
@@ -15,24 +15,25 @@ CHOICE_VARIABLE = "SHUFFLENET_INSTRUCTIONS"
 
 @dataclass(frozen=True)
 class Processor:
-    """An instruction set. Each has an exact way to sum the products of 8-bit values, ``dot``."""
+    """An instruction set that the kernels can be compiled for."""
 
     name: str
     architecture: str  # as in a target triple; "any" for code that uses no instruction by name
     features: tuple[str, ...]  # LLVM's names for what it needs
-    lanes: int  # FP32 values in a vector, and so channels in a plane
-    registers: int
-    dot: str
-    temporaries: tuple[int, int]  # registers that multiplying takes besides its operands, in FP32 and in INT8
+    lanes: int  # the FP32 values in a vector, and so the channels in a plane
+    registers: int  # for vectors
+    dot: str  # the instruction with which it sums products of 8-bit values exactly
+    fp32_temporaries: int = 0  # the registers that multiplying takes besides its operands
+    int8_temporaries: int = 0
 
     @property
     def integer_bytes(self) -> int:
-        """Of a stored 8-bit value. ``pmaddwd`` takes 16-bit ones, and widening in its loop would slow it."""
+        """The size of a stored 8-bit value. ``pmaddwd`` takes 16 bits, and widening in its loop would slow it."""
         return 2 if self.dot == "pmaddwd" else 1
 
     @property
-    def stored_offset(self) -> int:
-        """What is added to a value from 0 to 255 as it is stored. Arm's products want both sides signed."""
+    def stored_shift(self) -> int:
+        """What is added to a value from 0 to 255 as it is stored. Arm's products need both sides signed."""
         return -128 if self.dot in ("sdot", "smlal") else 0
 
     @property
@@ -46,56 +47,69 @@ class Processor:
         return 32 if self.architecture == "armv7" else 64
 
     def word_width(self, integer: bool) -> int:
-        """How many values fill a lane, and are summed into it by one multiplication."""
+        """Return the number of values in a word. They fill one lane, and one multiplication sums them into it."""
         return 4 // self.integer_bytes if integer else 1
 
+    def temporaries(self, integer: bool) -> int:
+        """Return the number of registers that multiplying takes besides its operands."""
+        return self.int8_temporaries if integer else self.fp32_temporaries
+
+    def usable_registers(self, integer: bool) -> int:
+        """Return the number of registers that are left for accumulators, weights and the source."""
+        return self.registers - self.temporaries(integer)
+
     def multiplies_by_lane(self, integer: bool) -> bool:
-        """Whether a multiplication can take its source word from any one lane of a register."""
-        return self.registers == 32 and self.lanes == 4 and (self.dot == "sdot" or not integer)
+        """Return whether a multiplication can take its source word from any one lane of a register."""
+        is_64_bit_neon = self.registers == 32 and self.lanes == 4  # told by its shape, which ``portable`` keeps
+        return is_64_bit_neon and (self.dot == "sdot" or not integer)
 
     def is_here(self) -> bool:
-        """Whether this machine can run it, by the processor's feature bits and the registers that the system saves."""
+        """Return whether this machine can run it: the processor has its features, and the system saves their state."""
         return self.architecture == _host_architecture() and _host_features().issuperset(self.features)
 
     def portable(self) -> "Processor":
-        """The same layouts, tiles and arithmetic, in code that compiles for any machine."""
+        """Return one with the same layouts, tiles and arithmetic, whose code compiles for any machine."""
         return replace(self, architecture="any", features=())
 
 
 _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-PROCESSORS = {  # the best first
-    each.name: each
-    for each in (
-        Processor("avx512-vbmi", "x86_64", (*_AVX512, "avx512vnni", "avx512vbmi"), 16, 32, "vpdpbusd", (0, 0)),
-        Processor("avx512-vnni", "x86_64", (*_AVX512, "avx512vnni"), 16, 32, "vpdpbusd", (0, 0)),
-        Processor("avx512", "x86_64", _AVX512, 16, 32, "pmaddwd", (0, 1)),
-        Processor("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 16, "vpdpbusd", (0, 0)),
-        Processor("avx2", "x86_64", _AVX2, 8, 16, "pmaddwd", (0, 1)),
-        Processor("sse2", "x86_64", (), 4, 16, "pmaddwd", (1, 1)),
-        Processor("neon-dot", "aarch64", ("dotprod",), 4, 32, "sdot", (2, 2)),
-        Processor("neon", "aarch64", (), 4, 32, "smlal", (2, 5)),
-        Processor("armv7", "armv7", ("neon",), 4, 16, "smlal", (0, 3)),
-    )
-}
+_AVX512_VNNI = (*_AVX512, "avx512vnni")
+_BEST_FIRST = [
+    Processor("avx512-vbmi", "x86_64", (*_AVX512_VNNI, "avx512vbmi"), lanes=16, registers=32, dot="vpdpbusd"),
+    Processor("avx512-vnni", "x86_64", _AVX512_VNNI, lanes=16, registers=32, dot="vpdpbusd"),
+    Processor("avx512", "x86_64", _AVX512, lanes=16, registers=32, dot="pmaddwd", int8_temporaries=1),
+    Processor("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), lanes=8, registers=16, dot="vpdpbusd"),
+    Processor("avx2", "x86_64", _AVX2, lanes=8, registers=16, dot="pmaddwd", int8_temporaries=1),
+    Processor("sse2", "x86_64", (), lanes=4, registers=16, dot="pmaddwd", fp32_temporaries=1, int8_temporaries=1),
+    Processor(
+        "neon-dot", "aarch64", ("dotprod",), lanes=4, registers=32, dot="sdot", fp32_temporaries=2, int8_temporaries=2
+    ),
+    Processor("neon", "aarch64", (), lanes=4, registers=32, dot="smlal", fp32_temporaries=2, int8_temporaries=5),
+    Processor("armv7", "armv7", ("neon",), lanes=4, registers=16, dot="smlal", int8_temporaries=3),
+]
+PROCESSORS = {processor.name: processor for processor in _BEST_FIRST}
 
 
 def host_processor() -> Processor:
-    """The best that this machine has, unless the environment asks for another."""
+    """Return the best instruction set that this machine has, unless the environment asks for another."""
     return _chosen(os.environ.get(CHOICE_VARIABLE))
 
 
 @cache
 def _chosen(name: str | None) -> Processor:
-    available = [each.name for each in PROCESSORS.values() if each.is_here()]
+    available = [processor.name for processor in PROCESSORS.values() if processor.is_here()]
     if not available:
         raise InputError(f"the fused kernels do not run on {platform.machine()} processors")
-    check_choice(f"on this processor, {CHOICE_VARIABLE}", name or available[0], available)
-    return PROCESSORS[name or available[0]]
+    if not name:
+        name = available[0]
+    check_choice(f"on this processor, {CHOICE_VARIABLE}", name, available)
+    return PROCESSORS[name]
 
 
 def _host_architecture() -> str:
-    return str(llvm.get_process_triple()).partition("-")[0].replace("arm64", "aarch64")
+    architecture, _, _ = str(llvm.get_process_triple()).partition("-")
+    return architecture.replace("arm64", "aarch64")
 
 
 @cache

@@ -1,249 +1,201 @@
-"""Each kind of node as kernel calls: its constants are packed once, and its steps made for any band of rows."""
+"""This module turns each kind of node into steps, which are calls of kernels.
+
+A node's constants are packed once. That gives a ``StepMaker``, which then makes the steps for any band of its rows.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.graph import Combine, Conv, MaxPool, Mean, Node, Resize, View, Window, is_dense
-from ..graph.quantising import by_weight
+from ..graph.graph import COLUMNS, ROWS, Combine, Conv, MaxPool, Mean, Node, Resize, Window, is_dense
 from . import ops
-from .convolve import SPREAD, Convolve
-from .epilogue import CURVES, Epilogue
-from .instructions import word_order
-from .memory import Memory
-from .operands import Kernel
-from .processor import Processor
-from .program import Constants, Step
+from .convolve import REMAINDER_WORDS, Convolve
+from .packing import Packer
+from .program import Step
 from .stencils import Depthwise, FilterRow, Maximum
 from .tiling import Machine, SparseMatrix, depthwise_tile, unrolling
 
+PIXELS_PER_VECTOR = 4  # of an 8-bit plane
+
 
 class Band(NamedTuple):
-    """Rows of a node's output, and what ``Memory.shift`` adds to the offsets of its source and its result."""
+    """Some rows of a node's output, with the ``Memory.band_offset`` of the node's source and of its result."""
 
     rows: range
-    source_shift: int
-    result_shift: int
+    source_offset: int
+    result_offset: int
 
 
-Emitter = Callable[[Band], Iterator[Step]]
+StepMaker = Callable[[Band], Iterator[Step]]
 
 
-class StepMaker:
-    """Packs nodes' weights and tables into ``constants``, and gives the emitters of their steps."""
+def prepare_node(packer: Packer, node: Node, band_height: int) -> StepMaker:
+    """Pack the node's constants, and return the maker of its steps. Tiles are sized for bands of ``band_height``."""
+    match node:
+        case Conv() if is_dense(node):
+            return _prepare_dense(packer, node, band_height)
+        case Conv():
+            return _prepare_depthwise(packer, node)
+        case MaxPool():
+            return _prepare_max_pool(packer, node)
+        case Mean():
+            return _prepare_mean(packer, node)
+        case Combine():
+            return _prepare_combine(packer, node)
+    assert isinstance(node, Resize)
+    return _prepare_resize(packer, node)
 
-    def __init__(self, memory: Memory, constants: Constants, processor: Processor) -> None:
-        self.memory, self.constants, self.processor = memory, constants, processor
-        self.layout, self.quantisation, self.lanes = memory.layout, memory.quantisation, processor.lanes
 
-    def emitter(self, node: Node, usual_rows: int) -> Emitter:
-        """A function from a band of ``node`` to its steps. Tiles are sized for bands of ``usual_rows``."""
-        match node:
-            case Conv():
-                return self._dense(node, usual_rows) if is_dense(node) else self._depthwise(node)
-            case MaxPool():
-                return self._max_pool(node)
-            case Mean():
-                return self._mean(node)
-            case Combine():
-                return self._combine(node)
-        assert isinstance(node, Resize)
-        return self._resize(node)
+def _prepare_dense(packer: Packer, node: Conv, band_height: int) -> StepMaker:
+    integer = packer.quantisation.is_integer(node.source)
+    weight, packed = packer.weight_and_epilogue(node)
+    source_lanes = packer.layout.plane_lanes(packer.layout.graph.producers(node.source)[0])
+    source_row_length = node.source.size[COLUMNS] * source_lanes
+    source_row_step = source_row_length * node.window.stride[ROWS]
+    pixel_step = source_lanes * node.window.stride[COLUMNS]
 
-    def by_plane(self, view: View, *rows: np.ndarray | float) -> np.ndarray:
-        """Values for each channel, as planes x rows x lanes. Unused lanes hold zero."""
-        slots = self.layout.slots(view)
-        table = np.zeros((len(rows), (slots.max() // self.lanes + 1) * self.lanes), np.float32)
-        for index, values in enumerate(rows):
-            table[index, slots] = values
-        return table.reshape(len(rows), -1, self.lanes).swapaxes(0, 1)
+    # These are the offsets, by source channel and by tap, of all that the result's first pixel reads.
+    tap_rows, tap_columns = np.indices(node.window.kernel).reshape(2, -1) * np.array(node.window.dilation)[:, None]
+    tap_offsets = tap_rows * source_row_length + tap_columns * source_lanes
+    source_offsets = packer.memory.channel_offsets(node.source)[:, None] + tap_offsets
+    matrix = SparseMatrix(node, weight, source_offsets, packer.layout.slots(node.output), packer.processor, integer)
 
-    def real_from_stored(self, view: View) -> tuple[np.ndarray, np.ndarray]:
-        """Each channel's scale and offset, such that ``real = stored * scale + offset``."""
-        scale, zero = self.quantisation.of(view)
-        return scale, -(zero + self.processor.stored_offset * self.quantisation.is_integer(view)) * scale
-
-    def taps(self, node: Resize, axis: int) -> int:
-        """Store ``node.taps(axis)`` as the table that ``ops.Taps`` reads, and return where it starts."""
-        first, second, weight = node.taps(axis)
-        return self.constants.add(np.stack([first, second, weight.view(np.int32)], 1), "i4")
-
-    def planes(self, view: View) -> int:
-        """Store the offsets of the view's planes, and return where they start."""
-        return self.constants.add(self.memory.plane_offsets(view), "i4")
-
-    def _epilogue(
-        self, node: Node, scale: np.ndarray | float, bias: np.ndarray | float, scaled: bool = True
-    ) -> tuple[Epilogue, Callable[[Band, int], dict[str, int]]]:
-        """The epilogue of a sum worth ``scale * sum + bias``, and the arguments for a band from a given plane on."""
-        activation, integer, residual = (node.activation, self.quantisation.is_integer(node.output), node.residual)
-        function = (
-            ("max" if activation.slope <= 1 else "min") if activation.function == "leaky_relu" else activation.function
+    # A 1x1 convolution takes its band as one long row, which leaves only one remainder of pixels.
+    flat = node.window == Window()
+    width = node.output.size[COLUMNS]
+    row_pixels = width * band_height if flat else width
+    allow_remainder = source_lanes == packer.lanes and packer.lanes >= REMAINDER_WORDS * matrix.word_width
+    calls = []
+    for tile in matrix.tiles(row_pixels, allow_remainder):
+        word_count = len(tile.word_offsets)
+        kernel = Convolve(
+            planes=len(tile.planes),
+            mr=tile.mr,
+            pixel_step=pixel_step,
+            integer=integer,
+            epilogue=packed.epilogue,
+            remainder_vectors=tile.remainder_vectors,
+            unrolled=unrolling(word_count, matrix.machine),
         )
-        clamped = activation.low > -np.inf and not integer, activation.high < np.inf and not integer
-        residual_is_integer = self.quantisation.is_integer(residual) if residual else None
-        epilogue = Epilogue(integer, scaled or integer, residual_is_integer, function, clamped)
-        residual_scale, residual_offset = self.real_from_stored(residual) if residual else (0.0, 0.0)
-        result_scale, zero = self.quantisation.of(node.output)
-        # A rectifier commutes with the result's scale, which can then be applied with the other factors.
-        gain = 1.0 if function in CURVES else 1 / result_scale
-        zero = zero + (0.5 if integer else 0.0)  # so that truncating to a byte rounds
-        values = dict(
-            scale=scale * gain,
-            bias=(bias + residual_offset) * gain + (0 if function in CURVES else zero),
-            residual_scale=residual_scale * gain,
-            intercept=zero * (1 - activation.slope),
-            result_scale=1 / result_scale,
-            result_zero=zero,
-            **vars(activation),
-        )
-        table = self.constants.add(self.by_plane(node.output, *(values[row] for row in epilogue.rows)))
-        planes = self.planes(residual) if residual else 0
-
-        def arguments(band: Band, first_plane: int) -> dict[str, int]:
-            return dict(
-                epilogue=table + first_plane * len(epilogue.rows) * self.lanes,
-                residual_planes=planes + first_plane,
-                residual_start=band.rows.start * node.output.size[1] * self.lanes,
-            )
-
-        return epilogue, arguments
-
-    def _arithmetic(self, node: Conv) -> tuple[np.ndarray, Epilogue, Callable[[Band, int], dict[str, int]]]:
-        """The weights to multiply the stored source by, and the epilogue that makes their sums right."""
-        if not self.quantisation.is_integer(node.source):
-            return node.weight, *self._epilogue(node, 1.0, node.bias, scaled=False)
-        weight, scale, bias = self.quantisation.integer_weights(node)
-        zero = self.quantisation.of(node.source)[1] + self.processor.stored_offset
-        return weight, *self._epilogue(node, scale, bias - scale * (weight * by_weight(node, zero)).sum((1, 2, 3)))
-
-    def _weights(self, vectors: np.ndarray, integer: bool) -> int:
-        """Store vectors that have a word for each lane, and return where they start."""
-        if not integer:
-            return self.constants.add(vectors)
-        order = word_order(self.processor)
-        return self.constants.add(vectors.reshape(-1, len(order))[:, order], f"i{self.processor.integer_bytes}")
-
-    def _dense(self, node: Conv, usual_rows: int) -> Emitter:
-        integer, (weight, epilogue, epilogue_arguments) = (
-            self.quantisation.is_integer(node.source),
-            self._arithmetic(node),
-        )
-        pixel = self.layout.width(self.layout.graph.producers(node.source)[0])
-        row, (row_stride, column_stride) = node.source.size[1] * pixel, node.window.stride
-        rows, columns = np.indices(node.window.kernel).reshape(2, -1) * np.array(node.window.dilation)[:, None]
-        offsets = self.memory.channel_offsets(node.source)[:, None] + rows * row + columns * pixel
-        flat, width = node.window == Window(), node.output.size[1]
-        matrix = SparseMatrix(node, weight, offsets, self.layout.slots(node.output), self.processor, integer)
-        tiles = []
-        may_spread = pixel == self.lanes and self.lanes >= SPREAD * matrix.word_width
-        for tile in matrix.tiles(width * usual_rows if flat else width, may_spread):
-            shape = len(tile.planes), tile.pixels, pixel * column_stride
-            kernel = Convolve(*shape, integer, epilogue, tile.quarters, unrolling(len(tile.words), matrix.machine))
-            arguments = dict(
-                words=self.constants.add(np.append(tile.words, tile.words[0]), "i4"),  # the kernel reads one ahead
-                word_count=len(tile.words),
-                weights=self._weights(tile.weights, integer),
-                source_row_step=row * row_stride,
-            )
-            tiles.append((kernel, tile.planes, arguments))
-
-        def emit(band: Band) -> Iterator[Step]:
-            start = band.source_shift + band.rows.start * row * row_stride
-            for kernel, planes, arguments in tiles:
-                region = self.memory.region(node, band.result_shift, band.rows, planes, flat)
-                yield Step(kernel, region, dict(arguments, start=start, **epilogue_arguments(band, planes.start)))
-
-        return emit
-
-    def _stencil(self, node: Conv | MaxPool) -> Callable[[Band], dict[str, int]]:
-        (height, width), window = node.source.size, node.window
-        fixed = dict(source_planes=self.planes(node.source), source_height=height, source_width=width)
-        return lambda band: dict(
-            fixed, start=band.source_shift, top=band.rows.start * window.stride[0] - window.padding[0]
-        )
-
-    def _one_step_emitter(
-        self, node: Node, kernel: Kernel, arguments: Callable[[Band], dict[str, int]], flat: bool = False
-    ) -> Emitter:
-        return lambda band: iter(
-            [Step(kernel, self.memory.region(node, band.result_shift, band.rows, flat=flat), arguments(band))]
-        )
-
-    def _depthwise(self, node: Conv) -> Emitter:
-        integer, (weight, epilogue, epilogue_arguments) = (
-            self.quantisation.is_integer(node.source),
-            self._arithmetic(node),
-        )
-        window, word_width, stencil = node.window, self.processor.word_width(integer), self._stencil(node)
-        taps = self.by_plane(node.output, *weight.reshape(len(weight), -1).T).reshape(-1, *window.kernel, self.lanes)
-        tables = dict(
-            weights=self._weights(FilterRow(window, word_width).packed(taps), integer),
-            zeros=self.constants.add(self.by_plane(node.output, self.quantisation.of(node.source)[1])),
-        )
-
-        def emit(band: Band) -> Iterator[Step]:
-            size = len(band.rows), node.output.size[1]
-            tile, by_weights = depthwise_tile(window, size, word_width, Machine.of(self.processor, integer))
-            yield Step(
-                Depthwise(window, integer, tile, by_weights, epilogue),
-                self.memory.region(node, band.result_shift, band.rows),
-                tables | stencil(band) | epilogue_arguments(band, 0),
-            )
-
-        return emit
-
-    def _max_pool(self, node: MaxPool) -> Emitter:
-        kernel = Maximum(node.window, self.quantisation.is_integer(node.source), (1, _pixels_together(node)))
-        return self._one_step_emitter(node, kernel, self._stencil(node))
-
-    def _mean(self, node: Mean) -> Emitter:
-        (scale, offset), (height, width) = self.real_from_stored(node.source), node.source.size
-        epilogue, epilogue_arguments = self._epilogue(node, scale / (height * width), offset)
-        scalars = dict(source_planes=self.planes(node.source), source_height=height, source_width=width)
-        return self._one_step_emitter(
-            node,
-            ops.Total(self.quantisation.is_integer(node.source), epilogue),
-            lambda band: scalars | epilogue_arguments(band, 0),
-        )
-
-    def _combine(self, node: Combine) -> Emitter:
-        epilogue, epilogue_arguments = self._epilogue(node, 1.0, 0.0)
-        scales = self.by_plane(node.output, *self.real_from_stored(node.source), *self.real_from_stored(node.other))
+        assert word_count % kernel.unrolled == 0
+        word_offsets = np.append(tile.word_offsets, tile.word_offsets[0])  # the kernel reads one word ahead
         scalars = dict(
-            source_planes=self.planes(node.source),
-            other_planes=self.planes(node.other),
-            scales=self.constants.add(scales),
+            word_offsets=packer.constants.add(word_offsets, "i4"),
+            word_count=word_count,
+            weights=packer.add_weights(tile.weights, integer),
+            source_row_step=source_row_step,
         )
-        step = 1 if node.other.size == node.source.size else 0  # a single pixel is read again and again
-        row = node.source.size[1] * self.lanes
-        integer = self.quantisation.is_integer(node.source), self.quantisation.is_integer(node.other)
+        calls.append((kernel, tile.planes, scalars))
 
-        def arguments(band: Band) -> dict[str, int]:
-            start = band.rows.start * row
-            return dict(
-                scalars,
-                start=start,
-                other_start=start * step,
-                other_step=step * self.lanes,
-                **epilogue_arguments(band, 0),
-            )
+    def make_steps(band: Band) -> Iterator[Step]:
+        start = band.source_offset + band.rows.start * source_row_step
+        for kernel, planes, scalars in calls:
+            region = packer.memory.region(node, band.result_offset, band.rows, planes, flat)
+            yield Step(kernel, region, scalars | dict(start=start) | packed.scalars(band.rows.start, planes.start))
 
-        return self._one_step_emitter(node, ops.Pair(node.multiply, integer, epilogue), arguments, flat=True)
+    return make_steps
 
-    def _resize(self, node: Resize) -> Emitter:
-        epilogue, epilogue_arguments = self._epilogue(node, *self.real_from_stored(node.source))
-        scalars = dict(
-            source_planes=self.planes(node.source), source_width=node.source.size[1], columns=self.taps(node, 1)
-        )
-        rows = self.taps(node, 0)
-        kernel = ops.Interpolate(self.quantisation.is_integer(node.source), _pixels_together(node), epilogue)
-        return self._one_step_emitter(
-            node, kernel, lambda band: dict(scalars, rows=rows + 3 * band.rows.start, **epilogue_arguments(band, 0))
-        )
+
+def _source_scalars(packer: Packer, node: Node) -> dict[str, int]:
+    """Store the offsets of the source's planes, and return the arguments that describe the source."""
+    height, width = node.source.size
+    return dict(source_planes=packer.add_plane_offsets(node.source), source_height=height, source_width=width)
+
+
+def _stencil_scalars(window: Window, band: Band) -> dict[str, int]:
+    """Return the arguments that tell a stencil where a band's source starts."""
+    return dict(start=band.source_offset, top=band.rows.start * window.stride[ROWS] - window.padding[ROWS])
+
+
+def _prepare_depthwise(packer: Packer, node: Conv) -> StepMaker:
+    window = node.window
+    integer = packer.quantisation.is_integer(node.source)
+    word_width = packer.processor.word_width(integer)
+    machine = Machine.of(packer.processor, integer)
+    weight, packed = packer.weight_and_epilogue(node)
+    scalars = _source_scalars(packer, node)
+
+    weights_by_tap = weight.reshape(len(weight), -1).T
+    filters = packer.by_plane(node.output, *weights_by_tap).reshape(-1, *window.kernel, packer.lanes)
+    scalars["weights"] = packer.add_weights(FilterRow(window, word_width).packed(filters), integer)
+    _, zero_points = packer.quantisation.scale_and_zero(node.source)
+    scalars["zeros"] = packer.constants.add(packer.by_plane(node.output, zero_points))
+
+    def make_steps(band: Band) -> Iterator[Step]:
+        region = packer.memory.region(node, band.result_offset, band.rows)
+        tile, by_weights = depthwise_tile(window, (region.height, region.width), word_width, machine)
+        assert tile[ROWS] <= region.height and tile[COLUMNS] <= region.width
+        kernel = Depthwise(window, integer, tile, by_weights, packed.epilogue)
+        yield Step(kernel, region, scalars | _stencil_scalars(window, band) | packed.scalars(band.rows.start))
+
+    return make_steps
+
+
+def _prepare_max_pool(packer: Packer, node: MaxPool) -> StepMaker:
+    kernel = Maximum(node.window, packer.quantisation.is_integer(node.source), tile=(1, _pixels_together(node)))
+    scalars = _source_scalars(packer, node)
+
+    def make_steps(band: Band) -> Iterator[Step]:
+        region = packer.memory.region(node, band.result_offset, band.rows)
+        yield Step(kernel, region, scalars | _stencil_scalars(node.window, band))
+
+    return make_steps
+
+
+def _prepare_mean(packer: Packer, node: Mean) -> StepMaker:
+    scale, shift = packer.scale_and_shift(node.source)
+    packed = packer.add_epilogue(node, scale / node.source.pixels, shift)
+    kernel = ops.Total(packer.quantisation.is_integer(node.source), packed.epilogue)
+    scalars = _source_scalars(packer, node)
+
+    def make_steps(band: Band) -> Iterator[Step]:
+        region = packer.memory.region(node, band.result_offset, band.rows)
+        yield Step(kernel, region, scalars | packed.scalars(band.rows.start))
+
+    return make_steps
+
+
+def _prepare_combine(packer: Packer, node: Combine) -> StepMaker:
+    packed = packer.add_epilogue(node, 1.0, 0.0)
+    is_integer = packer.quantisation.is_integer
+    kernel = ops.Pair(node.multiply, is_integer(node.source), is_integer(node.other), packed.epilogue)
+    scales = packer.by_plane(node.output, *packer.scale_and_shift(node.source), *packer.scale_and_shift(node.other))
+    other_step = packer.lanes if node.other.size == node.source.size else 0  # a single pixel is read again and again
+    scalars = dict(
+        source_planes=packer.add_plane_offsets(node.source),
+        other_planes=packer.add_plane_offsets(node.other),
+        other_step=other_step,
+        scales=packer.constants.add(scales),
+    )
+
+    def make_steps(band: Band) -> Iterator[Step]:
+        region = packer.memory.region(node, band.result_offset, band.rows, flat=True)
+        first_pixel = band.rows.start * node.source.size[COLUMNS]
+        starts = dict(start=first_pixel * packer.lanes, other_start=first_pixel * other_step)
+        yield Step(kernel, region, scalars | starts | packed.scalars(band.rows.start))
+
+    return make_steps
+
+
+def _prepare_resize(packer: Packer, node: Resize) -> StepMaker:
+    packed = packer.add_epilogue(node, *packer.scale_and_shift(node.source))
+    kernel = ops.Interpolate(packer.quantisation.is_integer(node.source), _pixels_together(node), packed.epilogue)
+    scalars = dict(
+        source_planes=packer.add_plane_offsets(node.source),
+        source_width=node.source.size[COLUMNS],
+        columns=packer.add_taps(node, COLUMNS),
+    )
+    row_table = packer.add_taps(node, ROWS)
+
+    def make_steps(band: Band) -> Iterator[Step]:
+        region = packer.memory.region(node, band.result_offset, band.rows)
+        first_entry = row_table + ops.TAP_ENTRY_LENGTH * band.rows.start
+        yield Step(kernel, region, scalars | dict(rows=first_entry) | packed.scalars(band.rows.start))
+
+    return make_steps
 
 
 def _pixels_together(node: Node) -> int:
-    """Four 8-bit pixels fill a vector."""
-    return 4 if node.output.size[1] >= 4 else 1
+    """Return how many pixels of a row to compute at once: a vector's worth, if the row is that long."""
+    return PIXELS_PER_VECTOR if node.output.size[COLUMNS] >= PIXELS_PER_VECTOR else 1

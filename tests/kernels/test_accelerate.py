@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("instruction_set")
 def small_inputs_take_every_path(monkeypatch):
     monkeypatch.setattr(accelerated, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(chains, "CACHE_BUDGET", 32 << 10)
-    monkeypatch.setattr(chains, "FEWEST_PIXELS", 1)
+    monkeypatch.setattr(chains, "MIN_BAND_PIXELS", 1)
     with torch.no_grad():
         yield
 
