@@ -1,6 +1,7 @@
 import random
 import re
 import subprocess
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 import pytest
@@ -12,7 +13,7 @@ from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.exporting.targets import TARGETS
 from shufflenet_backbone.graph.graph import Window
 from shufflenet_backbone.kernels import accelerated, processor
-from shufflenet_backbone.kernels.compiler import object_code
+from shufflenet_backbone.kernels.compiler import kernel_ir, object_code
 from shufflenet_backbone.kernels.convolve import Convolve
 from shufflenet_backbone.kernels.epilogue import Epilogue
 from shufflenet_backbone.kernels.processor import CHOICE_VARIABLE, PROCESSORS, host_processor
@@ -52,13 +53,13 @@ def innermost_loop(code, multiply):
 
 @pytest.mark.parametrize("integer", [False, True], ids=["fp32", "int8"])
 @pytest.mark.parametrize("name", PROCESSORS)
-def test_the_object_code_has_the_instruction_and_no_sum_spills(name, integer, tmp_path):
+def test_the_object_code_has_the_instruction_and_no_accumulator_spills(name, integer, tmp_path):
     target, multiply = PROCESSORS[name], MULTIPLY[name][integer]
     machine, epilogue = Machine.of(target, integer), Epilogue(integer, integer, None, None, (False, False))
-    for planes, pixels in {tile for width in range(1, 17) for tile in choose_tiles(width, 5040, machine)[1]}:
-        kernel = Convolve(planes, pixels, target.lanes, integer, epilogue, unrolled=unrolling(24, machine))
+    for planes, mr in {tile for width in range(1, 17) for tile in choose_tiles(width, 5040, machine)[1]}:
+        kernel = Convolve(planes, mr, target.lanes, integer, epilogue, unrolled=unrolling(24, machine))
         loop = innermost_loop(disassembly(kernel, name, tmp_path), multiply)
-        assert len(re.findall(multiply, loop)) == planes * pixels * kernel.unrolled, loop
+        assert len(re.findall(multiply, loop)) == planes * mr * kernel.unrolled, loop
         assert not re.search(r"\b(sp|rsp|rbp)\b", loop), loop
 
     window, word_width = Window((3, 3), (1, 1), (1, 1)), target.word_width(integer)
@@ -72,11 +73,27 @@ def test_the_object_code_has_the_instruction_and_no_sum_spills(name, integer, tm
     assert len(multiplies) == rows * columns * 3 * -(-3 // word_width)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [dict(mr=13), dict(planes=4), dict(pixel_step=7), dict(planes=2, remainder_vectors=1)],
+    ids=["past the margin", "too many accumulators", "half a word", "a remainder of two planes"],
+)
+def test_a_kernel_refuses_to_be_generated_against_its_preconditions(change):
+    epilogue = Epilogue(integer=True, scaled=True, residual_is_integer=None, function=None, clamped=(False, False))
+    kernel = Convolve(planes=1, mr=4, pixel_step=8, integer=True, epilogue=epilogue)
+    assert kernel_ir(kernel, PROCESSORS["avx2"], "kernel")
+    with pytest.raises(AssertionError):
+        kernel_ir(replace(kernel, **change), PROCESSORS["avx2"], "kernel")
+
+
 @pytest.fixture(params=PROCESSORS)
 def any_set(request, monkeypatch):
     """One that this machine lacks has its layouts and tiles tried in portable code. The exports run under qemu."""
     wanted = PROCESSORS[request.param]
-    monkeypatch.setattr(accelerated, "host_processor", lambda: wanted if wanted.is_here() else wanted.portable())
+    if not wanted.is_here():
+        # Under one name, sets whose portable code is the same share their compiled kernels.
+        wanted = replace(wanted.portable(), name="portable")
+    monkeypatch.setattr(accelerated, "host_processor", lambda: wanted)
 
 
 @torch.no_grad()

@@ -24,9 +24,10 @@ def check_against_simulation(model, images, loudness):
     fast = accelerate(model, images, "int8", calibration=[images])
     graph, louder = fast.graph_for(images), images * loudness
     simulated = run_graph(graph, louder, Quantisation(graph, fast.statistics))
+    computed = fast(louder)
     # A value that lands on a tie may round either way, and then moves the few results that depend on it.
-    assert (errors(fast(louder), simulated) < 1e-4).float().mean() > 0.9
-    assert errors(fast(louder), simulated).mean() < errors(model(louder), simulated).mean() / 20
+    assert (errors(computed, simulated) < 1e-4).float().mean() > 0.9
+    assert errors(computed, simulated).mean() < errors(model(louder), simulated).mean() / 20
     if loudness == 1:
         assert errors(fast(images), model(images)).mean() < 0.1
 
