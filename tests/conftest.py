@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from functools import partial
@@ -6,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.shared_folders import SharedFolders
 from tests.support import CONFIGS, TASKS, succeed, train_arguments, write_identities, write_tiny_data
@@ -20,6 +22,12 @@ OTHER_DETECTORS = {
         [*NARROW_V2, *NARROW_NECK, "load_from=None", "optim_wrapper.optimizer.lr=0.03"],
     ),
 }
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking the libraries' objects again and again, here and in every fork."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +65,22 @@ def unformatted_configs():
     """Laying out its config is a fifth of a tiny run. Runs in another process still do it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("mmengine.config.config.FormatCode", lambda text, **options: (text, False))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def blank_pictures(request):
+    """Turning curves.png and predictions.png into pixels is a quarter of a tiny run, so that last step is left out.
+
+    The plots and predictions are still made. The shared runs, and tests marked ``pictures``, draw them in full.
+    """
+    if request.node.get_closest_marker("pictures"):
+        yield
+        return
+    blank = Image.new("RGB", (32, 32))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda figure, file, **options: blank.save(file, "png"))
+        patch.setattr("shufflenet_backbone.reports.sheets.contact_sheet", lambda pictures: blank)
         yield
 
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -121,13 +120,6 @@ def write_tiny_data(task, root, names=SHAPES):
     if task == "segmentation":
         (root / "classes.txt").write_text("\n".join(["background", *names]))
     return root
-
-
-def run_slow_to_save(*arguments):
-    """For a process of its own: a slow disk gives a kill the time to land in a save."""
-    torch.set_num_threads(1)
-    os.fsync = lambda file: time.sleep(0.03)
-    sys.exit(run(*arguments))
 
 
 def photo(seed, side=64):

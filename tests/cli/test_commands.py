@@ -23,10 +23,17 @@ def test_every_shipped_config_builds(name):
     assert MODELS.build(config.model).backbone.arch == ("v2" if "_v2" in name else "v1")
 
 
-@pytest.mark.parametrize(("name", "epochs"), [("shufflenet_g2_imagenet", 5), ("lite_shufflenet_g2_cityscapes", 10)])
-def test_the_other_demos_learn(name, epochs, tmp_path):
-    narrow = "--cfg-options", "model.backbone.widen_factor=0.5"
-    succeed("train", name, "--demo", "--seed", 0, "--epochs", epochs, "--work-dir", tmp_path, *narrow)
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("shufflenet_g2_imagenet", "--epochs 4 --cfg-options model.backbone.widen_factor=0.25"),
+        # The segmenter tells the shapes apart only half-way through its schedule, and at 64 pixels never.
+        ("lite_shufflenet_g2_cityscapes", "--image-size 96 --cfg-options model.backbone.widen_factor=0.5"),
+    ],
+    ids=["classification", "segmentation"],
+)
+def test_the_other_demos_learn(name, flags, tmp_path):
+    succeed("train", name, "--demo", "--seed", 0, "--work-dir", tmp_path, *flags.split(), "train_cfg.val_interval=10")
     assert next(iter(scores(tmp_path / "best.pth", tmp_path).values())) > 80
 
 
@@ -144,6 +151,7 @@ def test_auto_lowers_each_shape_once_however_many_take_turns(trained, monkeypatc
     assert len(lowered) == len(set(lowered)) == 2
 
 
+@pytest.mark.pictures
 @pytest.mark.parametrize(("task", "total"), [("detection", 22), ("classification", 22), ("segmentation", 22 * 64 * 64)])
 def test_inspect_data(task, total, tiny_data, tmp_path, capsys):
     data = shutil.copytree(tiny_data[task], tmp_path / "data")

@@ -58,7 +58,8 @@ def test_an_installed_copy_runs(source, tiny_data, tmp_path):
             "inspect-data", "shufflenet_g2_custom", "--data-root", tiny_data["classification"], **inside
         )
         return
-    output = python("train", "ssdlite_shufflenet_g2_coco", "--demo", "--seed", 0, "--epochs", 3, **inside)
+    small = "--epochs", 3, "--image-size", 96, "--cfg-options", "model.backbone.widen_factor=0.5"
+    output = python("train", "ssdlite_shufflenet_g2_coco", "--demo", "--seed", 0, *small, **inside)
     folder = tmp_path / "work_dirs/ssdlite_shufflenet_g2_coco_demo"
     assert all(
         str(folder / name) in output and (folder / name).exists()

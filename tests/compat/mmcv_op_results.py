@@ -31,6 +31,9 @@ for ratio, aligned in ((0, True), (2, False)):
 init_default_scope("mmdet")
 model = get_config("mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py").model
 model.backbone, model.neck.in_channels = (dict(type="ShuffleNet", out_indices=(0, 1, 2, 3)), [24, 200, 400, 800])
+model.neck.out_channels = model.rpn_head.in_channels = model.rpn_head.feat_channels = 16
+model.roi_head.bbox_roi_extractor.out_channels = 16
+model.roi_head.bbox_head.update(in_channels=16, fc_out_channels=32)
 detector = MODELS.build(model)
 assert isinstance(detector.backbone, shufflenet_backbone.ShuffleNet)
 batch = detector.data_preprocessor(demo_mm_inputs(2, [[3, 64, 64]] * 2), True)

@@ -7,6 +7,7 @@ import pytest
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.inference import engines
 from shufflenet_backbone.training import optimizer
+from tests.forks import as_command, finish, fork
 from tests.support import photo, python, succeed, train_arguments, weights_in, write
 
 
@@ -45,6 +46,6 @@ def test_spawned_workers_give_the_same_weights_as_none(tiny_data, tmp_path):
     succeed(*train_arguments("classification", tiny_data["classification"], tmp_path / "alone"))
     options = ["train_dataloader.num_workers=1", "env_cfg.mp_cfg.mp_start_method=spawn"]
     arguments = train_arguments("classification", tiny_data["classification"], tmp_path / "spawned", options=options)
-    python("-m", "shufflenet_backbone", *arguments)
+    finish(fork(as_command, *arguments))
     alone, spawned = (weights_in(tmp_path / name / "best.pth")["head.fc.weight"] for name in ("alone", "spawned"))
     assert spawned == pytest.approx(alone, abs=1e-4)

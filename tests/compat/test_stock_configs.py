@@ -19,6 +19,7 @@ from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import OutlineMetric
 from shufflenet_backbone.tasks.pixel_model import Normalize
 from shufflenet_backbone.tasks.reading import read_config
+from shufflenet_backbone.weights.files import read_checkpoint
 from shufflenet_backbone.weights.pretrained import PretrainedShuffleNet
 from tests.support import assert_near, photo, run, scores, succeed, with_statistics, write_yolo_photos
 
@@ -79,7 +80,8 @@ def test_it_trains_across_its_switches_and_its_checkpoint_stands_alone(name, tin
         assert calls.stat().st_size == 2 * 4
 
     figures = scores(checkpoint := tmp_path / "run/best.pth", tmp_path / "report")
-    assert dict(deeplab="seg/mIoU", mask_rcnn="coco/segm_mAP").get(name, "coco/mAP") in figures
+    headline = dict(deeplab="seg/mIoU", mask_rcnn="coco/segm_mAP").get(name, "coco/mAP")
+    assert figures[headline] == pytest.approx(read_checkpoint(checkpoint)["meta"]["metrics"][headline], abs=0.02)
     Image.fromarray(photo(7, 80)[:50]).save(image := tmp_path / "image.png")
     succeed("predict", checkpoint, image, "--out", tmp_path / "out", *["--score-threshold", 0] * (name != "deeplab"))
     (record,) = json.loads((tmp_path / "out/predictions.json").read_text())["images"]

@@ -10,14 +10,20 @@ from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.tasks.reading import read_config
+from tests.detection.own_labels import label_with_own_boxes
+from tests.forks import as_script, finish, fork
 from tests.support import ROOT, python, scores, succeed, write_tiny_data
 
 MMDET_TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"
-SMALL_ROI_HEAD = """roi_head=dict(bbox_head=dict(num_classes=3, fc_out_channels=32)),
+SMALL_RETINA_HEAD = "bbox_head=dict(num_classes=3, in_channels=16, feat_channels=16)"
+SMALL_ROI_HEAD = """rpn_head=dict(in_channels=16, feat_channels=16),
+    roi_head=dict(
+        bbox_roi_extractor=dict(out_channels=16), bbox_head=dict(num_classes=3, in_channels=16, fc_out_channels=32)
+    ),
     train_cfg=dict(rcnn=dict(sampler=dict(num=32))),
     test_cfg=dict(rpn=dict(max_per_img=50))"""
 STOCK_DETECTORS = {
-    "retinanet": ("retinanet/retinanet_r50_fpn_1x_coco.py", "bbox_head=dict(num_classes=3, feat_channels=16)"),
+    "retinanet": ("retinanet/retinanet_r50_fpn_1x_coco.py", SMALL_RETINA_HEAD),
     "faster_rcnn": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", SMALL_ROI_HEAD),
 }
 
@@ -29,7 +35,7 @@ _base_ = "mmdet::{base}"
 custom_imports = dict(imports=["shufflenet_backbone"])
 model = dict(
     backbone=dict(_delete_=True, type="ShuffleNet", groups=2, out_indices=(0, 1, 2, 3)),
-    neck=dict(in_channels=[24, 200, 400, 800]),
+    neck=dict(in_channels=[24, 200, 400, 800], out_channels=16),
     {head},
 )
 pipeline = [
@@ -50,14 +56,21 @@ randomness = dict(seed=0)
     return folder / "config.py"
 
 
-@pytest.mark.parametrize("name", STOCK_DETECTORS)
-def test_stock_detectors_through_mmdets_own_scripts(name, tiny_data, tmp_path):
+@pytest.mark.parametrize(("name", "fresh_script"), [("retinanet", "train.py"), ("faster_rcnn", "test.py")])
+def test_stock_detectors_through_mmdets_own_scripts(name, fresh_script, tiny_data, tmp_path, monkeypatch, capfd):
+    """Each script runs once in a fresh interpreter, where only the config can bring in this package."""
+
+    def output_of(script, *arguments):
+        if script == fresh_script:
+            return python(MMDET_TOOLS / script, *arguments)
+        finish(fork(as_script, MMDET_TOOLS / script, *arguments))
+        return capfd.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
     config, checkpoint = stock_detector(name, tiny_data["detection"], tmp_path), tmp_path / "epoch_1.pth"
     threshold = f"model.test_cfg.{'rcnn.' * (name == 'faster_rcnn')}score_thr=0"
-    python(MMDET_TOOLS / "train.py", config, "--work-dir", tmp_path, cwd=tmp_path)
-    assert "coco/bbox_mAP" in python(
-        MMDET_TOOLS / "test.py", config, checkpoint, "--cfg-options", threshold, cwd=tmp_path
-    )
+    output_of("train.py", config, "--work-dir", tmp_path)
+    assert "coco/bbox_mAP" in output_of("test.py", config, checkpoint, "--cfg-options", threshold)
     inferencer = DetInferencer(
         read_config(str(config), dict([(threshold[:-2], 0)])), str(checkpoint), show_progress=False
     )
@@ -67,7 +80,11 @@ def test_stock_detectors_through_mmdets_own_scripts(name, tiny_data, tmp_path):
 def test_a_stock_detector_through_our_commands(tiny_data, tmp_path):
     config = stock_detector("retinanet", tiny_data["detection"], tmp_path, classes=("triangle", "disc", "square"))
     succeed("train", config, "--work-dir", tmp_path, "--amp", "--seed", 0)
-    assert "coco/class/disc" in scores(tmp_path / "best.pth", tmp_path, "--score-seen")
+    predictor = Predictor(tmp_path / "best.pth", engine="torch", score_threshold=0)
+    wanted = label_with_own_boxes(predictor, tiny_data["detection"].glob("images/val/*"), tmp_path / "own")
+    flags = "--data-root", tmp_path / "own", "--score-seen", "--cfg-options", "model.test_cfg.score_thr=0"
+    figures = scores(tmp_path / "best.pth", tmp_path, *flags)
+    assert {name: figures[name] for name in wanted} == pytest.approx(wanted, abs=0.01)
     image = tiny_data["detection"] / "images/val/val0.png"
     eager, fused = (Predictor(tmp_path / "best.pth", engine=e, score_threshold=0)(image) for e in ("torch", "kernels"))
     assert len(eager.scores)
@@ -116,7 +133,7 @@ def test_substitute_ops_equal_the_compiled_ones(tmp_path):
         pytest.skip("needs the older stack: make .venv-compiled-mmcv")
     script = Path(__file__).with_name("mmcv_op_results.py")
     python(script, tmp_path / "compiled.pth", executable=older, env=os.environ | dict(PYTHONPATH=str(ROOT)))
-    python(script, tmp_path / "ours.pth")
+    finish(fork(as_script, script, tmp_path / "ours.pth"))
     compiled, ours = (torch.load(tmp_path / f"{name}.pth") for name in ("compiled", "ours"))
     assert (compiled["compiled"], ours["compiled"]) == (True, False)
     torch.testing.assert_close(ours["results"], compiled["results"], rtol=1e-4, atol=1e-4)

@@ -34,8 +34,9 @@ def test_100000_identities_cost_the_loss_no_more_than_those_sampled():
     assert found < 0.1  # each image met its own centre
 
 
+@pytest.mark.pictures
 def test_the_demo_learns(tmp_path):
-    small = {"model.backbone.widen_factor": 0.5}
+    small = {"model.backbone.widen_factor": 0.5, "train_cfg.val_interval": 4}
     best = train("arcface_shufflenet_g2_faces", demo=True, work_dir=tmp_path, epochs=4, seed=0, cfg_options=small).best
     assert best.score > 75
     assert (tmp_path / "predictions.png").exists()
@@ -81,7 +82,11 @@ def test_int8_reports_and_fine_tuning_work_as_elsewhere(embedder, tiny_data, tmp
         sum(c["count"] for c in counted if c["truth"] == c["predicted"]) / 2
     )
     succeed(*train_arguments("embedding", tiny_data["embedding"], tmp_path / "qat", "--qat", "--load-from", embedder))
-    assert "int8" in read_checkpoint(tmp_path / "qat/best.pth")["meta"]
+    simulated = read_checkpoint(tmp_path / "qat/best.pth")["meta"]["metrics"]["pairs/accuracy"]
+    capsys.readouterr()
+    tuned = scores(tmp_path / "qat/best.pth", tmp_path, "--precision", "int8")
+    assert tuned["pairs/accuracy"] == pytest.approx(simulated, rel=0.03)
+    assert "Calibrated" not in capsys.readouterr().err  # it has the ranges that it was trained with
     assert run("test", embedder, "--image-size", 96) == 1
     assert "only the size that it was trained at, 64x64" in capsys.readouterr().err
 

@@ -18,7 +18,8 @@ from shufflenet_backbone.tasks import transforms
 from shufflenet_backbone.training import Trainer, checkpoints, runner
 from shufflenet_backbone.training.curves import History
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
-from tests.support import TASKS, run, run_slow_to_save, succeed, train_arguments, weights_in
+from tests.forks import as_command, finish, fork
+from tests.support import TASKS, run, succeed, train_arguments, weights_in
 
 
 @HOOKS.register_module(force=True)
@@ -106,11 +107,13 @@ train_dataloader = dict(sampler=dict(type="InfiniteSampler"))"""
     assert_same_run(tmp_path / "whole.pth", tmp_path / "run/iter_12.pth")
 
 
+def run_slow_to_save(*arguments):
+    """A slow disk gives a kill the time to land in a save."""
+    os.fsync = lambda file: time.sleep(0.03)
+    as_command(*arguments)
+
+
 def test_twenty_kills_lose_nothing(tiny_data, tmp_path, config_with_hooks):
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(
-        ["shufflenet_backbone.reports.sheets", "shufflenet_backbone.classification", "torch._dynamo"]
-    )
     options = dict(epochs=16, options=["train_dataloader.batch_size=11"])
     whole, broken = (
         config_with_hooks(
@@ -127,8 +130,7 @@ def test_twenty_kills_lose_nothing(tiny_data, tmp_path, config_with_hooks):
     for attempt in range(20):
         before = set(folder.glob(".*.partial"))
         (folder / "trained_config.py").unlink(missing_ok=True)
-        process = processes.Process(target=run_slow_to_save, args=broken)
-        process.start()
+        process = fork(run_slow_to_save, *broken)
         while process.is_alive() and not (
             set(folder.glob(".*.partial")) - before if attempt % 2 else (folder / "trained_config.py").exists()
         ):
@@ -142,9 +144,7 @@ def test_twenty_kills_lose_nothing(tiny_data, tmp_path, config_with_hooks):
     assert progress == sorted(progress)
     assert mid_save
     for arguments in (whole, broken):
-        process = processes.Process(target=run_slow_to_save, args=arguments)
-        process.start()
-        process.join()
+        finish(fork(as_command, *arguments))
     assert_same_run(tmp_path / "whole/epoch_16.pth", folder / "epoch_16.pth")
 
 

@@ -2,20 +2,21 @@ import json
 import multiprocessing
 import os
 import socket
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from mmseg.evaluation import IoUMetric
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from shufflenet_backbone.configs.schedule import set_epochs
 from shufflenet_backbone.runs.planning import prepare_training
 from shufflenet_backbone.tasks.reading import read_config
+from shufflenet_backbone.training import Trainer
 from shufflenet_backbone.weights.files import read_checkpoint
 from shufflenet_backbone.workflow.evaluate import evaluate
+from tests.forks import as_command, finish, fork
 from tests.support import (
     CONFIGS,
     ONE_THREAD,
@@ -37,24 +38,30 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-LOOPBACK = ONE_THREAD | dict(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", PYTHONPATH=str(ROOT))
+def meeting_place():
+    """Return the environment variables by which the processes of one job find each other."""
+    return dict(MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port(), GLOO_SOCKET_IFNAME="lo")
+
+
+def train_and_test_each_task(data, folder):
+    """Do one process's share of the job, and save the weights that this process ends with."""
+    assert torch.distributed.is_torchelastic_launched()  # so the commands need no --launcher
+    train = Trainer.train
+    for task in CONFIGS:
+
+        def train_and_save(trainer, task=task):
+            train(trainer)
+            torch.save(dict(trainer.bare_model.named_parameters()), folder / f"{task}_{os.environ['RANK']}.pth")
+
+        Trainer.train = train_and_save
+        succeed(*train_arguments(task, data[task], folder / task, epochs=4, options=["model.backbone.frozen_stages=1"]))
+        torch.distributed.barrier()
+        succeed("test", folder / task / "best.pth", "--work-dir", folder / task)
 
 
 def test_two_processes_agree_with_each_other_and_with_one(tiny_data, tmp_path):
-    launch = (
-        "-m",
-        "torch.distributed.run",
-        "--nproc_per_node=2",
-        "--master_addr=127.0.0.1",
-        f"--master_port={free_port()}",
-    )
-    python(
-        *launch,
-        Path(__file__).with_name("two_processes.py"),
-        tmp_path,
-        json.dumps(tiny_data, default=str),
-        env=LOOPBACK,
-    )
+    job = dict(meeting_place(), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", TORCHELASTIC_RUN_ID="0")  # as torchrun sets them
+    finish(*[fork(train_and_test_each_task, tiny_data, tmp_path, **job, RANK=rank, LOCAL_RANK=rank) for rank in "01"])
     for task in CONFIGS:
         torch.testing.assert_close(*(torch.load(tmp_path / f"{task}_{rank}.pth") for rank in (0, 1)), rtol=0, atol=0)
         shared = json.loads((tmp_path / task / "metrics.json").read_text())  # of seven images
@@ -63,22 +70,16 @@ def test_two_processes_agree_with_each_other_and_with_one(tiny_data, tmp_path):
 
 def test_mmdets_launch_script(tiny_data, tmp_path):
     _, config, *flags = train_arguments("classification", tiny_data["classification"], tmp_path)
-    python(
-        config,
-        2,
-        *flags,
-        executable=ROOT / "tools/dist_train.sh",
-        env=LOOPBACK | dict(PORT=free_port(), PYTHON=sys.executable),
-    )
+    job = meeting_place()
+    variables = ONE_THREAD | job | dict(PORT=job["MASTER_PORT"], PYTHON=sys.executable, PYTHONPATH=str(ROOT))
+    python(config, 2, *flags, executable=ROOT / "tools/dist_train.sh", env=variables)
     assert read_checkpoint(tmp_path / "epoch_1.pth")["meta"]["iter"] == 3  # 22 images, in batches of 2 x 4
 
 
 def test_slurms_environment(tiny_data, tmp_path):
     arguments = train_arguments("classification", tiny_data["classification"], tmp_path, "--launcher", "slurm")
-    job = LOOPBACK | dict(SLURM_NTASKS="2", MASTER_PORT=free_port())
-    command = [sys.executable, "-m", "shufflenet_backbone", *map(str, arguments)]
-    tasks = [subprocess.Popen(command, env=job | dict(SLURM_PROCID=rank)) for rank in "01"]
-    assert [task.wait(300) for task in tasks] == [0, 0]
+    job = dict(meeting_place(), SLURM_NTASKS="2")
+    finish(*[fork(as_command, *arguments, **job, SLURM_PROCID=rank) for rank in "01"])
     assert read_checkpoint(tmp_path / "epoch_1.pth")["meta"]["iter"] == 3
 
 
@@ -124,9 +125,9 @@ def test_mixed_precision_tracks_fp32(task, tiny_data, tmp_path):
 def test_scoring_leaves_no_worker_to_wait_for(trained):
     """Each would hold up the command's exit for five seconds."""
     before = set(multiprocessing.active_children())
-    assert evaluate(
-        trained["classification"] / "best.pth", engine="torch", cfg_options={"test_dataloader.num_workers": 2}
-    )
+    checkpoint = trained["classification"] / "best.pth"
+    figures = evaluate(checkpoint, engine="torch", cfg_options={"test_dataloader.num_workers": 2})
+    assert figures["accuracy/top1"] == read_checkpoint(checkpoint)["meta"]["metrics"]["accuracy/top1"]
     assert set(multiprocessing.active_children()) <= before
 
 
@@ -170,6 +171,7 @@ def test_other_classes_reset_only_the_last_layers(task, last_layers, trained, tm
     assert "the last layers are reset" in capfd.readouterr().out
 
 
+@pytest.mark.pictures
 def test_the_best_checkpoint_curves_and_tensorboard(tiny_data, tmp_path):
     (tmp_path / "config.py").write_text(
         '_base_ = "shufflenet::classification/shufflenet_g2_custom.py"\n'
@@ -184,7 +186,7 @@ def test_the_best_checkpoint_curves_and_tensorboard(tiny_data, tmp_path):
     assert scores(tmp_path / "best.pth", tmp_path)["accuracy/top1"] == pytest.approx(
         max(event.value for event in logged)
     )
-    assert (tmp_path / "curves.png").stat().st_size
+    assert Image.open(tmp_path / "curves.png").size == (900, 340)
 
 
 @pytest.mark.parametrize(
