@@ -68,7 +68,7 @@ def _is_class_list(key: str, value: str) -> bool:
     if name == "classes":
         return True
     is_count = name.startswith("num_")
-    is_switch = value.lower() in ("true", "false")
+    is_switch = value.lower() in ("true", "false", "0", "1")
     return not (is_count or is_switch)
 
 

@@ -10,10 +10,12 @@ import numpy as np
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import BaseDataElement
 
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images.drawing import fitted
 from shufflenet_runtime.results import Boxes
 
 from ..atomic import write_atomically
-from ..tasks.report import NOTHING, WORST_SHOWN, Example, Report, Reporter, precision_curve
+from ..tasks.report import LARGEST_PICTURE, NOTHING, WORST_SHOWN, Example, Report, Reporter, precision_curve
 from . import mistakes
 from .dataset import BoxData
 from .mistakes import Judged, judge
@@ -58,6 +60,7 @@ class BoxReporter(Reporter[tuple[str, Judged]]):
             worst=[_example(*kept[row], errors[row]) for row in worst[:WORST_SHOWN]],
             errors={kind: sum(of_image[kind] for of_image in errors) for kind in ("missed", *_ERRORS)},
             curves=_curves([judged for _, judged in outcomes]),
+            draw=_draw_small,
         )
 
     def _write_results(self, outcomes: Sequence[tuple[str, Judged]], file: Path) -> None:
@@ -110,6 +113,14 @@ def _confusions(judged: Judged) -> list[tuple[int, int]]:
 def _example(path: str, judged: Judged, errors: Counter[str]) -> Example:
     truth = Boxes(judged.objects["box"], np.full(len(judged.objects), np.nan), judged.objects["label"])
     return Example(path, ", ".join(f"{count} {kind}" for kind, count in errors.most_common()), truth, judged.found)
+
+
+def _draw_small(found: Boxes, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Draw boxes on a copy of their image that fits the page."""
+    small = fitted(image, LARGEST_PICTURE)
+    scale_x, scale_y = np.divide(small.size, Size.of_shape(image.shape))
+    scaled = found._replace(boxes=found.boxes * [scale_x, scale_y, scale_x, scale_y])
+    return scaled.draw(small, classes)
 
 
 def _curves(images: Sequence[Judged]) -> dict[int, list[float]]:

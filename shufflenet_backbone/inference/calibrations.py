@@ -62,7 +62,7 @@ def saved_calibration(
         return trained.statistics
     file = trained.path.with_name(trained.path.name + ".int8")
     weights_digest = hashlib.sha256(stored_bytes(trained.path)).hexdigest()
-    inputs = _digest(model, trained.pipeline, size, weights_digest)
+    inputs = _digest(model, trained.preparation.steps, size, weights_digest)
     if image_root:
         images = calibration_images(trained, image_root)
         source = _digest([(image, Path(image).stat().st_mtime) for image in images]) + _METHOD
@@ -160,14 +160,15 @@ def _calibrate(
 
     def read_images() -> Iterator[np.ndarray]:
         for number, file in enumerate(tqdm(files, "Calibrating", leave=False, disable=None)):
-            image = read_bgr(file, trained.levels, page=0)
-            yield trained.tiling.one_of(image, number) if trained.tiling else image
+            image = read_bgr(file, trained.preparation.levels, page=0)
+            tiling = trained.preparation.tiling
+            yield tiling.one_of(image, number) if tiling else image
 
     def batch_of(bgr: np.ndarray) -> torch.Tensor:
         if size:
             rgb = Squash(size)(bgr)[..., ::-1]
             return as_batch(rgb)
-        return model.data_preprocessor(trained.batch_of(bgr))["inputs"]
+        return model.data_preprocessor(trained.preparation.batch_of(bgr))["inputs"]
 
     batches = (batch_of(image) for image in with_other_lights(read_images(), len(files)))
     return calibrate(lambda batch: trace(network, batch.shape[1:], batch.dtype), batches)

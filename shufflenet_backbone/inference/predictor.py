@@ -14,6 +14,7 @@ from mmengine.registry import MODELS, init_default_scope
 from shufflenet_runtime.pipeline import Executor, Pipeline, checked_threshold
 from shufflenet_runtime.tiles.tiling import Tile
 
+from ..argument_types import check_cfg_options
 from ..configs.parts import dicts_in
 from ..paths import as_text
 from ..tasks.pixel_model import PixelModel, as_batch
@@ -30,11 +31,12 @@ class Predictor(Pipeline):
     Args:
         checkpoint: A file from ``shufflenet train``. Any other needs ``config``.
         config: A config file or a shipped config's name, in place of the checkpoint's own.
-        engine: ``"kernels"``, ``"torch"``, or ``"auto"`` for whichever finishes ``expected_images`` first.
+        engine: ``"kernels"``, ``"torch"``, or ``"auto"``. That takes a GPU if there is one, and otherwise moves each
+            shape of image to the kernels once 16 images have had it.
         precision: ``"fp32"``, or ``"int8"`` on the kernels.
         score_threshold: Leave out boxes that score less. By default, the checkpoint's. Each call may give its own.
         threads: For the kernels. By default, as many as PyTorch uses.
-        expected_images: About how many images it will be given, by which ``"auto"`` chooses the engine.
+        expected_images: About how many images it will be given. With 16 or more, ``"auto"`` starts on the kernels.
         calibration_root: Images to calibrate INT8 on, in place of the training data or of ranges from ``--qat``.
         image_size: The input's side, or its width and height, in place of the trained one.
         tile: Take large images in windows of this size, or of the usual one if True. By default, as it was trained.
@@ -56,6 +58,7 @@ class Predictor(Pipeline):
         tile: Tile = None,
         cfg_options: Mapping[str, object] | None = None,
     ) -> None:
+        check_cfg_options(cfg_options)
         choice = EngineChoice(engine, precision, threads, as_text(calibration_root))
         overrides: dict[str, Any] = dict(cfg_options or {})
         if image_size is not None:

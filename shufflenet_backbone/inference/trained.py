@@ -6,14 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmengine import Config
 from torch import nn
 
-from shufflenet_runtime.images.resizing import Resizing
-from shufflenet_runtime.images.tones import Levels
 from shufflenet_runtime.spec import ModelSpec
-from shufflenet_runtime.tiles.tiling import Tiling
 
 from ..backbone import ShuffleNet
 from ..backbone.network import HALVING
@@ -102,25 +98,6 @@ class Trained:
     def preparation(self) -> Preparation:
         """What the test pipeline does to an image."""
         return Preparation(self.config)
-
-    @property
-    def pipeline(self) -> list[dict[str, Any]]:
-        return self.preparation.steps
-
-    @property
-    def levels(self) -> Levels | None:
-        return self.preparation.levels
-
-    @property
-    def tiling(self) -> Tiling | None:
-        return self.preparation.tiling
-
-    @property
-    def resizing(self) -> Resizing | None:
-        return self.preparation.resizing
-
-    def batch_of(self, image: np.ndarray) -> dict[str, Any]:
-        return self.preparation.batch_of(image)
 
     def spec_of(self, model: nn.Module) -> ModelSpec:
         """Describe the model that was built from this config, with the checkpoint's thresholds."""

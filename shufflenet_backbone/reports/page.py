@@ -16,11 +16,10 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from shufflenet_runtime.geometry import Size
-from shufflenet_runtime.images.drawing import class_colour, fitted
+from shufflenet_runtime.images.drawing import class_colour
 from shufflenet_runtime.images.reading import read_image
 from shufflenet_runtime.images.tones import Levels
-from shufflenet_runtime.results import Result, readable_name
+from shufflenet_runtime.results import readable_name
 
 from ..atomic import write_atomically
 from ..data.problems import with_its_folder
@@ -30,7 +29,6 @@ from ..tasks.report import NOTHING, Report
 PAGE = "report.html"
 LARGEST_MATRIX = 24  # classes. With more, it shows the most confused
 MOST_ROWS = 1000  # in the table of classes
-_LARGEST_PICTURE = Size(640, 640)
 
 
 class ClassRow(NamedTuple):
@@ -178,8 +176,8 @@ class Page:
             yield _DrawnExample(
                 files=[with_its_folder(path) for path in paths],
                 caption=example.caption,
-                truth=_as_base64_jpeg(_draw_small(example.truth, images[0], self._classes)),
-                prediction=_as_base64_jpeg(_draw_small(example.found, images[-1], self._classes)),
+                truth=_as_base64_jpeg(self._report.draw(example.truth, images[0], self._classes)),
+                prediction=_as_base64_jpeg(self._report.draw(example.found, images[-1], self._classes)),
             )
 
 
@@ -201,21 +199,6 @@ def _class_rows(report: Report, classes: Sequence[str]) -> dict[int, ClassRow]:
             curve=report.curves.get(label),
         )
     return rows
-
-
-def _draw_small(result: Result, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """Draw a result on a copy of its image that fits the page.
-
-    The image is resized first, so that lines and captions stay sharp. A result that has ``boxes`` is scaled with it.
-    One that has an ``index_picture`` covers the whole image, and is drawn at that picture's size.
-    """
-    small = fitted(image, _LARGEST_PICTURE)
-    if hasattr(result, "index_picture"):
-        small = small.resize(result.index_picture().size)
-    elif hasattr(result, "boxes") and hasattr(result, "_replace"):
-        scale_x, scale_y = np.divide(small.size, Size.of_shape(image.shape))
-        result = result._replace(boxes=result.boxes * [scale_x, scale_y, scale_x, scale_y])
-    return result.draw(small, classes)
 
 
 def _as_base64_jpeg(rgb: np.ndarray) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
+from ..argument_types import check_cfg_options
 from ..configs.ranges import COUNT, SEED, SIZE, SWITCH, Range, is_number
 from ..configs.settings import SizeSetting
 from ..errors import InputError, check_choice
@@ -61,6 +62,7 @@ class TrainingOptions:
         for name, allowed in _RANGES.items():
             if getattr(self, name) is not None:
                 allowed.check(name, getattr(self, name))
+        check_cfg_options(self.cfg_options)
         check_choice("launcher", self.launcher, LAUNCHERS)
         if self.data_root is not None and self.demo:
             raise InputError("give data_root or demo, and not both")

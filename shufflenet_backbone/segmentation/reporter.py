@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 from mmengine.structures import BaseDataElement
+from PIL import Image
 
 from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images.resampling import nearest
@@ -75,6 +76,7 @@ class MaskReporter(Reporter[_Outcome]):
             confusion=confusion,
             worst=[_example(outcome) for outcome in worst],
             errors={"at an edge": wrong_at_edges, "inside a region": wrong - wrong_at_edges},
+            draw=_draw_small,
         )
 
 
@@ -87,6 +89,12 @@ def _confusion(truth: np.ndarray, predicted: np.ndarray) -> Counter[tuple[int, i
 
 def _small_mask(labels: np.ndarray) -> Mask:
     return Mask(nearest(labels, _SHOWN_AT.size_for(Size.of_shape(labels.shape))))
+
+
+def _draw_small(mask: Mask, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Draw a mask, which has already been made small, on its image at the same size."""
+    small = Image.fromarray(image).resize(Size.of_shape(mask.labels.shape))
+    return mask.draw(small, classes)
 
 
 def _example(outcome: _Outcome) -> Example:

@@ -1,7 +1,7 @@
 """What a model got wrong on some data, in the same terms for every task."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,8 @@ import numpy as np
 from mmengine.evaluator import BaseMetric
 from mmengine.structures import BaseDataElement
 
+from shufflenet_runtime.geometry import Size
+from shufflenet_runtime.images.drawing import fitted
 from shufflenet_runtime.images.reading import read_image
 from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.results import Result
@@ -22,6 +24,7 @@ from ..errors import FileError
 SHOWN_PREDICTIONS = 8
 WORST_SHOWN = 12
 CURVE_POINTS = 51
+LARGEST_PICTURE = Size(640, 640)  # of an example
 NOTHING = -1  # in place of a label: no object was there, or none was found
 
 Outcome = TypeVar("Outcome")
@@ -37,6 +40,11 @@ class Example(NamedTuple):
     other: str | None = None  # the image that ``found`` is for, where that is a second one
 
 
+def draw_small(result: Result, image: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Draw a result on a copy of its image that fits the page. Resizing comes first, so that captions stay sharp."""
+    return result.draw(fitted(image, LARGEST_PICTURE), classes)
+
+
 @dataclass
 class Report:
     """A model's mistakes on one split. ``confusion`` counts ``unit``s by their true and their predicted label."""
@@ -49,6 +57,9 @@ class Report:
     curves: dict[int, list[float]] = field(default_factory=dict)  # by label: precision at even steps of recall
     classes: Sequence[str] = ()  # what the labels stand for, if not for the model's classes
     legend: str = "The truth is on the left, and the prediction is on the right."
+    draw: Callable[[Any, np.ndarray, Sequence[str]], np.ndarray] = (
+        draw_small  # a result with positions needs its own
+    )
 
 
 class Reporter(BaseMetric, Generic[Outcome]):

@@ -14,6 +14,7 @@ from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images.resizing import Resizing
 from shufflenet_runtime.tiles.tiling import Tile, chosen_tiling
 
+from ..argument_types import check_cfg_options, check_switch
 from ..atomic import write_atomically
 from ..configs.settings import Settings
 from ..data.dataset import LabelledImages
@@ -63,7 +64,7 @@ def evaluate(
         skip_bad: Go on without the files that the checks refuse.
         ignore: Files, folders or patterns to pass over, relative to the data's folder.
         image_size: The side of the model's input, or its width and height, in place of the trained one.
-        engine: ``"kernels"``, ``"torch"``, or ``"auto"`` for whichever finishes first.
+        engine: ``"kernels"``, ``"torch"``, or ``"auto"`` to choose as ``Predictor`` does.
         precision: ``"fp32"``, or ``"int8"`` on the kernels.
         calibration_root: Images to calibrate INT8 on, in place of the training data.
         label_ids: A folder in which to write a segmenter's masks for Cityscapes' server.
@@ -80,6 +81,9 @@ def evaluate(
         InputError: An argument, the checkpoint or the data is wrong. The message names the cause.
     """
     check_choice("split", split, (None, "train", "val", "test"))
+    check_switch("score_seen", score_seen)
+    check_switch("skip_bad", skip_bad)
+    check_cfg_options(cfg_options)
     choice = EngineChoice(engine, precision, None, as_text(calibration_root))
     report_folder = _as_path(work_dir)
     results_file = _as_path(results_json)

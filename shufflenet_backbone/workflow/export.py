@@ -181,7 +181,7 @@ def _open_checkpoint(
     predictor.spec.check_takes_threshold(score_threshold)
     if not isinstance(predictor.model, PixelModel):
         raise InputError(f"export takes this package's own models, and {type(predictor.model).__name__} is not one")
-    if predictor.trained.resizing is None:
+    if predictor.trained.preparation.resizing is None:
         raise InputError(f"export needs a test pipeline that resizes once, by one of {', '.join(RESIZINGS)}")
     return predictor
 
@@ -195,8 +195,11 @@ def _input_size(predictor: Predictor, asked: int | tuple[int, int] | None, inclu
     resizing = predictor.spec.resizing
     if isinstance(resizing, FixedSize):
         return resizing.size
-    if size := asked or predictor.trained.config.get("typical_size"):
-        return Size.of_setting(size)
+    if asked:
+        return Size.of_setting(asked)
+    usual = predictor.trained.settings.usual_size()
+    if usual:
+        return usual
     return Size.of_shape(resizing(included).shape)
 
 

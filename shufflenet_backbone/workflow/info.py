@@ -92,7 +92,7 @@ def _facts_of_checkpoint(source: str) -> Facts:
     predictor = Predictor(source, engine="torch")
     trained = predictor.trained
     model = predictor.model.cpu()
-    image_size = Size.of_setting(trained.config.get("typical_size") or _PHOTO)
+    image_size = trained.settings.usual_size() or _PHOTO
     pixels = predictor.spec.resizing(_noise(image_size))
 
     multiply_adds = None

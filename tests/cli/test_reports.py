@@ -56,15 +56,22 @@ def test_the_threshold_parts_objects_from_false_alarms_on_empty_photos():
 
 def test_a_stored_threshold_is_the_default_everywhere(checkpoints, tmp_path):
     content = torch.load(checkpoints["detection"], weights_only=True)
-    assert 0.1 <= content["meta"]["metrics"]["coco/score_threshold"] <= 0.9
+    meta = content["meta"]
+    decoder = meta["spec"]["decoder"]
+    assert 0.1 <= decoder["score_threshold"] == meta["metrics"]["coco/score_threshold"] <= 0.9
     scores = Predictor(checkpoints["detection"], engine="torch")(photo(0), 0.01).scores
-    content["meta"]["metrics"]["coco/score_threshold"] = float(scores[2] + scores[3]) / 2
+    decoder["score_threshold"] = float(scores[2] + scores[3]) / 2
     torch.save(content, file := tmp_path / "chosen.pth")
     for model in Predictor(file, engine="torch"), Model(export(file, "onnx", tmp_path / "onnx").folder):
         assert len(model(photo(0)).scores) == 3
-    del content["meta"]["metrics"]["coco/score_threshold"]
+
+    del meta["spec"]  # as in older checkpoints, which have their threshold among the metrics, or have none
+    meta["metrics"]["coco/score_threshold"] = 0.55
     torch.save(content, file)
-    assert Trained.read(file, None, {}).score_threshold == 0.3
+    assert Trained.read(file).score_threshold == 0.55
+    del meta["metrics"]["coco/score_threshold"]
+    torch.save(content, file)
+    assert Trained.read(file).score_threshold == 0.3
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -98,7 +98,7 @@ def test_specks_are_trained_on_in_windows_and_every_interface_then_tiles(tmp_pat
     train("nanodet_shufflenet_v2_custom", data, work_dir=tmp_path / "run", epochs=1, amp=False, cfg_options=options)
     best = tmp_path / "run/best.pth"
     image = data / "images/val/1000.jpg"
-    assert Trained.read(best, None, {}).tiling == Tiling(Size(640, 640), with_whole=False)
+    assert Trained.read(best, None, {}).preparation.tiling == Tiling(Size(640, 640), with_whole=False)
     tiled, whole = (Predictor(best, engine="torch", tile=tile)(image, 0) for tile in (None, False))
     assert len(tiled.boxes) > 2 * len(whole.boxes)
     assert Model(export(best, "onnx", tmp_path / "onnx").folder).spec.tiling.window == (640, 640)
@@ -117,4 +117,4 @@ def test_a_segmenter_tiles_only_if_shrinking_would_lose_its_labels(tmp_path, lin
         save_image(tmp_path / f"data/masks/{split}/{number}.png", mask)
     options = {"model.backbone.widen_factor": 0.25, "train_dataloader.batch_size": 2}
     train(TASKS["segmentation"], tmp_path / "data", work_dir=tmp_path / "run", epochs=1, amp=False, cfg_options=options)
-    assert bool(Trained.read(tmp_path / "run/best.pth", None, {}).tiling) == (line == 1)
+    assert bool(Trained.read(tmp_path / "run/best.pth", None, {}).preparation.tiling) == (line == 1)
