@@ -35,7 +35,8 @@ def test_each_package_imports_only_those_below_it():
     height = {name: -number for number, names in enumerate(rows) for name in names}
     for file in PACKAGE.rglob("*.py"):
         own = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        used = {name.split(".")[1] for name in imports_in(file) if name.startswith("shufflenet_backbone.")} - {own}
+        used = {name.split(".")[1] for name in imports_in(file) if name.startswith("shufflenet_backbone.")}
+        used -= {own, "__version__"}
         assert own.startswith("__") or all(height[other] < height[own] for other in used), (file, used)
 
 

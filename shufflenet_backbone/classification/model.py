@@ -59,8 +59,6 @@ class ShuffleClassifier(PixelModel, BaseModel):
         init_cfg: MMEngine's config of how the weights start. ``Pretrained`` here loads the head too, if it fits.
     """
 
-    task = "classification"
-
     def __init__(
         self,
         backbone: Mapping[str, Any],

@@ -56,9 +56,6 @@ def is_safe_to_mirror(data: BoxData) -> bool:
     return not (_changes_a_class(objects.labels, plain, mirrored) or _swaps_classes(objects.labels, plain, mirrored))
 
 
-is_ambidextrous = is_safe_to_mirror
-
-
 def is_handed_name(name: str) -> bool:
     """Return whether a class's name is a single character, or has a word for a side or a direction.
 

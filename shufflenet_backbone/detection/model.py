@@ -32,8 +32,6 @@ class PixelDetector(PixelModel, SingleStageDetector):
         init_cfg: MMEngine's config of how the weights start.
     """
 
-    task = "detection"
-
     def __init__(
         self,
         backbone: Mapping[str, Any],

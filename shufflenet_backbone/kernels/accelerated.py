@@ -17,7 +17,6 @@ from ..graph.calibration import calibrate
 from ..graph.graph import Graph
 from ..graph.quantising import Statistics
 from ..graph.tracing import trace
-from .compiler import is_compiled
 from .execution import Linked
 from .lowering import WORK_PER_THREAD, lower
 from .processor import host_processor
@@ -115,14 +114,6 @@ class Accelerated:
         if images.dtype not in (torch.float32, torch.uint8) or not images.is_cpu:
             raise InputError(f"the input must be float32 or uint8, on the CPU; got {images.dtype} on {images.device}")
         return trace(self.network, images.shape[1:], images.dtype)
-
-    def kernels_to_compile(self, images: Tensor) -> int:
-        """Return the number of kernels that a first call would have to compile.
-
-        Args:
-            images: A batch like the one that the call would have.
-        """
-        return sum(not is_compiled(kernel, host_processor()) for kernel in self._plan(images).kernels)
 
     def __call__(self, images: Tensor) -> Any:
         plan = self._plan(images)

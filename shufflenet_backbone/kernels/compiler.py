@@ -39,11 +39,6 @@ def _cache_file(kernel: Kernel, processor: Processor, prefix: str = "", triple: 
     return platformdirs.user_cache_path("shufflenet_backbone") / symbol(kernel, processor, prefix, triple)
 
 
-def is_compiled(kernel: Kernel, processor: Processor) -> bool:
-    """Return whether the cache on disk has a file for the kernel, damaged or not."""
-    return _cache_file(kernel, processor).is_file()
-
-
 def object_code(kernel: Kernel, processor: Processor, prefix: str = "", triple: str = HOST_TRIPLE) -> bytes:
     """Return the kernel as an object file for the target ``triple``, whose symbols all start with ``prefix``."""
     file = _cache_file(kernel, processor, prefix, triple)

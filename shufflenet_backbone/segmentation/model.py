@@ -26,8 +26,6 @@ class LiteSegmentor(PixelModel, EncoderDecoder):
             The ``decode_head``, and any ``auxiliary_head``, is the config of a ``LiteHead`` without ``in_channels``.
     """
 
-    task = "segmentation"
-
     def __init__(self, data_preprocessor: Mapping[str, Any] | None = None, **options: Any) -> None:
         super().__init__(data_preprocessor=data_preprocessor or dict(type="StackPixels"), **options)
         self.normalize = Normalize(options["backbone"])

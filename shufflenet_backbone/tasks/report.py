@@ -57,9 +57,7 @@ class Report:
     curves: dict[int, list[float]] = field(default_factory=dict)  # by label: precision at even steps of recall
     classes: Sequence[str] = ()  # what the labels stand for, if not for the model's classes
     legend: str = "The truth is on the left, and the prediction is on the right."
-    draw: Callable[[Any, np.ndarray, Sequence[str]], np.ndarray] = (
-        draw_small  # a result with positions needs its own
-    )
+    draw: Callable[[Any, np.ndarray, Sequence[str]], np.ndarray] = draw_small  # a result with positions needs its own
 
 
 class Reporter(BaseMetric, Generic[Outcome]):

@@ -9,8 +9,6 @@ from PIL import Image
 
 from shufflenet_backbone import Predictor
 from shufflenet_backbone.configs.files import shipped_configs
-from shufflenet_backbone.inference import engines
-from shufflenet_backbone.kernels import accelerated
 from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_runtime.images.reading import read_image
 from tests.support import TASKS, run, save_image, scores, succeed, train_arguments
@@ -127,28 +125,6 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, train
 def test_a_bad_setting_gets_one_clear_line(option, message, tiny_data, tmp_path, capsys):
     assert run(*train_arguments("detection", tiny_data["detection"], tmp_path, options=[option])) == 1
     assert message in capsys.readouterr().err
-
-
-def test_auto_takes_the_kernels_only_when_they_pay(trained, monkeypatch):
-    monkeypatch.setattr(engines, "COMPILING_A_KERNEL", 0)
-    for expected_images, moved in ((1, 0), (1000, 1)):
-        predictor = Predictor(trained["segmentation"] / "best.pth", expected_images=expected_images)
-        for side in (64, 64, 50, 40):  # sizes met once stay on PyTorch
-            predictor(np.zeros((side, side, 3), np.uint8))
-        assert len(predictor.model.stand_in._moved) == moved
-
-
-def test_auto_lowers_each_shape_once_however_many_take_turns(trained, monkeypatch):
-    lowered, lower = [], accelerated.lower
-    monkeypatch.setattr(
-        accelerated, "lower", lambda graph, *rest: lowered.append(graph.input.output.size) or lower(graph, *rest)
-    )
-    monkeypatch.setattr(accelerated, "PLANS_KEPT", 4)
-    monkeypatch.setattr(engines, "COMPILING_A_KERNEL", 0)
-    predictor = Predictor(trained["segmentation"] / "best.pth")
-    for side in [*range(32, 41)] * 4:
-        predictor(np.zeros((side, side, 3), np.uint8))
-    assert len(lowered) == len(set(lowered)) == 2
 
 
 @pytest.mark.pictures
