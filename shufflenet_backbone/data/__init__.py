@@ -1,1 +1,1 @@
-"""Reading and checking data sets."""
+"""This package finds, reads and checks data sets, and keeps their splits apart."""

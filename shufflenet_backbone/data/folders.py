@@ -1,11 +1,10 @@
-"""Finding files in the trees that people really have."""
+"""These functions find and read the files in a user's folders, whatever system or tool left them there."""
 
 import json
 import os
-import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from shufflenet_runtime.images.reading import SUFFIXES, is_image
@@ -15,24 +14,14 @@ from ..errors import FileError
 MAX_TEXT_BYTES = 256 << 20
 MAX_LINE = 1 << 20  # characters; a polygon may be long
 MAX_PATH = 4096
-_IMAGE_ENDINGS = tuple(SUFFIXES)
-_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"}
 _START_BYTES = 1 << 14
-_NEVER_IMAGES = (
-    ".txt",
-    ".xml",
-    ".json",
-    ".csv",
-    ".yaml",
-    ".yml",
-    ".npy",
-    ".cache",
-    ".db",
-    ".bak",
-    ".dng",
-    ".nef",
-    ".cr2",
-)
+_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"}
+_IMAGE_SUFFIXES = tuple(SUFFIXES)
+_NEVER_IMAGE_SUFFIXES = (
+    ".txt", ".xml", ".json", ".csv", ".yaml", ".yml", ".npy", ".cache", ".db", ".bak", ".dng", ".nef", ".cr2",
+)  # fmt: skip
+
+NumberedLine = tuple[int, str]  # a line's number, counted from 1, and its text
 
 
 class NoSuchSplit(FileError):
@@ -40,7 +29,12 @@ class NoSuchSplit(FileError):
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
-    """A file of labels, if it has at most ``limit`` bytes."""
+    """Return the content of a file of labels, or raise a ``FileError`` that says why it cannot be read.
+
+    Args:
+        path: The file.
+        limit: The most bytes that it may have.
+    """
     try:
         if not path.is_file():
             raise FileError(path, "is not a file" if path.exists() else "is missing")
@@ -52,7 +46,12 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark."""
+    """Return the text of a file in UTF-8 or UTF-16, with or without a byte-order mark.
+
+    Args:
+        path: The file.
+        limit: The most bytes that it may have.
+    """
     content = read_bytes(path, limit)
     try:
         return content.decode(json.detect_encoding(content))
@@ -61,7 +60,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_start(path: Path) -> str:
-    """Enough of a text file to tell its format by. What cannot be decoded is replaced."""
+    """Return enough of the text at ``path`` to tell its format by. What cannot be decoded is replaced."""
     try:
         if not path.is_file():  # opening a pipe would wait for ever
             return ""
@@ -72,92 +71,128 @@ def read_start(path: Path) -> str:
     return content.decode(json.detect_encoding(content), "replace")
 
 
-def read_lines(path: Path, longest: int = MAX_PATH, limit: int = MAX_TEXT_BYTES) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers."""
-    numbered = enumerate(read_text(path, limit).splitlines(), start=1)
-    lines = [(number, line.strip()) for number, line in numbered if line.strip()]
-    for number, line in lines:
+def read_lines(path: Path, longest: int = MAX_PATH, limit: int = MAX_TEXT_BYTES) -> list[NumberedLine]:
+    """Return the lines of a text file that are not blank, stripped and with their numbers.
+
+    Args:
+        path: The file.
+        longest: The most characters that a line may have.
+        limit: The most bytes that the file may have.
+    """
+    lines = []
+    for number, raw_line in enumerate(read_text(path, limit).splitlines(), start=1):
+        line = raw_line.strip()
         if len(line) > longest or "\0" in line:
             raise FileError(path, f"line {number} is not text, or has more than {longest:,} characters")
+        if line:
+            lines.append((number, line))
     return lines
 
 
-def without_comments(lines: Sequence[tuple[int, str]], comment: re.Pattern[str]) -> list[tuple[int, str]]:
-    """Drop a class list's comments, and number its other lines as if the comments had never been there."""
-    kept: list[tuple[int, str]] = []
-    for place, (number, line) in enumerate(lines):
-        if not comment.match(class_name(line)):
-            comments_so_far = place - len(kept)
-            kept.append((number - comments_so_far, class_name(line)))
-    return kept
-
-
-def check_no_gap(path: Path, numbers: Sequence[int]) -> None:
-    """Raise if a list that numbers its names by their lines has a blank line, which may or may not stand for a class.
-
-    ``numbers`` are those of the lines that have text. A list that is spaced evenly throughout has no gap.
-    """
-    steps = [later - earlier for earlier, later in pairwise(numbers)]
-    if len(set(steps)) > 1 or (len(steps) == 1 and steps != [1]):
-        line = next(number for number, step in zip(numbers, steps, strict=False) if step > min(*steps, max(steps) - 1))
-        cause = f"line {line + 1} is blank, so the classes after it could be numbered in two ways"
-        raise FileError(path, f"{cause}; delete that line, or name the class that it stands for")
-
-
-def clean_name(name: str) -> str:
-    """macOS stores accents apart from their letters; other systems join them."""
+def _clean_name(name: str) -> str:
+    # macOS stores accents apart from their letters; other systems join them.
     return unicodedata.normalize("NFC", name.strip())
 
 
 def class_name(name: str) -> str:
-    """With plain single spaces, since names that look the same must be the same."""
-    return clean_name(" ".join(name.replace("\ufeff", "").replace("\u200b", "").split()))
+    """Return ``name`` with single spaces and no invisible marks, so that names that look the same are the same."""
+    visible = name.replace("\ufeff", "").replace("\u200b", "")
+    return _clean_name(" ".join(visible.split()))
 
 
 def match_key(name: str) -> str:
-    """A form of the name that is the same whatever its case, its kind of slash and the way its accents are stored."""
-    return clean_name(name).replace("\\", "/").casefold()
+    """Return a form of ``name`` that ignores its case, its kind of slash and the way its accents are stored."""
+    return _clean_name(name).replace("\\", "/").casefold()
 
 
 def is_visible(name: str) -> bool:
-    """Whether it is the user's own, and not a program's or a system's."""
+    """Return whether a file or folder of this ``name`` is the user's own, and not a program's or a system's."""
     return not name.startswith(".") and name not in _SYSTEM_FOLDERS
 
 
 def is_image_file(path: str) -> bool:
-    """By its suffix, or else by its content."""
-    return path.lower().endswith(_IMAGE_ENDINGS) or (not path.lower().endswith(_NEVER_IMAGES) and is_image(path))
-
-
-def files_under(folder: Path, suffixes: Iterable[str] | None = None) -> Iterator[str]:
-    """Every image, or every file with one of the suffixes, at any depth and in a fixed order.
-
-    A folder is read once, however many links lead to it, and a link to a folder above is not followed.
-    """
-    endings, top = tuple(suffixes or ()), folder.resolve()
-    pending, visited = [folder.as_posix()] * folder.is_dir(), set(top.parents)
-    while pending:
-        if (real := Path(parent := pending.pop()).resolve()) in visited:
-            continue
-        visited.add(real)
-        with os.scandir(parent) as listing:
-            entries = sorted((entry for entry in listing if is_visible(entry.name)), key=lambda entry: entry.name)
-        inner = []
-        for entry in entries:
-            path = f"{parent}/{entry.name}"
-            if not (os.path.isdir(path) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
-                if entry.name.lower().endswith(endings) if endings else is_image_file(path):
-                    yield path
-            elif not (entry.is_symlink() and _has_its_own_name(Path(path), top)):
-                inner.append(path)
-        pending += reversed(inner)
-
-
-def _has_its_own_name(link: Path, top: Path) -> bool:
-    """Whether the walk from ``top`` comes to the link's folder anyway."""
-    return (target := link.resolve()).is_relative_to(top) and all(map(is_visible, target.relative_to(top).parts))
+    """Return whether the file at ``path`` is an image, by its suffix or else by its content."""
+    lower_case = path.lower()
+    if lower_case.endswith(_IMAGE_SUFFIXES):
+        return True
+    return not lower_case.endswith(_NEVER_IMAGE_SUFFIXES) and is_image(path)
 
 
 def exists(path: str | Path) -> bool:
-    """Also for a path from a user's file, which may be too long or hold any character."""
+    """Return whether ``path`` exists. Unlike ``Path.exists``, it takes any length and any character."""
     return os.path.exists(path)  # noqa: PTH110
+
+
+def walk(
+    top: Path,
+    should_follow: Callable[[Path, Path], bool],
+    most_visits: int = 1,
+    left_out: Callable[[str, list[str]], set[str]] | None = None,
+) -> Iterator[str]:
+    """Yield the path of every visible file at any depth: a folder's files by name, and then its folders by name.
+
+    Args:
+        top: The folder to start from. The paths begin with it, and have forward slashes on any system.
+        should_follow: Given a link to a folder and the real path of the folder that holds the link, says whether
+            to go in.
+        most_visits: How often one folder is read, if links give it several names.
+        left_out: Given a folder and the names in it, returns the names to pass over.
+    """
+    pending = [(top.as_posix(), top.resolve())]
+    visits = Counter[Path]()
+    while pending:
+        folder, real_folder = pending.pop()
+        visits[real_folder] += 1
+        if visits[real_folder] > most_visits:
+            continue
+        with os.scandir(folder) as listing:
+            entries = {entry.name: entry for entry in listing if is_visible(entry.name)}
+        names = sorted(entries)
+        unwanted = left_out(folder, names) if left_out else set()
+        subfolders = []
+        for name in names:
+            if name in unwanted:
+                continue
+            path = f"{folder}/{name}"
+            if not _is_folder(entries[name]):
+                yield path
+            elif not entries[name].is_symlink():
+                subfolders.append((path, real_folder / name))
+            elif should_follow(Path(path), real_folder):
+                subfolders.append((path, Path(path).resolve()))
+        pending += reversed(subfolders)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    if entry.is_symlink():  # `is_dir` would raise for a link that leads back to itself
+        return os.path.isdir(entry)  # noqa: PTH112
+    return entry.is_dir()
+
+
+def is_visible_from(folder: Path, target: Path) -> bool:
+    """Return whether a walk from ``folder`` comes to ``target`` with no link's help. Both are real paths."""
+    return target.is_relative_to(folder) and all(map(is_visible, target.relative_to(folder).parts))
+
+
+def files_under(folder: Path, suffixes: Iterable[str] | None = None) -> Iterator[str]:
+    """Yield the images in a folder, at any depth and in a fixed order.
+
+    A folder is read once, however many links lead to it, and a link to a folder above is not followed.
+
+    Args:
+        folder: Where to look. If it is not a folder, there are no files.
+        suffixes: Yield the files that end in one of these instead of the images. Give them in lower case.
+    """
+    if not folder.is_dir():
+        return
+    top = folder.resolve()
+    endings = tuple(suffixes or ())
+
+    def leads_somewhere_new(link: Path, _holder: Path) -> bool:
+        target = link.resolve()
+        return target not in top.parents and not is_visible_from(top, target)
+
+    for path in walk(folder, leads_somewhere_new):
+        is_wanted = path.lower().endswith(endings) if endings else is_image_file(path)
+        if is_wanted:
+            yield path

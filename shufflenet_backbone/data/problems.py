@@ -1,4 +1,4 @@
-"""What is wrong with a data set, collected so that one run shows all of it."""
+"""What is wrong with a data set is collected here, so that one run shows all of it."""
 
 import re
 from collections import defaultdict
@@ -11,10 +11,14 @@ from ..errors import FileError, InputError
 
 SHOWN = 20  # kinds of problem
 MOST_DROPPED = 0.01  # of the annotations. More than that, and more than one, is a fault of the whole data set
+_MOST_NAMES = 8  # in a message
+_LONGEST_QUOTE = 100  # characters
+# Causes of one kind differ in quoted text, lists, paths, numbers, and "box" or "boxes".
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^]]*]|\S*[/\d]\S*|(?<=box)es""")
 
 
 class Problem(NamedTuple):
-    """One thing that is wrong with one file."""
+    """This is one thing that is wrong with one file."""
 
     file: str
     cause: str
@@ -26,7 +30,7 @@ class Problem(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """What is wrong with one annotation."""
+    """This is what is wrong with one annotation."""
 
     image: str  # that it is on, if that is known
     file: str
@@ -34,28 +38,41 @@ class Fault(NamedTuple):
 
 
 class Problems(list[Problem]):
-    """With ``skip_bad``, a refused file is only noted."""
+    """This list collects the problems that the readers of a data set report.
+
+    Args:
+        skip_bad: Only note a refused file, so that the rest of the data can be used.
+    """
 
     def __init__(self, skip_bad: bool = False) -> None:
         super().__init__()
         self.skip_bad = skip_bad
 
     def error(self, file: str | Path, cause: str) -> None:
-        """Report what spoils the whole data set."""
+        """Report that ``file`` spoils the whole data set, and the ``cause``."""
         self.append(Problem(str(file), cause, fatal=True))
 
     def refuse(self, file: str | Path, cause: str) -> None:
-        """Report what spoils one image, which the caller leaves out."""
-        self.append(Problem(str(file), cause + "; skipped" * self.skip_bad, not self.skip_bad, skippable=True))
+        """Report that ``file`` spoils one image, which the caller leaves out, and the ``cause``."""
+        if self.skip_bad:
+            cause += "; skipped"
+        self.append(Problem(str(file), cause, fatal=not self.skip_bad, skippable=True))
 
     def note(self, file: str | Path, cause: str) -> None:
-        """Report what was mended."""
+        """Report that something in ``file`` was mended, and the ``cause``."""
         self.append(Problem(str(file), cause, fatal=False))
 
     def settle(self, faults: Sequence[Fault], sound: int) -> set[str]:
-        """Report bad annotations, given the count of the others. A few are only dropped; many spoil their images."""
-        if len(faults) <= max(MOST_DROPPED * (sound + len(faults)), 1):
-            self.extend(Problem(fault.file, f"{fault.cause}; dropped", fatal=False) for fault in faults)
+        """Report bad annotations, and return the images that they spoil. A few are only dropped, and spoil none.
+
+        Args:
+            faults: The bad annotations.
+            sound: How many good ones there are.
+        """
+        most_dropped = max(MOST_DROPPED * (sound + len(faults)), 1)
+        if len(faults) <= most_dropped:
+            for fault in faults:
+                self.note(fault.file, f"{fault.cause}; dropped")
             return set()
         for fault in faults:
             self.refuse(fault.file, fault.cause)
@@ -63,7 +80,7 @@ class Problems(list[Problem]):
 
     @contextmanager
     def refusing(self) -> Iterator[None]:
-        """Around the reading of one image's labels."""
+        """Turn a ``FileError`` in the block, which reads one image's labels, into a refusal of that file."""
         try:
             yield
         except FileError as error:
@@ -71,51 +88,65 @@ class Problems(list[Problem]):
 
     @property
     def errors(self) -> list[Problem]:
-        """The problems that stop the data from being used."""
+        """Return the problems that stop the data from being used."""
         return [problem for problem in self if problem.fatal]
 
     def raise_errors(self) -> None:
         """Raise one ``InputError`` that summarises the errors, if there are any."""
-        if errors := self.errors:
-            advice = "\nMend these files, or go on without them with --skip-bad."
-            raise InputError(summarise(errors) + advice * all(problem.skippable for problem in errors))
+        errors = self.errors
+        if not errors:
+            return
+        message = summarise(errors)
+        if all(problem.skippable for problem in errors):
+            message += "\nMend these files, or go on without them with --skip-bad."
+        raise InputError(message)
 
 
 def by_kind(problems: Sequence[Problem]) -> list[list[Problem]]:
-    """Those whose causes differ only in their numbers, names and paths together; errors first, then the commonest."""
+    """Group the ``problems`` whose causes differ only in their particulars. Errors come first, then the commonest."""
     kinds = defaultdict(list)
     for problem in problems:
-        kinds[problem.fatal, re.sub(r"""'[^']*'|"[^"]*"|\[[^]]*]|\S*[/\d]\S*|(?<=box)es""", "", problem.cause)].append(
-            problem
-        )
+        general_cause = _PARTICULARS.sub("", problem.cause)
+        kinds[problem.fatal, general_cause].append(problem)
     return sorted(kinds.values(), key=lambda kind: (not kind[0].fatal, -len(kind)))
 
 
 def describe(kind: Sequence[Problem]) -> str:
-    """One line for problems of one kind: their count, and three examples."""
+    """Return one line for the problems of one ``kind``, with their count and up to three examples."""
     if len(kind) == 1:
         return str(kind[0])
-    others = [Path(file).name for file in dict.fromkeys(problem.file for problem in kind)][1:3]
-    return f"{len(kind):,} like this: {kind[0]}" + f" (also {', '.join(others)})" * bool(others)
+    line = f"{len(kind):,} like this: {kind[0]}"
+    files = list(dict.fromkeys(problem.file for problem in kind))
+    other_names = [Path(file).name for file in files[1:3]]
+    if other_names:
+        line += f" (also {', '.join(other_names)})"
+    return line
 
 
 def summarise(problems: Sequence[Problem]) -> str:
-    """A line for each kind of problem."""
-    lines = list(map(describe, by_kind(problems)))
-    more = [f"... and {len(lines) - SHOWN} more kinds; `shufflenet inspect-data` lists them all"]
-    return "\n".join(lines[:SHOWN] + more * (len(lines) > SHOWN))
+    """Return a line for each kind among the ``problems``."""
+    kinds = by_kind(problems)
+    lines = [describe(kind) for kind in kinds[:SHOWN]]
+    if len(kinds) > SHOWN:
+        lines.append(f"... and {len(kinds) - SHOWN} more kinds; `shufflenet inspect-data` lists them all")
+    return "\n".join(lines)
 
 
 def few(names: Sequence[str]) -> str:
-    """The start of a list, for a message."""
-    return ", ".join(map(quoted, names[:8])) + (", ..." if len(names) > 8 else "")
+    """Return the first few ``names``, quoted for a message."""
+    shown = [quoted(name) for name in names[:_MOST_NAMES]]
+    if len(names) > _MOST_NAMES:
+        shown.append("...")
+    return ", ".join(shown)
 
 
 def with_its_folder(path: str) -> str:
-    """A file's name, for a message. Cameras repeat the bare names from folder to folder."""
+    """Return the last folder and the name of ``path``, for a message. Cameras repeat names from folder to folder."""
     return "/".join(Path(path).parts[-2:])
 
 
 def quoted(text: str) -> str:
-    """The start of a user's text, for a message."""
-    return repr(text[:100]) + "..." * (len(text) > 100)
+    """Return the start of a user's ``text``, quoted for a message."""
+    if len(text) > _LONGEST_QUOTE:
+        return f"{text[:_LONGEST_QUOTE]!r}..."
+    return repr(text)

@@ -1,4 +1,4 @@
-"""CSV files, as spreadsheets and scripts write them."""
+"""This module reads CSV files as spreadsheets and scripts write them."""
 
 import csv
 import re
@@ -14,30 +14,43 @@ CLASS_COLUMNS = (
     "species", "breed", "diagnosis", "classid", "labelid", "categoryid",
 )  # fmt: skip
 SPLIT_COLUMNS = ("split", "subset", "set", "dataset", "partition")
-_SAMPLED = 20
+_SAMPLED_LINES = 20  # to learn the delimiter
+
+NumberedRow = tuple[int, list[str]]  # a row's line number, and its cells
 
 
 class Table(NamedTuple):
-    """Rows of stripped cells, with their line numbers. The first may be a heading."""
+    """This holds the rows of a CSV file as stripped cells, with their line numbers. The first may be a heading."""
 
     numbers: list[int]
     rows: list[list[str]]
 
     @classmethod
     def read(cls, file: str) -> "Table":
-        """As ``of_text``."""
+        """Read the whole of ``file``, as ``of_text`` does."""
         return cls.of_text(read_text(Path(file)), file)
 
     @classmethod
     def of_text(cls, text: str, file: str) -> "Table":
-        """With commas, semicolons or tabs, whichever most of the first lines have. Blanks and a title are skipped."""
+        """Parse a table, and skip its blank rows and any title above it.
+
+        Args:
+            text: Cells parted by commas, semicolons or tabs, whichever most of the first lines have.
+            file: Where the text is from, for messages.
+        """
         lines = text.splitlines(keepends=True)
-        delimiter = max(",;\t", key=lambda each: sum(each in line for line in lines[:_SAMPLED]))
-        reader, table = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), cls([], [])
+
+        def lines_with(delimiter: str) -> int:
+            return len([line for line in lines[:_SAMPLED_LINES] if delimiter in line])
+
+        reader = csv.reader(lines, delimiter=max(",;\t", key=lines_with), skipinitialspace=True)
+        table = cls([], [])
         try:
             for row in reader:
-                cells = [cell.strip() for cell in row]
-                if sum(map(bool, cells)) >= (1 if table.rows else 2):
+                cells = [text.strip() for text in row]
+                filled = len(cells) - cells.count("")
+                is_title = filled == 1 and not table.rows
+                if filled and not is_title:
                     table.numbers.append(reader.line_num)
                     table.rows.append(cells)
         except csv.Error as error:
@@ -45,11 +58,23 @@ class Table(NamedTuple):
         return table
 
     def column(self, names: Collection[str]) -> int | None:
-        """The place of the first of these that heads a column, whatever its case and punctuation."""
-        headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in self.rows[0]] if self.rows else []
-        return next((headings.index(name) for name in names if name in headings), None)
+        """Return the column that the first of these ``names`` heads, whatever its case and punctuation, or None."""
+        if not self.rows:
+            return None
+        headings = [re.sub(r"[\W_]", "", heading.lower()) for heading in self.rows[0]]
+        for name in names:
+            if name in headings:
+                return headings.index(name)
+        return None
+
+    def body(self, has_heading: bool) -> list[NumberedRow]:
+        """Return the rows with their line numbers, without the first if the table ``has_heading``."""
+        rows = list(zip(self.numbers, self.rows, strict=True))
+        return rows[1:] if has_heading else rows
 
 
 def cell(row: list[str], column: int | None) -> str:
-    """Empty where the table has no such column, or the row stops short of it."""
-    return row[column] if column is not None and column < len(row) else ""
+    """Return the text of ``row`` in ``column``. It is empty if there is no such column, or the row stops short."""
+    if column is None or column >= len(row):
+        return ""
+    return row[column]

@@ -1,147 +1,174 @@
-"""Every file of a data set, listed once. What they are is for the readers to say."""
+"""A tree lists every file of a data set once. What the files are is for the readers to say.
+
+Paths are text with forward slashes here, since ``Path`` would take seconds over a large data set.
+"""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from ..errors import FileError
-from .folders import is_image_file, is_visible
+from .folders import is_image_file, is_visible_from, walk
 from .own_results import own_results
 from .split_names import SplitNames, is_split_name
 
 MAX_FILES = 30_000_000
-_MOST_ALIASES = 4  # of one folder, through links
+_MOST_ALIASES = 4  # of one folder, through links. Each split may have its own link to one folder of images
 
 
 class Tree:
-    """The files under ``root``, in a fixed order and with forward slashes on any system.
+    """This holds the files under a folder, in a fixed order and with forward slashes on any system.
 
-    ``ignore`` has paths or patterns, relative to it.
+    Args:
+        root: The folder.
+        ignore: Files and folders to pass over: paths or patterns, relative to ``root``.
     """
 
     def __init__(self, root: Path, ignore: Sequence[str] = ()) -> None:
-        self.root, self._start = root, len(root.as_posix()) + 1
-        self._ignored = [
-            plain_path(os.path.relpath(each, root) if Path(each).is_absolute() else each) for each in ignore
-        ]
+        self.root = root
+        self._prefix_length = len(root.as_posix()) + 1
+        self._ignored = []
+        for path in ignore:
+            relative = os.path.relpath(path, root) if Path(path).is_absolute() else path
+            self._ignored.append(plain_path(relative))
 
     @cached_property
     def files(self) -> list[str]:
-        """All but hidden ones, and our own results."""
-        return list(self._walk())
+        """Return all the files but hidden ones, ignored ones and our own results."""
+        paths = walk(self.root, _is_worth_following, _MOST_ALIASES, self._left_out)
+        files = list(islice(paths, MAX_FILES + 1))
+        if len(files) > MAX_FILES:
+            raise FileError(self.root, f"has more than {MAX_FILES:,} files")
+        return files
 
     @cached_property
     def images(self) -> list[str]:
-        """By their suffix or their content."""
+        """Return the files that are images, by their suffix or their content."""
         return [file for file in self.files if is_image_file(file)]
 
     @cached_property
     def splits(self) -> SplitNames:
-        """What its paths say of their splits."""
+        """Return what the files' paths say of their splits."""
         return SplitNames(self.root.as_posix(), {parent_of(file) for file in self.files})
 
     def with_suffix(self, *suffixes: str) -> list[str]:
-        """The files that end in one of these, given in lower case."""
+        """Return the files that end in one of the ``suffixes``, which are given in lower case."""
         return [file for file in self.files if file.lower().endswith(suffixes)]
 
     def relative(self, path: str) -> str:
-        """The path below the root."""
-        return path[self._start :]
+        """Return the part of ``path`` below the root."""
+        return path[self._prefix_length :]
 
     def folders_of(self, path: str) -> list[str]:
-        """The names, in lower case, of those between the root and a file."""
+        """Return the names, in lower case, of the folders between the root and the file at ``path``."""
         return self.relative(path).lower().split("/")[:-1]
 
     def nearest(self, files: Iterable[str]) -> list[str]:
-        """Those of the files that lie least deep."""
+        """Return those of the ``files`` that lie nearest the root."""
         depths = {file: file.count("/") for file in files}
-        least = min(depths.values(), default=0)
-        return [file for file, depth in depths.items() if depth == least]
+        least_depth = min(depths.values(), default=0)
+        return [file for file, depth in depths.items() if depth == least_depth]
 
     def nearer(self, image: str, first: str, second: str) -> str | None:
-        """Of two label files for one image, the one whose folders show that it is the image's own, if they do."""
-        shared = {file: len({*self.folders_of(file)} & {*self.folders_of(image)}) for file in (first, second)}
-        far, near = sorted(shared, key=shared.__getitem__)
+        """Return whichever of two label files has folders that show it to be the image's own, or None.
+
+        Args:
+            image: The image that both could label.
+            first: One label file or mask.
+            second: The other.
+        """
+        image_folders = set(self.folders_of(image))
+        shared_with_first = len(image_folders.intersection(self.folders_of(first)))
+        shared_with_second = len(image_folders.intersection(self.folders_of(second)))
+        if shared_with_first == shared_with_second:
+            return None
+        near, far = (first, second) if shared_with_first > shared_with_second else (second, first)
         # One that lies further up may serve all the folders below it, unless it is for another split.
-        is_elsewhere = self.splits.of_file(far) not in (None, self.splits.of_file(image))
-        may_serve_all = far.count("/") < near.count("/") and not is_elsewhere
-        return None if shared[far] == shared[near] or may_serve_all else near
+        is_further_up = far.count("/") < near.count("/")
+        is_for_this_split = self.splits.of_file(far) in (None, self.splits.of_file(image))
+        return None if is_further_up and is_for_this_split else near
 
     def ignores(self, path: str) -> bool:
-        """Whether the user has ruled out this file or folder."""
-        return any(self.relative(path) == each or fnmatchcase(self.relative(path), each) for each in self._ignored)
+        """Return whether the user has ruled out the file or folder at ``path``."""
+        relative = self.relative(path)
+        return any(relative == pattern or fnmatchcase(relative, pattern) for pattern in self._ignored)
 
     def two_readings(self, first: str, second: str, role: str) -> FileError:
-        """The error for two files, folders or patterns, either of which could ``role``."""
-        flags = " or ".join(f"--ignore {self.relative(each) or '.'!r}" for each in (first, second))
+        """Return the error that asks the user to choose between two files, folders or patterns.
+
+        Args:
+            first: One of them.
+            second: The other.
+            role: What either of them could do, such as "list the classes".
+        """
+        flags = " or ".join(f"--ignore {self.relative(path) or '.'!r}" for path in (first, second))
         return FileError(first, f"could {role}, and so could {second}; choose with {flags}")
 
-    def _walk(self) -> Iterator[str]:
-        pending, visits, count = [(self.root.as_posix(), self.root.resolve())], Counter[Path](), 0
-        while pending:
-            folder, real = pending.pop()
-            visits[real] += 1
-            with os.scandir(folder) as listing:
-                entries = sorted((entry for entry in listing if is_visible(entry.name)), key=lambda entry: entry.name)
-            if visits[real] > _MOST_ALIASES:
-                continue
-            if own := own_results(folder, {entry.name for entry in entries}):
-                entries = [entry for entry in entries if entry.name not in own]
-            if (count := count + len(entries)) > MAX_FILES:
-                raise FileError(self.root, f"has more than {MAX_FILES:,} files")
-            inner = []
-            for entry in entries:
-                if self._ignored and self.ignores(f"{folder}/{entry.name}"):
-                    continue
-                if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
-                    yield f"{folder}/{entry.name}"
-                elif not entry.is_symlink():
-                    inner.append((f"{folder}/{entry.name}", real / entry.name))
-                elif _is_worth_following(Path(entry), real):
-                    inner.append((f"{folder}/{entry.name}", Path(entry).resolve()))
-            pending += reversed(inner)
+    def two_files(self, first: str, second: str, role: str) -> FileError:
+        """Return ``two_readings`` for the folders of two files, or for the files if they lie in one folder."""
+        if parent_of(first) == parent_of(second):
+            return self.two_readings(first, second, role)
+        return self.two_readings(parent_of(first), parent_of(second), role)
+
+    def _left_out(self, folder: str, names: list[str]) -> set[str]:
+        left_out = own_results(folder, names)
+        if self._ignored:
+            left_out.update(name for name in names if self.ignores(f"{folder}/{name}"))
+        return left_out
 
 
 def check_ignored(root: Path, ignore: object) -> None:
-    """Raise if a path that the user has just asked to ignore is not there, since a slip would leave the real one in."""
-    for each in ignore if isinstance(ignore, list | tuple) else [ignore] * bool(ignore):
-        is_pattern = any(mark in str(each) for mark in "*?[")
-        if root.expanduser().is_dir() and not is_pattern and not os.path.lexists(root.expanduser() / str(each)):
-            raise FileError(root, f"has no {str(each)!r} to ignore. Give its path from that folder, or a pattern")
+    """Raise if a path that the user has just asked to ignore is not there, since a slip would leave the real one in.
+
+    Args:
+        root: The data set's folder.
+        ignore: The setting as the user gave it: nothing, a path or a pattern, or a list of those.
+    """
+    folder = root.expanduser()
+    if not ignore or not folder.is_dir():
+        return
+    entries = ignore if isinstance(ignore, list | tuple) else [ignore]
+    for entry in map(str, entries):
+        is_pattern = any(mark in entry for mark in "*?[")
+        if not is_pattern and not os.path.lexists(folder / entry):
+            raise FileError(root, f"has no {entry!r} to ignore. Give its path from that folder, or a pattern")
 
 
 def _is_worth_following(link: Path, folder: Path) -> bool:
-    """Not a link to a folder above, nor another name for one beside it, unless that name is a split's."""
+    """Refuse a link to a folder above, and another name for one in the same ``folder``, unless that is a split's."""
     target = link.resolve()
-    beside = target.is_relative_to(folder) and all(map(is_visible, target.relative_to(folder).parts))
-    return not folder.is_relative_to(target) and (is_split_name(link.name) or not beside)
+    if folder.is_relative_to(target):
+        return False
+    return is_split_name(link.name) or not is_visible_from(folder, target)
 
 
 def plain_path(path: str | Path) -> str:
-    """As a ``Tree`` would write it."""
+    """Return ``path`` as a ``Tree`` would write it."""
     return os.path.normpath(path).replace(os.sep, "/")
 
 
 def parent_of(path: str) -> str:
-    """Its folder. ``Path`` would take seconds over a large data set."""
+    """Return the folder that holds ``path``."""
     return path.rpartition("/")[0]
 
 
 def name_of(path: str) -> str:
-    """Its last part."""
+    """Return the last part of ``path``."""
     return path.rpartition("/")[2]
 
 
 def stem_of(path: str) -> str:
-    """Its last part, without the suffix."""
-    return name_of(path).rpartition(".")[0] or name_of(path)
+    """Return the last part of ``path``, without its suffix."""
+    name = name_of(path)
+    return name.rpartition(".")[0] or name
 
 
 def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
-    """The files of each folder, in the order given."""
+    """Return the ``files`` that lie in each folder, in the order given."""
     groups = defaultdict(list)
     for file in files:
         groups[parent_of(file)].append(file)
@@ -149,5 +176,5 @@ def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
 
 
 def spread(files: Sequence[str], count: int) -> Sequence[str]:
-    """About so many, from all over the list."""
+    """Return up to ``count`` of the ``files``, taken evenly from all over the list."""
     return files[:: len(files) // count + 1]

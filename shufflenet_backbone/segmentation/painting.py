@@ -1,4 +1,4 @@
-"""Masks drawn from polygons. They are kept in the user's cache folder, under names that follow from their pixels."""
+"""Masks are drawn from polygons once, and kept in the user's cache folder under names that follow from their pixels."""
 
 import hashlib
 import io
@@ -19,46 +19,81 @@ _BACKGROUNDS = ("background", "_background_", "__background__", "bg")
 
 
 class Painter:
-    """``names`` has the class of each value that it paints. 0 is what no object covers."""
+    """This draws the mask of each image from its objects' outlines.
 
-    def __init__(self, found: Annotations) -> None:
-        self.found = found
-        objects = [name for name in found.classes if name.lower() not in _BACKGROUNDS and name not in found.headings]
-        self.names = ["background", *objects]
-        self._values = [self.names.index(name) if name in objects else 0 for name in found.classes]
-        self._objects_of: dict[str, list[int]] = {image: [] for image in found.images}
-        for number, row in enumerate(found.boxes["image"].tolist()):
-            self._objects_of[found.images[row]].append(number)
-        self._recorded = dict(zip(found.images, found.sizes, strict=True))
+    Args:
+        annotations: A split's annotations, with outlines.
+
+    Attributes:
+        names: The class of each value that it paints. 0 is what no object covers.
+    """
+
+    def __init__(self, annotations: Annotations) -> None:
+        self.annotations = annotations
+        object_names = [
+            name
+            for name in annotations.classes
+            if name.lower() not in _BACKGROUNDS and name not in annotations.headings
+        ]
+        self.names = ["background", *object_names]
+        self._value_by_label = [self.names.index(name) if name in object_names else 0 for name in annotations.classes]
+        self._objects_in: dict[str, list[int]] = {image: [] for image in annotations.images}  # rows of the boxes
+        for index, image_row in enumerate(annotations.boxes["image"].tolist()):
+            self._objects_in[annotations.images[image_row]].append(index)
+        self._recorded_sizes = dict(zip(annotations.images, annotations.sizes, strict=True))
 
     def paint(self, image: str, size: Size, transposed: bool) -> str:
-        """The path of the mask for an image of this upright size, which its EXIF data may have ``transposed``."""
-        if all(recorded := Size(*self._recorded[image])) and recorded != size:
-            if not (transposed and recorded == size[::-1]):
+        """Draw an image's mask, and return the path of its file.
+
+        Args:
+            image: The image's path.
+            size: Its size when upright.
+            transposed: Whether its EXIF data swaps its width and height. The labels may then be on the stored pixels.
+        """
+        recorded = Size(*self._recorded_sizes[image])
+        if all(recorded) and recorded != size:
+            is_on_stored_pixels = transposed and recorded == (size.height, size.width)
+            if not is_on_stored_pixels:
                 raise FileError(image, f"is {size}, but its labels were made for {recorded}")
             size = recorded
         try:
             mask = self._mask(image, size)
         except ValueError as error:
             raise FileError(image, f"has an object that cannot be drawn: {error}") from None
-        digest = hashlib.sha256(repr(mask.shape).encode() + mask.tobytes()).hexdigest()
-        file = platformdirs.user_cache_path("shufflenet_backbone") / "masks" / digest[:2] / f"{digest[:32]}.png"
-        if not file.is_file():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(mask).save(content := io.BytesIO(), "PNG", compress_level=1)
-            write_atomically(file, content.getvalue())
-        return str(file)
+        return _cached_file(mask)
 
     def _mask(self, image: str, size: Size) -> np.ndarray:
-        numbers, boxes = self._objects_of[image], self.found.boxes
-        if not self.found.layered:
-            numbers = sorted(numbers, key=lambda number: -np.diff(boxes["box"][number].reshape(2, 2), axis=0).prod())
-        mask = np.zeros(size[::-1], np.uint8)
-        for number in sorted(numbers, key=lambda number: self.found.outlines[number] is not None):
-            if outline := self.found.outlines[number]:
-                mask[outline(size)] = self._values[boxes["label"][number]]
-            elif np.isfinite(
-                box := boxes["box"][number]
-            ).all():  # it is unknown which of the box's pixels are the object's
-                mask[polygons([rectangle(box)], self.found.relative)(size)] = IGNORE
+        boxes = self.annotations.boxes
+        outlines = self.annotations.outlines
+        objects = self._objects_in[image]
+        if not self.annotations.layered:  # a smaller object covers a larger one
+            objects = sorted(objects, key=lambda index: -_area(boxes["box"][index]))
+        mask = np.zeros((size.height, size.width), np.uint8)
+        # Of an object with only a box, it is unknown which pixels are its own. Those go under all the others.
+        for index in objects:
+            box = boxes["box"][index]
+            if outlines[index] is None and np.isfinite(box).all():
+                draw_box = polygons([rectangle(box)], self.annotations.relative)
+                mask[draw_box(size)] = IGNORE
+        for index in objects:
+            draw = outlines[index]
+            if draw is not None:
+                mask[draw(size)] = self._value_by_label[boxes["label"][index]]
         return mask
+
+
+def _area(box: np.ndarray) -> float:
+    left, top, right, bottom = box
+    return (right - left) * (bottom - top)
+
+
+def _cached_file(mask: np.ndarray) -> str:
+    """Return the path of the mask in the cache folder, and write it there if it is new."""
+    digest = hashlib.sha256(repr(mask.shape).encode() + mask.tobytes()).hexdigest()
+    file = platformdirs.user_cache_path("shufflenet_backbone") / "masks" / digest[:2] / f"{digest[:32]}.png"
+    if not file.is_file():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        content = io.BytesIO()
+        Image.fromarray(mask).save(content, "PNG", compress_level=1)
+        write_atomically(file, content.getvalue())
+    return str(file)

@@ -54,7 +54,8 @@ def test_a_flat_folder_without_a_list_is_an_error(tmp_path):
 
 def test_folders_without_splits_are_shared_out_by_class(tmp_path):
     tree(tmp_path, *(f"{name}/{name}{number}.jpg" for name in ("bus", "car", "train") for number in range(5)))
-    train, val = labelled(tmp_path, "train"), labelled(tmp_path, "val")
+    train = labelled(tmp_path, "train")
+    val = labelled(tmp_path, "val")
     assert (len(train), sorted(val.values()), train.keys() & val.keys()) == (12, ["bus", "car", "train"], set())
 
 

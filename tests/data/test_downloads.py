@@ -13,6 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 
 from shufflenet_backbone.classification.dataset import ClassFolders
+from shufflenet_backbone.data.tree import Tree
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.segmentation.augment import LoadMask
@@ -68,6 +69,12 @@ def write_darknet(root, names="classes.txt", extra="", separator="."):
     return root
 
 
+def write_csv_of_semicolons(root):
+    table = write_csv(root, "Image ID;Label;X1;Y1;X2;Y2", "{0};{1};{2},0;{3};{4};{5}") / "boxes.csv"
+    write(table, table.read_text().replace(",,,,,", ";;"))
+    return root
+
+
 WRITERS = {
     "coco": write_coco,
     "voc": write_voc,
@@ -75,10 +82,7 @@ WRITERS = {
     "labelme": write_labelme,
     "cvat": write_cvat,
     "csv": write_csv,
-    "csv of semicolons": lambda root: (
-        write_csv(root, "Image ID;Label;X1;Y1;X2;Y2", "{0};{1};{2},0;{3};{4};{5}")
-        and write(root / "boxes.csv", (root / "boxes.csv").read_text().replace(",,,,,", ";;"))
-    ),
+    "csv of semicolons": write_csv_of_semicolons,
     "csv with no heading": lambda root: write_csv(root, "", "C:\\me\\{0}.jpg,{2},{3},{4},{5},{1}"),
     "classes.txt": write_darknet,
     "obj.names and confidences": lambda root: write_darknet(root, "cfg/obj.names", " 0.93"),
@@ -89,9 +93,12 @@ WRITERS = {
 @pytest.mark.parametrize("wrapping", ["", "My test project/archive (1)"])
 @pytest.mark.parametrize("writer", WRITERS)
 def test_wrapping_folders_letter_case_and_litter_change_nothing(writer, wrapping, tmp_path):
-    WRITERS[writer](root := tmp_path / wrapping)
-    for folder in sorted((path for path in root.rglob("*") if path.is_dir()), reverse=True) if wrapping else ():
-        folder.rename(folder.with_name(folder.name.upper()))
+    root = tmp_path / wrapping
+    WRITERS[writer](root)
+    if wrapping:
+        folders = [path for path in root.rglob("*") if path.is_dir()]
+        for folder in sorted(folders, reverse=True):
+            folder.rename(folder.with_name(folder.name.upper()))
     write(root / "README.txt", "7 images\n2 classes")
     write(root / "notes.json", '{"info": {"year": 2024}}')
     save_image(tmp_path / "docs/preview.png", BLANK)
@@ -102,14 +109,13 @@ def test_wrapping_folders_letter_case_and_litter_change_nothing(writer, wrapping
 @pytest.mark.parametrize("writer", [write_labelme, write_darknet, write_voc])
 def test_splits_that_reuse_names_keep_to_their_own_files(writer, seed, tmp_path):
     choose = random.Random(seed).choice
-    layout, words = (
-        choose(["{split}/{kind}", "{kind}/{split}", "all/{split}", "{kind}_{split}"]),
-        choose([("train", "val"), ("Training", "valid"), ("seg_train", "seg_val")]),
-    )
+    layout = choose(["{split}/{kind}", "{kind}/{split}", "all/{split}", "{kind}_{split}"])
+    words = choose([("train", "val"), ("Training", "valid"), ("seg_train", "seg_val")])
     for word, kept in zip(words, (["a 1", "bé"], ["bé"]), strict=True):
         for file in [file for file in writer(tmp_path / "made").rglob("*.*") if file.stem in kept]:
             kind = "pics" if file.suffix.lower() == ".jpg" else "annots"
-            (folder := tmp_path / "data" / layout.format(split=word, kind=kind)).mkdir(parents=True, exist_ok=True)
+            folder = tmp_path / "data" / layout.format(split=word, kind=kind)
+            folder.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, folder)
     write(tmp_path / "data/classes.txt", "cat\nno")
     for split, word, names in zip(("train", "val"), words, (["a 1", "bé"], ["bé"]), strict=True):
@@ -138,12 +144,21 @@ def test_a_label_never_takes_another_cameras_frame(tmp_path):
 )
 def test_a_yaml_file_from_another_machine(yaml, classes, unsplit, tmp_path):
     (write_yolo_photos(tmp_path / "data") / "data.yaml").unlink()
-    for kind in ("images", "labels") if unsplit else ():
-        shutil.rmtree(tmp_path / f"data/{kind}/val")
+    if unsplit:
+        shutil.rmtree(tmp_path / "data/images/val")
+        shutil.rmtree(tmp_path / "data/labels/val")
     write(tmp_path / "data.yaml", yaml)
     data = BoxData(data_root=tmp_path, hold_out=False)
     assert (data.classes, data.unsplit, data.counts().tolist()) == (classes, unsplit, [4])
     assert unsplit or "images/val" in names_in(BoxData(data_root=tmp_path, split="val"))[0]
+
+
+def test_each_split_may_link_to_one_folder_of_images(tmp_path):
+    write_coco(tmp_path)
+    for link, target in {"train": "images", "val": "images", "alias": "images", "images/up": "."}.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert {image.split("/")[-2] for image in Tree(tmp_path).images} == {"images", "train", "val"}
+    assert found(tmp_path) == found(tmp_path, "val") == BOXES
 
 
 def test_xml_in_the_encoding_that_it_declares(tmp_path):
@@ -275,8 +290,9 @@ def test_voc_segmentation_goes_by_its_own_lists(tmp_path):
     root = tmp_path / "VOCdevkit/VOC2012"
     for number in range(8):
         save_image(root / f"JPEGImages/{number}.jpg", photo(number)[:16, :24])
-        for folder, mask in dict(SegmentationClass=MASK, SegmentationObject=MASK // 2).items() if number < 6 else ():
-            save_image(root / folder / f"{number}.png", mask)
+        if number < 6:
+            save_image(root / f"SegmentationClass/{number}.png", MASK)
+            save_image(root / f"SegmentationObject/{number}.png", MASK // 2)
     for name, numbers in {
         "Segmentation/train": "0 1 2",
         "Segmentation/val": "3 4",
@@ -364,7 +380,8 @@ def test_polygons_are_drawn_into_masks(kind, tmp_path):
         write(tmp_path / "a 1.txt", "\n".join(rows))
         write(tmp_path / "classes.txt", "cat\nno")
     else:
-        Image.new("L", (8, 10), 1).save(png := io.BytesIO(), "PNG")
+        png = io.BytesIO()
+        Image.new("L", (8, 10), 1).save(png, "PNG")
         brushed = dict(points=[[16, 10], [23, 19]], shape_type="mask", mask=base64.b64encode(png.getvalue()).decode())
         shapes = [
             dict(label="no", points=SQUARE),
@@ -372,7 +389,8 @@ def test_polygons_are_drawn_into_masks(kind, tmp_path):
         ]
         write(tmp_path / "a 1.json", json.dumps(dict(shapes=shapes)))
     wanted = np.full((40, 80), "background")
-    wanted[4:36, 8:40], wanted[10:20, 16:24] = "no", "cat"
+    wanted[4:36, 8:40] = "no"
+    wanted[10:20, 16:24] = "cat"
     assert np.array_equal(named_mask(tmp_path), wanted)
 
 

@@ -83,11 +83,12 @@ def mutated(content, chance):
 
 
 def fuzz(folder, rounds):
-    """The caps end the process, which is why it has its own."""
+    """Read mutated files under caps on memory and time. A cap ends the process, so run this in one of its own."""
     held = int(Path("/proc/self/status").read_text().split("VmData:")[1].split()[0]) * 1024
     resource.setrlimit(resource.RLIMIT_DATA, (held + (2 << 30),) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (60 + rounds,) * 2)
-    chance, refused = random.Random(0), 0
+    chance = random.Random(0)
+    refused = 0
     for writer, reader, names in READERS:
         shutil.rmtree(folder, ignore_errors=True)
         writer(folder)
@@ -97,7 +98,8 @@ def fuzz(folder, rounds):
                 file.write_bytes(mutated(clean, chance))
                 errors = reader(data_root=folder, split="val", hold_out=False, strict=False).problems.errors
                 assert all(len(error.cause) < 1000 for error in errors), errors[0].cause[:300]
-                refused += bool(errors)
+                if errors:
+                    refused += 1
             file.write_bytes(clean)
     print(refused)
 

@@ -200,7 +200,8 @@ def test_other_voc_splits(tmp_path, layout):
 
 def test_data_without_splits_is_shared_out(tmp_path):
     (write_coco(tmp_path) / "val.json").unlink()
-    train, val = found(tmp_path), found(tmp_path, "val")
+    train = found(tmp_path)
+    val = found(tmp_path, "val")
     assert (len(train), len(val), train | val) == (2, 1, BOXES)
 
 
@@ -305,14 +306,31 @@ def test_a_category_that_only_heads_others_is_no_class(tmp_path):
 @pytest.mark.parametrize(
     ("label", "box"),
     [
-        ("0 .75 .75 .25 .25 .7 .7 .8 .8", [40, 40, 56, 56]),
         ("0 .75 .75 .25 .25 .7 .7 2 .8 .7 1 0 0 0", [40, 40, 56, 56]),
         ("0 .25 .25 .75 .25 .5 .75", [16, 16, 48, 48]),
-        ("0 .375 .375 .625 .375 .5 .5 .375 .5", [24, 24, 40, 32]),
     ],
 )
 def test_keypoints_are_told_from_polygons(tmp_path, label, box):
     assert BoxData(data_root=write_yolo_photos(tmp_path, label)).boxes["box"][0].tolist() == box
+
+
+@pytest.mark.parametrize(
+    ("label", "answer", "box"),
+    [
+        ("0 .75 .75 .25 .25 .7 .7 .8 .8", "task: pose", [40, 40, 56, 56]),
+        ("0 .75 .75 .25 .25 .7 .8", "kpt_shape: [1, 2]", [40, 40, 56, 56]),
+        ("0 .375 .375 .625 .375 .5 .5 .375 .5", "task: segment", [24, 24, 40, 32]),
+    ],
+)
+def test_rows_that_could_be_keypoints_or_polygons_need_the_task(tmp_path, label, answer, box):
+    description = write_yolo_photos(tmp_path, label) / "data.yaml"
+    with pytest.raises(InputError, match=r"data.yaml: its labels could be polygons or keypoints"):
+        BoxData(data_root=tmp_path)
+    description.unlink()
+    with pytest.raises(InputError, match=r"`task: pose` in a data.yaml"):
+        BoxData(data_root=tmp_path)
+    write(description, f"names: [cat]\n{answer}")
+    assert BoxData(data_root=tmp_path).boxes["box"][0].tolist() == box
 
 
 @pytest.mark.parametrize(
@@ -370,7 +388,8 @@ def test_skip_bad_leaves_out_each_refused_image_with_its_labels(tmp_path):
 @pytest.mark.parametrize(("letters", "turn", "safe"), [("bd", 10, False), ("F", 180, False), ("AT", 10, True)])
 def test_boxes_are_mirrored_only_if_no_class_has_a_side(tmp_path, letters, turn, safe):
     def picture(number):
-        image, random = Image.fromarray(photo(number) // 2), np.random.default_rng(number)
+        image = Image.fromarray(photo(number) // 2)
+        random = np.random.default_rng(number)
         ImageDraw.Draw(image).text(
             (32, 32), letters[number % len(letters)], "white", anchor="mm", font_size=44, stroke_width=2
         )

@@ -82,14 +82,16 @@ def test_labels_stay_on_their_pixels(max_side):
     mask = np.kron(np.random.randint(0, 4, (4, 6), np.uint8), np.ones((32, 32), np.uint8))
     for _ in range(50):
         sample = ScaleCropFlip((96, 64))(LimitSize(max_side)(dict(img=np.dstack([mask * 80] * 3), gt_seg_map=mask)))
-        labels, values = sample["gt_seg_map"], sample["img"][..., 0]
+        labels = sample["gt_seg_map"]
+        values = sample["img"][..., 0]
         pure = (values % 80 == 0) & (labels != 255)
         assert (values[pure] == labels[pure] * 80).mean() > 0.98
         assert pure.mean() > 0.1
 
 
 def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeypatch):
-    root, truths = tmp_path / "cityscapes", []
+    root = tmp_path / "cityscapes"
+    truths = []
     for split in ("train", "val", "test"):
         for number in range(4):
             ids = np.kron(
@@ -100,7 +102,8 @@ def test_cityscapes_as_downloaded_scores_as_its_own_scripts_do(tmp_path, monkeyp
                 root / "leftImg8bit" / f"{stem}_leftImg8bit.png", np.dstack([ids * 7, ids % 3 * 99, ids % 5 * 50])
             )
             truth = save_image(root / "gtFine" / f"{stem}_gtFine_labelIds.png", ids)
-            truths += [truth] * (split == "val")
+            if split == "val":
+                truths.append(truth)
     common = "--data-root", root, "--work-dir", tmp_path, "--epochs", 10, "--seed", 0, "--cfg-options", *SMALL
     options = "model.backbone.widen_factor=0.5", "train_cfg.val_interval=860"
     succeed("train", "lite_shufflenet_v2_cityscapes", *common, *options)

@@ -1,4 +1,4 @@
-"""Files that mark objects in images. A format is known by its files' content."""
+"""This package reads the files that mark objects in images. A format is known by its files' content."""
 
 from pathlib import Path
 
@@ -20,35 +20,53 @@ __all__ = ["FORMATS", "Annotations", "formats_in", "read_annotations"]
 
 
 def formats_in(tree: Tree, outlines: bool = False) -> dict[str, Format]:
-    """Those that the tree has files of. With ``outlines``, only those whose objects have more shape than a box."""
-    formats = {name: kind(tree, outlines) for name, kind in FORMATS.items()}
-    return {name: each for name, each in formats.items() if each.files and (not outlines or each.has_outlines())}
+    """Return the formats that a data set has files of, by their names.
+
+    Args:
+        tree: The data set's files.
+        outlines: Count only the formats whose objects have more shape than a box.
+    """
+    readers = {name: format_class(tree, outlines) for name, format_class in FORMATS.items()}
+    return {name: reader for name, reader in readers.items() if reader.is_present()}
 
 
 def read_annotations(
     tree: Tree, split: str, problems: Problems, asked: str | None, outlines: bool = False
 ) -> Annotations | None:
-    """The split's, or None if the tree has no labels of this kind.
+    """Return a split's annotations, or None if the data set has no labels of this kind.
 
     Data is often published in several of the standard formats, so the first of those that has the split is read.
+
+    Args:
+        tree: The data set's files.
+        split: ``"train"``, ``"val"`` or ``"test"``.
+        problems: Where to report what is wrong with the labels.
+        asked: The key in ``FORMATS`` that the user chose, or None for any.
+        outlines: Read each object's polygons or mask too, and pass over formats that have only boxes.
     """
     if asked not in (None, *FORMATS):
         raise InputError(f"label_format must be one of {', '.join(FORMATS)}; got {asked!r}")
-    present, absence = {}, None
-    for name in [asked] if asked else FORMATS:
-        if not (format := FORMATS[name](tree, outlines)).files or (outlines and not format.has_outlines()):
+    names = [asked] if asked else list(FORMATS)
+    from_tools: dict[str, Format] = {}
+    absences = []
+    for name in names:
+        reader = FORMATS[name](tree, outlines)
+        if not reader.is_present():
             continue
-        if not format.is_standard():
-            present[name] = format
+        if not reader.is_standard():
+            from_tools[name] = reader
             continue
         try:
-            return format.read(split, problems)
+            return reader.read(split, problems)
         except NoSuchSplit as error:
-            absence = absence or error
-    if absence:
-        raise absence
-    if len(present) > 1:
-        found = " and ".join(f"{each.title} ({Path(each.files[0]).name})" for each in present.values())
-        flags = " or ".join(f"label_format={name}" for name in present)
-        raise FileError(tree.root, f"has labels as {found}; choose with --cfg-options {flags}")
-    return next(iter(present.values())).read(split, problems) if present else None
+            absences.append(error)
+    if absences:
+        raise absences[0]
+    if not from_tools:
+        return None
+    if len(from_tools) > 1:
+        titles = " and ".join(f"{reader.title} ({Path(reader.files[0]).name})" for reader in from_tools.values())
+        flags = " or ".join(f"label_format={name}" for name in from_tools)
+        raise FileError(tree.root, f"has labels as {titles}; choose with --cfg-options {flags}")
+    [reader] = from_tools.values()
+    return reader.read(split, problems)

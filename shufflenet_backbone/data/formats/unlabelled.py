@@ -1,4 +1,4 @@
-"""Images with no label file. One may show nothing, and so teach background; or no one may have labelled it yet."""
+"""An image with no label file may show nothing, and so teach background; or no one may have labelled it yet."""
 
 import math
 from pathlib import Path
@@ -11,32 +11,45 @@ from .annotations import Annotations
 MOST_BACKGROUNDS = 0.1  # of the images. YOLO's guides advise up to so many, and let them go without a file
 
 
-def settle_unlabelled(found: Annotations, choice: str | None, problems: Problems) -> Annotations:
-    """The annotations without the images that are only unlabelled. Where the data does not tell, that is an error.
+def settle_unlabelled(annotations: Annotations, choice: str | None, problems: Problems) -> Annotations:
+    """Return the annotations without the images that are only waiting for labels.
 
     Args:
-        choice: ``"skip"`` or ``"background"``: the user's own, or the one that the data implies.
+        annotations: A split's annotations.
+        choice: ``"skip"`` or ``"background"``, as the user chose or the data implies. With None, a few images
+            without a file teach background, and many are an error.
+        problems: Where to report that error, or what becomes of each image.
     """
-    unlabelled = set(found.unlabelled or ()).intersection(found.images)
-    if not unlabelled:
-        return found
-    if choice is None and len(unlabelled) > math.ceil(MOST_BACKGROUNDS * len(found.images)):
+    without_file = _images_without_file(annotations)
+    if not without_file:
+        return annotations
+    image_count = len(annotations.images)
+    if choice is None and len(without_file) > math.ceil(MOST_BACKGROUNDS * image_count):
         problems.error(
-            Path(min(unlabelled)).parent,
-            f"{len(unlabelled):,} of {len(found.images):,} images have no label file. If they are not labelled "
+            Path(min(without_file)).parent,
+            f"{len(without_file):,} of {image_count:,} images have no label file. If they are not labelled "
             "yet, add --cfg-options unlabelled=skip; if they show no object, unlabelled=background",
         )
-        return found
+        return annotations
     outcome = "it is left out" if choice == "skip" else "it teaches background"
-    for image in sorted(unlabelled):
+    for image in sorted(without_file):
         problems.note(image, f"has no label file, so {outcome}")
-    return found.of(set(found.images) - unlabelled) if choice == "skip" else found
+    if choice == "skip":
+        return annotations.of(set(annotations.images) - without_file)
+    return annotations
 
 
-def implied_choice(found: Annotations) -> str | None:
-    """It is ``"skip"`` if images with no object have a file all the same: one without was then never looked at."""
-    if found.unlabelled is None:
+def implied_choice(annotations: Annotations) -> str | None:
+    """Return ``"skip"`` if the ``annotations`` give images with no object a file all the same, or else None.
+
+    In such data, an image without a file was never looked at.
+    """
+    if annotations.unlabelled is None:
         return None
-    without_file = set(found.unlabelled).intersection(found.images)
-    empty = len(found.images) - len(np.unique(found.boxes["image"])) - len(without_file)
-    return "skip" if empty > 1 else None  # one may be a slip
+    with_objects = len(np.unique(annotations.boxes["image"]))
+    with_empty_file = len(annotations.images) - with_objects - len(_images_without_file(annotations))
+    return "skip" if with_empty_file > 1 else None  # one may be a slip
+
+
+def _images_without_file(annotations: Annotations) -> set[str]:
+    return set(annotations.unlabelled or ()).intersection(annotations.images)

@@ -1,4 +1,4 @@
-"""XML, in whatever encoding it declares."""
+"""This module reads XML, in whatever encoding it declares."""
 
 import re
 from pathlib import Path
@@ -10,19 +10,26 @@ from ...errors import FileError
 from ..folders import read_bytes, read_start
 
 Element: TypeAlias = etree._Element
+_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+_OPENING_TAG = re.compile(r"<(?![?!])([\w:.-]+)")
 
 
 def starts_with(file: str, tag: str) -> bool:
-    """Whether that is its outermost element, judging by its first few lines."""
-    first = re.search(r"<(?![?!])([\w:.-]+)", re.sub(r"<!--.*?-->", "", read_start(Path(file)), flags=re.DOTALL))
-    return bool(first and first[1] == tag)
+    """Return whether ``tag`` is the outermost element of ``file``, judging by its first few lines."""
+    start = _COMMENT.sub("", read_start(Path(file)))
+    first_tag = _OPENING_TAG.search(start)
+    return first_tag is not None and first_tag[1] == tag
 
 
 def parse(file: str, limit: int) -> Element:
-    """Its outermost element. Nothing that it refers to is fetched."""
+    """Return a file's outermost element. Nothing that the file refers to is fetched.
+
+    Args:
+        file: The XML file.
+        limit: The most bytes that it may have.
+    """
+    content = read_bytes(Path(file), limit).lstrip(b" \r\n\t")
     try:
-        return etree.fromstring(
-            read_bytes(Path(file), limit).lstrip(b" \r\n\t"), etree.XMLParser(resolve_entities="internal")
-        )
+        return etree.fromstring(content, etree.XMLParser(resolve_entities="internal"))
     except etree.XMLSyntaxError as error:
         raise FileError(file, f"is not valid XML: {error.msg:.200}") from None
