@@ -1,18 +1,24 @@
 # The newest Python for which every library has a build, if it is here.
 PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
+# Bytecode is cached even where the environment forbids it, since many tests start Python again.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test install
+.PHONY: demo lint quick test install
 
 demo: .venv/all.installed
 	$(BIN)/python tools/train.py configs/detection/ssdlite_shufflenet_g2_coco.py --demo
 
-# Bytecode is cached even where the environment forbids it, since many tests start Python again.
-test: install
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
+
+quick: lint
+	$(PYTEST) -m "not slow" --durations 5
+
+test: lint
+	$(PYTEST)
 
 install: .venv/dev.installed
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests.shared_folders import SharedFolders
 from tests.support import CONFIGS, TASKS, succeed, train_arguments, write_identities, write_tiny_data
+from tests.tiers import is_slow
 
 NARROW_V2 = ["model.backbone.arch=v2", "model.backbone.widen_factor=0.5"]
 NARROW_NECK = ["model.neck.channels=16", "custom_hooks=[]"]
@@ -22,6 +23,12 @@ OTHER_DETECTORS = {
         [*NARROW_V2, *NARROW_NECK, "load_from=None", "optim_wrapper.optimizer.lr=0.03"],
     ),
 }
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by the marks
+def pytest_collection_modifyitems(items):
+    for test in filter(is_slow, items):
+        test.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
