@@ -36,10 +36,9 @@ def test_left_from_right_and_the_ends_of_wide_images(draw, tmp_path):
 @pytest.mark.parametrize(("options", "chance"), [({}, 0), (dict(mirror=True), 0.5)])
 def test_no_task_mirrors_a_users_images_unasked(task, options, chance, tmp_path):
     train, _ = splits_of(task, write_tiny_data(task, tmp_path), **options)
-    (flips,) = [
-        vars(step).get("flip", vars(step).get("flips")) for step in train.pipeline.transforms if "Flip" in repr(step)
-    ]
-    assert np.max(flips) == chance
+    (step,) = [step for step in train.pipeline.transforms if "Flip" in repr(step)]
+    chances = step.flip_chances if task == "detection" else [step.flip]
+    assert max(chances) == chance
 
 
 @pytest.mark.parametrize("size", [(1000, 50), (333, 517), (40, 700)])
