@@ -17,10 +17,12 @@ def test_warp_is_a_crop_resize_and_flip():
 
 def test_colours_vary_as_in_mmdet():
     image = np.array([[[60, 90, 130], [120, 100, 70]]], np.uint8)
-    ours, theirs = (
-        np.array([jitter(dict(img=image.copy()))["img"] for _ in range(3000)], float)
-        for jitter in (JitterColours(swap_channels=True), PhotoMetricDistortion())
-    )
+
+    def many_jittered(jitter):
+        return np.array([jitter(dict(img=image.copy()))["img"] for _ in range(3000)], float)
+
+    ours = many_jittered(JitterColours(swap_channels=True))
+    theirs = many_jittered(PhotoMetricDistortion())
     assert ours.mean(0) == pytest.approx(theirs.mean(0), abs=3)
     assert ours.std(0) == pytest.approx(theirs.std(0), rel=0.08)
 

@@ -9,17 +9,20 @@ from mmdet.structures.bbox import HorizontalBoxes, bbox_overlaps
 from mmengine.dataset import Compose
 from mmengine.registry import MODELS, TASK_UTILS, init_default_scope
 from mmengine.structures import InstanceData
+from PIL import Image, ImageDraw
 
 from shufflenet_backbone.data.formats.coco import Coco
 from shufflenet_backbone.data.problems import Problems
 from shufflenet_backbone.data.tree import Tree
 from shufflenet_backbone.detection.anchors import fit_anchors
 from shufflenet_backbone.detection.augment import ZoomCropFlip
+from shufflenet_backbone.detection.dataset import BoxData
+from shufflenet_backbone.detection.handedness import is_handed_name, is_safe_to_mirror
 from shufflenet_backbone.detection.matching import match_anchors
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_runtime.geometry import Size
-from tests.support import scores, succeed
+from tests.support import photo, scores, succeed, write_yolo_photos
 
 META = dict(img_shape=(320, 320), pad_shape=(320, 320), ori_shape=(480, 640), scale_factor=(0.5, 2 / 3))
 
@@ -32,38 +35,42 @@ def head():
     return MODELS.build(read_config("ssdlite_shufflenet_g2_coco", options).model).bbox_head
 
 
-def head_outputs(images):
-    return [
-        [torch.randn(images, 6 * values, side, side, requires_grad=True) for side in (20, 10, 5, 3, 2, 1)]
-        for values in (6, 4)
-    ]
+def head_outputs(image_count, device="cpu"):
+    """Return random logits and deltas for each of SSD's six levels, with six anchors to a cell."""
+
+    def maps(values_per_anchor):
+        shapes = [(image_count, 6 * values_per_anchor, side, side) for side in (20, 10, 5, 3, 2, 1)]
+        return [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+
+    return maps(6), maps(4)
 
 
 def instances(count):
     corners = torch.rand(count, 2) * 200
-    return InstanceData(
-        bboxes=torch.cat([corners, corners + 5 + torch.rand(count, 2) * 115], 1), labels=torch.randint(0, 5, (count,))
-    )
+    sizes = 5 + torch.rand(count, 2) * 115
+    return InstanceData(bboxes=torch.cat([corners, corners + sizes], 1), labels=torch.randint(0, 5, (count,)))
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_loss_and_gradients_equal_mmdets(head, seed):
     torch.manual_seed(seed)
     logits, deltas = head_outputs(3)
-    arguments = logits, deltas, [instances(count) for count in (1, 30, 4)], [META] * 3
-    ours = head.loss_by_feat(*arguments)
-    theirs = {name: sum(part.sum() for part in parts) for name, parts in SSDHead.loss_by_feat(head, *arguments).items()}
+    truths = [instances(count) for count in (1, 30, 4)]
+    ours = head.loss_by_feat(logits, deltas, truths, [META] * 3)
+    by_image = SSDHead.loss_by_feat(head, logits, deltas, truths, [META] * 3)
+    theirs = {name: sum(loss.sum() for loss in losses) for name, losses in by_image.items()}
     torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(sum(loss.values()), logits + deltas) for loss in (ours, theirs)))
+
+    our_gradients = torch.autograd.grad(sum(ours.values()), logits + deltas)
+    their_gradients = torch.autograd.grad(sum(theirs.values()), logits + deltas)
+    torch.testing.assert_close(our_gradients, their_gradients)
 
 
 def test_the_loss_reads_nothing_back_from_the_device(head):
     """Tensors on the meta device have no values, so any such read raises."""
-    logits, deltas = ([level.to("meta") for level in levels] for levels in head_outputs(2))
-    truths = [
-        InstanceData(bboxes=torch.empty(n, 4, device="meta"), labels=torch.empty(n, dtype=int, device="meta"))
-        for n in (3, 0)
-    ]
+    logits, deltas = head_outputs(2, device="meta")
+    truths = [instances(count).to("meta") for count in (3, 0)]
+    assert truths[0].bboxes.is_meta
     assert head.loss_by_feat(logits, deltas, truths, [META] * 2, truths)["loss_cls"].is_meta
 
 
@@ -74,19 +81,19 @@ def test_an_image_without_boxes_teaches_background(head):
 
 
 def test_anchors_inside_a_crowd_are_not_background():
-    anchors, crowd = (
-        torch.tensor([[0.0, 0, 10, 10], [50, 50, 60, 60]]),
-        InstanceData(bboxes=torch.tensor([[0.0, 0, 40, 40]])),
-    )
+    anchors = torch.tensor([[0.0, 0, 10, 10], [50, 50, 60, 60]])
+    crowd = InstanceData(bboxes=torch.tensor([[0.0, 0, 40, 40]]))
     assert match_anchors(anchors, [instances(0)], [crowd], 0.5, 0.5).negative.tolist() == [[False, True]]
 
 
+@torch.no_grad()
 def test_decoding_equals_mmdets(head):
-    logits, deltas = ([level.detach() for level in levels] for levels in head_outputs(2))
+    logits, deltas = head_outputs(2)
     head.test_cfg.update(score_thr=0.6, min_bbox_size=0)  # under nms_pre, which MMDet applies to each level
     theirs = head.predict_by_feat(logits, deltas, batch_img_metas=[META] * 2, rescale=True)
     for image, expected in enumerate(theirs):
-        ours = head.decoder()([level[image].numpy() for level in logits + deltas], Size(320, 320), Size(640, 480))
+        maps = [level[image].numpy(force=True) for level in logits + deltas]
+        ours = head.decoder()(maps, Size(320, 320), Size(640, 480))
         assert len(ours.labels) > 50
         assert ours.labels.tolist() == expected.labels.tolist()
         np.testing.assert_allclose(ours.boxes, expected.bboxes, atol=1e-3)
@@ -95,15 +102,20 @@ def test_decoding_equals_mmdets(head):
 def test_fitted_anchors_cover_small_and_large_boxes():
     sizes = np.concatenate([np.random.uniform(14, 20, (30, 2)), np.random.uniform(100, 160, (900, 2))])
     generator = TASK_UTILS.build(fit_anchors(sizes, 9))
-    anchors = torch.cat(generator.grid_priors([(320 // s, 320 // s) for s, _ in generator.strides], device="cpu"))
+    map_sizes = [(320 // stride, 320 // stride) for stride, _ in generator.strides]
+    anchors = torch.cat(generator.grid_priors(map_sizes, device="cpu"))
     corners = np.random.uniform(0, 150, sizes.shape)
-    best = bbox_overlaps(torch.tensor(np.hstack([corners, corners + sizes])).float(), anchors).amax(1)
+    boxes = torch.tensor(np.hstack([corners, corners + sizes])).float()
+    best_ious = bbox_overlaps(boxes, anchors).amax(1)
     assert generator.strides[0] == (8, 8)
-    assert min(best[:30].mean(), best[30:].mean()) > 0.55
+    assert best_ious[:30].mean() > 0.55
+    assert best_ious[30:].mean() > 0.55
 
 
 def scene():
-    image, boxes = (np.zeros((90, 120, 3), np.uint8), np.array([[20, 15, 70, 60], [80, 40, 110, 80]], np.float32))
+    """Return a sample with two boxes, each filled in on the channel that its label numbers."""
+    image = np.zeros((90, 120, 3), np.uint8)
+    boxes = np.array([[20, 15, 70, 60], [80, 40, 110, 80]], np.float32)
     for channel, (x1, y1, x2, y2) in enumerate(boxes.astype(int)):
         image[y1:y2, x1:x2, channel] = 255
     return dict(
@@ -126,35 +138,74 @@ def test_boxes_stay_on_their_pixels():
 
 
 def test_box_sizes_vary_as_in_mmdet():
+    def size_quantiles(boxes_of_images):
+        boxes = np.concatenate(boxes_of_images)
+        return np.quantile(np.log(boxes[:, 2:] - boxes[:, :2]), [0.1, 0.5, 0.9])
+
+    def mean_count(boxes_of_images):
+        return np.mean([len(boxes) for boxes in boxes_of_images])
+
     stock = Compose([Expand(), MinIoURandomCrop(), Resize(scale=(64, 64))])
-    theirs = [
-        stock(scene() | dict(gt_bboxes=HorizontalBoxes(scene()["gt_bboxes"])))["gt_bboxes"].numpy() for _ in range(400)
-    ]
+    theirs = []
+    for _ in range(400):
+        sample = scene()
+        sample["gt_bboxes"] = HorizontalBoxes(sample["gt_bboxes"])
+        theirs.append(stock(sample)["gt_bboxes"].numpy())
     ours = [ZoomCropFlip((64, 64))(scene())["gt_bboxes"] for _ in range(2000)]
-    sides = [np.log(boxes[:, 2:] - boxes[:, :2]) for boxes in map(np.concatenate, (ours, theirs))]
-    assert np.quantile(sides[0], [0.1, 0.5, 0.9]) == pytest.approx(np.quantile(sides[1], [0.1, 0.5, 0.9]), abs=0.2)
-    assert np.mean(list(map(len, ours))) == pytest.approx(np.mean(list(map(len, theirs))), abs=0.1)
+    assert size_quantiles(ours) == pytest.approx(size_quantiles(theirs), abs=0.2)
+    assert mean_count(ours) == pytest.approx(mean_count(theirs), abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["left_hand", "LeftHand", "turn right", "RIGHT", "glove-L", "left2", "CCW", "b"])
+def test_a_name_with_a_word_for_a_side_is_handed(name):
+    assert is_handed_name(name)
+
+
+@pytest.mark.parametrize("name", ["upright", "bright", "Copyright", "cleft", "yeast", "RBC", "rücken"])
+def test_part_of_a_word_does_not_make_a_name_handed(name):
+    assert not is_handed_name(name)
+
+
+@pytest.mark.parametrize(("letters", "safe"), [("bd", False), ("AT", True)])
+def test_classes_that_swap_in_a_mirror_are_noticed_among_clutter(letters, safe, tmp_path):
+    """The letters are so faint that a mirror leaves many of them as like their class as before."""
+
+    def picture(number):
+        background = Image.fromarray(photo(number))
+        lettered = background.copy()
+        centre = np.random.default_rng(number).uniform(28, 36, 2).tolist()
+        ImageDraw.Draw(lettered).text(centre, letters[number % 2], "white", anchor="mm", font_size=44, stroke_width=2)
+        return Image.blend(background, lettered, 0.35)
+
+    write_yolo_photos(tmp_path, lambda number: f"{number % 2} .5 .5 .8 .8", "names: [one, two]", picture, (200, 0))
+    assert is_safe_to_mirror(BoxData(data_root=tmp_path)) == safe
 
 
 def test_the_metric_reproduces_the_coco_apis_example(real_data):
     folder = real_data / "cocoeval"
     file = folder / "instances_val2014_100.json"
-    truth, content = Coco(Tree(folder)).parse(str(file), Problems()), json.loads(file.read_text())
-    ids = sorted(category["id"] for category in content["categories"])
-    detections = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
-    metric, results = BoxMetric(), []
-    metric.dataset_meta = dict(classes=truth.classes)
+    truth = Coco(Tree(folder)).parse(str(file), Problems())
+    content = json.loads(file.read_text())
+    category_ids = sorted(category["id"] for category in content["categories"])
+    all_detections = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
+
+    results = []
     for index, image in sorted(enumerate(content["images"]), key=lambda pair: pair[1]["id"]):
-        own = [each for each in detections if each["image_id"] == image["id"]]
-        boxes = np.reshape([each["bbox"] for each in own], (-1, 2, 2)).cumsum(1).reshape(-1, 4)
-        found = (np.array([each["score"] for each in own]), np.array([ids.index(each["category_id"]) for each in own]))
-        results.append((truth.boxes[truth.boxes["image"] == index], boxes, *found))
+        detections = [detection for detection in all_detections if detection["image_id"] == image["id"]]
+        boxes = np.reshape([detection["bbox"] for detection in detections], (-1, 4)).astype(float)
+        boxes[:, 2:] += boxes[:, :2]
+        box_scores = np.array([detection["score"] for detection in detections])
+        labels = np.array([category_ids.index(detection["category_id"]) for detection in detections])
+        results.append((truth.boxes[truth.boxes["image"] == index], boxes, box_scores, labels))
+    metric = BoxMetric()
+    metric.dataset_meta = dict(classes=truth.classes)
+    figures = metric.compute_metrics(results)
+
     published = (folder / "val2014_fake_eval_res.txt").read_text().split("type=bbox")[1].splitlines()[3:15]
     names = "mAP mAP_50 mAP_75 mAP_s mAP_m mAP_l AR_1 AR_10 AR_100 AR_s AR_m AR_l"
     expected = {name: float(line.split()[-1]) for name, line in zip(names.split(), published, strict=True)}
-    found = metric.compute_metrics(results)
-    assert 0.005 < found.pop("mAP_stderr") < 0.05
-    assert found == pytest.approx(expected, abs=6e-4)
+    assert 0.005 < figures.pop("mAP_stderr") < 0.05
+    assert figures == pytest.approx(expected, abs=6e-4)
 
 
 def test_the_coco_recipe_runs_on_real_coco(real_data, tmp_path):

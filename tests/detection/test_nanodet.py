@@ -28,14 +28,15 @@ from shufflenet_backbone.weights.files import classes_of, read_checkpoint
 from shufflenet_runtime import Model
 from tests.support import assert_near, photo, succeed, write, write_yolo_photos
 
-NAME, CUSTOM = "nanodet_plus_m_416", "nanodet_shufflenet_v2_custom"
+NAME = "nanodet_plus_m_416"
+CUSTOM = "nanodet_shufflenet_v2_custom"
 
 
 @pytest.fixture
 def published(real_data, tmp_path):
-    for suffix in ("bin", "param"):
-        file = shutil.copyfile(real_data / f"weights/nanodet-plus-m_416.{suffix}", tmp_path / f"m.{suffix}")
-    return file
+    """Copy the published ncnn files, and return the path of the graph."""
+    shutil.copyfile(real_data / "weights/nanodet-plus-m_416.bin", tmp_path / "m.bin")
+    return shutil.copyfile(real_data / "weights/nanodet-plus-m_416.param", tmp_path / "m.param")
 
 
 @pytest.fixture
@@ -44,26 +45,36 @@ def coco_photo(real_data):
 
 
 def zipped(published):
-    with zipfile.ZipFile(file := published.with_name("m_ncnn.zip"), "w") as archive:
+    file = published.with_name("m_ncnn.zip")
+    with zipfile.ZipFile(file, "w") as archive:
         for member in (published, published.with_suffix(".bin")):
             archive.write(member, f"folder/{member.name}")
     return file
 
 
-@torch.no_grad()
-def test_the_raw_maps_are_ncnns(published, coco_photo):
-    bgr, net = cv2.resize(cv2.imread(coco_photo), (416, 416)), ncnn.Net()
+def run_in_ncnn(published, bgr):
+    """Return ncnn's output in FP32. It has a row for each cell, with the class scores and then the box's code."""
+    net = ncnn.Net()
     net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False
     net.load_param(str(published))
     net.load_model(str(published.with_suffix(".bin")))
-    planes = ((bgr - [103.53, 116.28, 123.675]) / [57.375, 57.12, 58.395]).transpose(2, 0, 1).astype("f4", order="C")
+    normalised = (bgr - [103.53, 116.28, 123.675]) / [57.375, 57.12, 58.395]
+    planes = normalised.transpose(2, 0, 1).astype("f4", order="C")
     with net.create_extractor() as extractor:
         extractor.input("data", ncnn.Mat(planes).clone())
-        wanted = np.array(extractor.extract("output")[1])
+        return np.array(extractor.extract("output")[1])
+
+
+@torch.no_grad()
+def test_the_raw_maps_are_ncnns(published, coco_photo):
+    bgr = cv2.resize(cv2.imread(coco_photo), (416, 416))
     predictor = Predictor(published, engine="torch")
-    levels = zip(*predictor.model.network(as_batch(bgr[..., ::-1])), strict=True)
-    found = torch.cat([torch.cat([scores.sigmoid(), codes], 1)[0].flatten(1) for scores, codes in levels], 1)
-    np.testing.assert_allclose(found.T, wanted, atol=2e-3)
+    logit_maps, code_maps = predictor.model.network(as_batch(bgr[..., ::-1]))
+    levels = []
+    for logits, codes in zip(logit_maps, code_maps, strict=True):
+        channels = torch.cat([logits[0].sigmoid(), codes[0]])
+        levels.append(channels.flatten(1).T)
+    np.testing.assert_allclose(torch.cat(levels), run_in_ncnn(published, bgr), atol=2e-3)
     assert predictor.classes == list(CocoDataset.METAINFO["classes"])
 
 
@@ -86,9 +97,8 @@ def test_the_name_downloads_and_predicts(published, coco_photo, tmp_path, monkey
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as served:
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
-        entry = dataclasses.replace(
-            DETECTORS[NAME], url=f"http://127.0.0.1:{served.server_port}/{zipped(published).name}"
-        )
+        url = f"http://127.0.0.1:{served.server_port}/{zipped(published).name}"
+        entry = dataclasses.replace(DETECTORS[NAME], url=url)
         monkeypatch.setitem(DETECTORS, NAME, dataclasses.replace(entry, digests=entry.digests[::-1]))
         with pytest.raises(InputError, match="hash"):
             locate(NAME)
@@ -96,8 +106,9 @@ def test_the_name_downloads_and_predicts(published, coco_photo, tmp_path, monkey
         succeed("predict", NAME, coco_photo, "--out", tmp_path / "out")
         served.shutdown()
     (image,) = json.loads((tmp_path / "out/predictions.json").read_text())["images"]
-    wanted = Predictor(published.with_suffix(".bin"), engine="torch")
-    assert image["detections"] == wanted(coco_photo).to_json(wanted.classes)["detections"] != []
+    predictor = Predictor(published.with_suffix(".bin"), engine="torch")
+    assert image["detections"]
+    assert image["detections"] == predictor(coco_photo).to_json(predictor.classes)["detections"]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +122,8 @@ def test_the_name_downloads_and_predicts(published, coco_photo, tmp_path, monkey
     ],
 )
 def test_other_files_are_refused(suffix, change, message, published):
-    published.with_suffix(suffix).write_bytes(change(published.with_suffix(suffix).read_bytes()))
+    file = published.with_suffix(suffix)
+    file.write_bytes(change(file.read_bytes()))
     for source in (published, zipped(published)):
         with pytest.raises(InputError, match=message):
             read_checkpoint(source)
@@ -127,7 +139,8 @@ def test_training_starts_from_the_published_function(published):
     act_cfg = dict(type="LeakyReLU", negative_slope=0.1)
     backbone = ShuffleNet("v2", act_cfg=act_cfg, init_cfg=dict(type="Pretrained", checkpoint=str(published)))
     backbone.init_weights()
-    images, others = (torch.cat([as_batch(photo(first + n, 128)) for n in range(4)]) / 60 - 2 for first in (0, 4))
+    images = torch.cat([as_batch(photo(number, 128)) for number in range(4)]) / 60 - 2
+    others = torch.cat([as_batch(photo(number, 128)) for number in range(4, 8)]) / 60 - 2
     with pytest.raises(InputError, match="fine-tune it first"):
         prune(backbone, images)
     before = copy.deepcopy(backbone).eval()
@@ -137,9 +150,12 @@ def test_training_starts_from_the_published_function(published):
 
 def test_fine_tuning_keeps_the_classes_that_coco_has(published, tmp_path, capfd):
     data = write_yolo_photos(tmp_path / "data", lambda n: f"{n % 2} .5 .5 .5 .5", "names: [widget, Dog]")
-    train(CUSTOM, data, work_dir=tmp_path / "run", load_from=published, epochs=1, lr=0, image_size=64, amp=False)
+    frozen = {"optim_wrapper.optimizer.lr": 0}
+    options = dict(load_from=published, epochs=1, image_size=64, amp=False, cfg_options=frozen)
+    train(CUSTOM, data, work_dir=tmp_path / "run", **options)
     assert "except for 'Dog'" in capfd.readouterr().out
-    before, after = (read_checkpoint(file)["state_dict"] for file in (published, tmp_path / "run/best.pth"))
+    before = read_checkpoint(published)["state_dict"]
+    after = read_checkpoint(tmp_path / "run/best.pth")["state_dict"]
     layer = "bbox_head.cls_convs.2.weight"
     assert after[layer][1].equal(before[layer][CocoDataset.METAINFO["classes"].index("dog")])
     assert after[layer][0].abs().max() < 0.05
@@ -163,10 +179,14 @@ def test_the_size_follows_the_images_and_their_objects(image, side, size, tmp_pa
 def test_boxes_are_the_expectations_that_mmdet_takes(name):
     config = read_config(f"nanodet_shufflenet_{name}_coco")
     init_default_scope("mmdet")
-    head = (model := MODELS.build(config.model).eval()).bbox_head
-    squares = head.anchors_for(model.network(torch.zeros(1, 3, 72, 100))[0])
+    model = MODELS.build(config.model).eval()
+    head = model.bbox_head
+    logit_maps, _ = model.network(torch.zeros(1, 3, 72, 100))
+    squares = head.anchors_for(logit_maps)
     codes = 3 * torch.randn(len(squares), 32)
-    corners, strides = squares[:, :2] + (sides := squares[:, 2:] - squares[:, :2]) / 2, sides[:, :1]
+    sides = squares[:, 2:] - squares[:, :2]
+    corners = squares[:, :2] + sides / 2  # each square lies around its cell's top left corner
+    strides = sides[:, :1]
     wanted = corners.repeat(1, 2) + Integral(7)(codes) * strides * torch.tensor([-1, -1, 1, 1])
     assert corners[:2].tolist() == [[0, 0], [8, 0]]
     assert_near(head.boxes_from(squares, codes), wanted)
@@ -175,17 +195,18 @@ def test_boxes_are_the_expectations_that_mmdet_takes(name):
 
 def test_upright_photos_are_padded_at_a_wide_input_in_every_interface(published, real_data, tmp_path):
     content = json.loads(next(real_data.glob("coco281/annotations/*.json")).read_text())
-    images = [each for each in content["images"] if each["height"] > 1.3 * each["width"]]
+    images = [image for image in content["images"] if image["height"] > 1.3 * image["width"]]
+    image_ids = {image["id"] for image in images}
+    boxes = [box for box in content["annotations"] if box["image_id"] in image_ids]
     (tmp_path / "data/val").mkdir(parents=True)
-    files = [shutil.copy(real_data / "coco281/val2017" / each["file_name"], tmp_path / "data/val") for each in images]
-    boxes = [each for each in content["annotations"] if each["image_id"] in {image["id"] for image in images}]
+    files = [shutil.copy(real_data / "coco281/val2017" / image["file_name"], tmp_path / "data/val") for image in images]
     (tmp_path / "data/val/a.json").write_text(json.dumps(content | dict(images=images, annotations=boxes)))
     assert evaluate(published, tmp_path / "data", image_size=(544, 320))["coco/mAP"] > 0.33  # squashed, it is 0.29
     wanted = Predictor(published, engine="torch", image_size=(544, 320))(files[0])
     for format in ("onnx", "native"):
         options = dict(target="x86-64-avx2") if format == "native" else {}
-        found = Model(export(published, format, tmp_path / format, size=(544, 320), **options).folder)(files[0])
-        np.testing.assert_allclose(found.boxes, wanted.boxes, atol=1)
+        exported = export(published, format, tmp_path / format, size=(544, 320), **options)
+        np.testing.assert_allclose(Model(exported.folder)(files[0]).boxes, wanted.boxes, atol=1)
 
 
 def test_unfolding_measures_several_batches_and_keeps_the_function(published):

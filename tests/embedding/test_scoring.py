@@ -19,19 +19,24 @@ def people_in(data):
 
 
 def test_mobilefacenets_embeddings_score_their_known_figure(real_data):
-    data, metric = IdentityFolders(data_root=real_data / "lfw", split="val"), PairMetric()
+    data = IdentityFolders(data_root=real_data / "lfw", split="val")
     vectors = unit(np.load(real_data / "lfw/mobilefacenet_embeddings.npy").astype(np.float32))
+    samples = [data.labels_of(index) for index in range(len(data))]
+    metric = PairMetric()
     metric.dataset_meta = data.metainfo
-    metric.process(
-        None, [(info := data.labels_of(row)) | dict(embedding=vectors[info["number"]]) for row in range(len(data))]
-    )
+    metric.process(None, [sample | dict(embedding=vectors[sample["number"]]) for sample in samples])
     assert (len(data), len(data.metainfo["pairs"])) == (7701, 6000)
     assert round(metric.evaluate(len(data))["pairs/accuracy"], 2) == 99.02
 
 
 def test_a_folds_threshold_comes_from_the_others():
     """Fold 0 alone would be split at 0.2, and fold 1 at 0.6."""
-    pairs = Pairs(None, np.array([0, 0, 1, 1]), np.array([False, True, False, True]), np.array([0.2, 0.4, 0.6, 0.8]))
+    pairs = Pairs(
+        numbers=None,
+        folds=np.array([0, 0, 1, 1]),
+        same=np.array([False, True, False, True]),
+        cosines=np.array([0.2, 0.4, 0.6, 0.8]),
+    )
     assert pairs.accepted().tolist() == [False, False, True, True]
 
 
@@ -39,8 +44,9 @@ def test_a_folds_threshold_comes_from_the_others():
 def test_made_pairs_are_balanced_and_do_not_depend_on_the_order(seed):
     random = np.random.default_rng(seed)
     identities = random.integers(random.integers(2, 60), size=80)
-    images = [Embedded(3 * at, identity, unit(random.normal(size=8))) for at, identity in enumerate(identities)]
-    pairs, again = Pairs.among(images, None), Pairs.among(images[::-1], None)
+    images = [Embedded(3 * index, identity, unit(random.normal(size=8))) for index, identity in enumerate(identities)]
+    pairs = Pairs.among(images, None)
+    again = Pairs.among(images[::-1], None)
     assert pairs.same.sum() == (~pairs.same).sum() == len(images) - len(set(identities))
     assert (pairs.numbers[:, 0] != pairs.numbers[:, 1]).all()
     np.testing.assert_array_equal(pairs.cosines, again.cosines)
@@ -50,14 +56,16 @@ def test_made_pairs_are_balanced_and_do_not_depend_on_the_order(seed):
 def test_thresholds_for_rates_too_low_to_measure_follow_the_exact_law(dimensions):
     """Half of one more than the cosine of two random directions has a beta distribution."""
     vectors = unit(np.random.default_rng(0).normal(size=(1500, dimensions)))
-    tail = Impostors.among([Embedded(at, at, vector) for at, vector in enumerate(vectors)]).tail()
+    tail = Impostors.among([Embedded(number, number, vector) for number, vector in enumerate(vectors)]).tail()
+    shape = (dimensions - 1) / 2
     for rate in (1e-3, 1e-5, 1e-7):
-        true_rate = stats.beta.sf((1 + tail.threshold(rate)) / 2, *[(dimensions - 1) / 2] * 2)
+        true_rate = stats.beta.sf((1 + tail.threshold(rate)) / 2, shape, shape)
         assert rate / 10 < true_rate < 1.5 * rate
 
 
 def test_one_person_under_several_labels_hardly_moves_the_threshold():
-    random, people = np.random.default_rng(0), np.arange(1200) // 12
+    random = np.random.default_rng(0)
+    people = np.arange(1200) // 12
 
     def embedded(labels):
         vectors = unit(random.normal(size=(100, 128))[people] + 0.5 * random.normal(size=(1200, 128)))
@@ -66,7 +74,8 @@ def test_one_person_under_several_labels_hardly_moves_the_threshold():
     right = Impostors.among(embedded(people)).tail().threshold(1e-5)
     split_in_two = Impostors.among(embedded(np.where(np.arange(1200) < 6, 100, people)))
     unlabelled = Impostors.among(embedded(range(1200)), by_teacher=embedded(range(1200)))
-    assert [each.tail().threshold(1e-5) for each in (split_in_two, unlabelled)] == pytest.approx([right] * 2, abs=0.06)
+    assert split_in_two.tail().threshold(1e-5) == pytest.approx(right, abs=0.06)
+    assert unlabelled.tail().threshold(1e-5) == pytest.approx(right, abs=0.06)
 
 
 def test_a_person_named_like_a_split_is_a_person(tmp_path):
@@ -84,11 +93,14 @@ def test_a_person_named_like_a_folder_of_masks_is_a_person(tmp_path):
 
 def test_whole_identities_are_held_out(tmp_path):
     train, val = splits_of("embedding", write_identities(tmp_path, 20))
-    assert (len(people_in(train)), len(people_in(val)), people_in(train) & people_in(val)) == (16, 4, set())
+    assert len(people_in(train)) == 16
+    assert len(people_in(val)) == 4
+    assert people_in(train).isdisjoint(people_in(val))
 
 
 def test_a_validation_identity_that_is_trained_on_is_not_scored(tmp_path):
-    write_identities(write_identities(tmp_path / "train", 6).with_name("val"), 3, first=50)
+    write_identities(tmp_path / "train", 6)
+    write_identities(tmp_path / "val", 3, first=50)
     for view in (1, 2):  # new pictures under a known name; and one known picture under a new name
         save_image(tmp_path / f"val/person_0/{view}.png", photo(70 + view))
     save_image(tmp_path / "val/alias/1.png", photo(1, 80)[:64, :64])
@@ -109,7 +121,8 @@ PAIRS = "2\t1\nPerson_0\t1\t2\nPerson_0\t3\tPerson_1\t1\nPerson_2\t2\t3\nPerson_
 
 @pytest.mark.parametrize("text", [PAIRS, "\ufeff" + PAIRS.replace("\t", "  ").replace("\n", "\r\n\r\n").upper()])
 def test_the_people_in_a_list_of_pairs_are_the_validation_split(text, tmp_path):
-    write(write_identities(tmp_path / "images", 7).with_name("pairs.txt"), text)
+    write_identities(tmp_path / "images", 7)
+    write(tmp_path / "pairs.txt", text)
     train, val = splits_of("embedding", tmp_path)
     assert people_in(train) == {"Person_4", "Person_5", "Person_6"}
     assert val.metainfo["pairs"].tolist() == [[0, 1, 0], [2, 3, 0], [7, 8, 1], [6, 10, 1]]
@@ -132,8 +145,11 @@ def test_a_bad_list_of_pairs_is_named(text, cause, tmp_path):
 
 def test_a_few_images_give_no_thresholds():
     vectors = unit(np.random.default_rng(0).normal(size=(300, 32)))
-    tails = [
-        Impostors.among([Embedded(at, at % identities, vectors[at]) for at in range(images)]).tail()
-        for images, identities in ((20, 20), (300, 5), (150, 20))
-    ]
-    assert [tail is not None for tail in tails] == [False, False, True]
+
+    def tail_of(image_count, identity_count):
+        images = [Embedded(number, number % identity_count, vectors[number]) for number in range(image_count)]
+        return Impostors.among(images).tail()
+
+    assert tail_of(image_count=20, identity_count=20) is None
+    assert tail_of(image_count=300, identity_count=5) is None
+    assert tail_of(image_count=150, identity_count=20) is not None

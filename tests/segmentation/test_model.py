@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from mmengine.registry import MODELS, init_default_scope
@@ -13,7 +15,8 @@ from shufflenet_backbone.tasks.reading import read_config
 def test_the_decoder_is_under_a_quarter_of_the_encoder(name):
     init_default_scope("mmseg")
     model = MODELS.build(read_config(name).model).eval()
-    whole, encoder = (trace(part, (3, 512, 1024)).multiply_adds for part in (model.network, model.backbone))
+    whole = trace(model.network, (3, 512, 1024)).multiply_adds
+    encoder = trace(model.backbone, (3, 512, 1024)).multiply_adds
     assert whole - encoder < encoder / 4
 
 
@@ -23,7 +26,9 @@ def test_the_head_takes_any_backbone_and_size(size):
     features = MODELS.build(dict(type="ResNet", depth=18, base_channels=8, stem_channels=8))
     features.eval()
     head = MODELS.build(dict(type="LiteHead", in_channels=(8, 16, 64), in_index=(0, 1, 3), num_classes=5)).eval()
-    assert head(features(torch.randn(1, 3, *size))).shape == (1, 5, -(-size[0] // 4), -(-size[1] // 4))
+    height, width = size
+    logits = head(features(torch.randn(1, 3, height, width)))
+    assert logits.shape == (1, 5, math.ceil(height / 4), math.ceil(width / 4))
 
 
 @pytest.mark.parametrize("confidence", [2, 9])
