@@ -21,12 +21,13 @@ LOCK = ".lock"
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A scratch folder, whose contents become the new or empty folder ``path`` if all goes well.
+    """Yield a scratch folder, whose contents become the new or empty folder ``path`` if all goes well.
 
     It lies among the system's temporary files, so a process that is killed leaves nothing among the user's.
     """
     with tempfile.TemporaryDirectory(prefix="shufflenet") as scratch:
-        (folder := Path(scratch, "folder")).mkdir()
+        folder = Path(scratch, "folder")
+        folder.mkdir()
         yield folder
         path = path.absolute()
         for abandoned in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):

@@ -1,4 +1,4 @@
-"""Saying which optional library is missing."""
+"""Advice for a user who lacks an optional library."""
 
 import platform
 import re
@@ -9,6 +9,7 @@ _OPTIONAL = {
     "av", "ftfy", "llvmlite", "lxml", "mmcv", "mmdet", "mmseg", "msgspec", "ncnn", "onnx",
     "onnxruntime", "platformdirs", "pnnx", "pycocotools", "regex", "scipy", "timm", "tqdm", "ziglang",
 }  # fmt: skip
+_OPENCV_SYSTEM_LIBRARY = re.compile(r"lib(GL|glib|gthread|xcb)[\w.-]*\.so[.\d]*")
 
 
 class MissingLibrary(ImportError):
@@ -21,7 +22,8 @@ def optional_libraries() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        if missing := re.search(r"lib(GL|glib|gthread|xcb)[\w.-]*\.so[.\d]*", str(error)):
+        missing = _OPENCV_SYSTEM_LIBRARY.search(str(error))
+        if missing:
             advice = (
                 "run `apt-get install libgl1 libglib2.0-0`, or put opencv-python-headless in place of opencv-python"
             )
