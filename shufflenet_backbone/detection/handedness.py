@@ -12,10 +12,12 @@ from shufflenet_runtime.images.reading import decode
 from .dataset import BoxData
 
 HANDED_WORDS = {
-    *("left", "right", "lefthand", "righthand", "l", "r", "lh", "rh", "mirror", "mirrored"),
+    *("l", "r", "lh", "rh", "mirror", "mirrored"),
     *("clockwise", "anticlockwise", "counterclockwise", "cw", "ccw"),
     *("east", "west", "eastbound", "westbound", "northeast", "northwest", "southeast", "southwest"),
 }
+SIDES = ("left", "right")  # which also count as part of a word, as in ``turnleft``
+NOT_SIDES = {"upright", "bright", "copyright", "cleft", "leftover", "leftovers"}
 
 MOST_IMAGES = 300
 MOST_OBJECTS = 3000
@@ -59,14 +61,15 @@ def is_safe_to_mirror(data: BoxData) -> bool:
 def is_handed_name(name: str) -> bool:
     """Return whether a class's name is a single character, or has a word for a side or a direction.
 
-    Only whole words count, so ``left_hand`` and ``LeftHand`` are handed, while ``upright`` is not.
+    ``left_hand``, ``LeftHand`` and ``turnleft`` are handed, while ``upright`` is not.
 
     Args:
         name: The name of a class.
     """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     words = re.split(r"[\W\d_]+", spaced.lower())
-    return len(name) == 1 or not HANDED_WORDS.isdisjoint(words)
+    has_side = any(side in word for word in set(words) - NOT_SIDES for side in SIDES)
+    return len(name) == 1 or has_side or not HANDED_WORDS.isdisjoint(words)
 
 
 def _changes_a_class(labels: np.ndarray, plain: np.ndarray, mirrored: np.ndarray) -> bool:

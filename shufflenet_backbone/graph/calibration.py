@@ -30,10 +30,14 @@ def calibrate(graph_for: Callable[[Tensor], Graph], batches: Iterable[Tensor]) -
     """
     plain_figures = []
     sharpened_figures = []
+    traced_for = None
     for batch in batches:
         if not isinstance(batch, Tensor) or batch.ndim != 4:
             raise InputError("calibration must yield batches of images, each a tensor of 4 axes")
-        graph = graph_for(batch)
+        kind_of_input = (batch.shape[1:], batch.dtype)
+        if kind_of_input != traced_for:  # tracing costs as much as observing
+            graph = graph_for(batch)
+            traced_for = kind_of_input
         plain_figures.append(_observe(graph, batch))
         sharpened_figures.append(_observe(graph, _sharpened(batch)))
     if not plain_figures:

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from mmengine.dist import broadcast_object_list
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
@@ -16,7 +15,6 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..graph.calibration import CALIBRATION_IMAGES, calibrate
-from ..graph.graph import Graph
 from ..graph.lighting import with_other_lights
 from ..graph.quantising import Quantisation, Statistics
 from ..graph.reference import run_graph
@@ -65,16 +63,11 @@ class QuantisationAwareHook(Hook):
 
     def _calibrate(self, runner: "Trainer") -> Statistics | None:
         """Measure the activations' ranges on the first training images. Every process gets the first one's ranges."""
-
-        @cache  # no weight changes meanwhile, so one trace serves all the images of a shape
-        def graph_for(shape: torch.Size, dtype: torch.dtype) -> Graph:
-            return trace(self.model.network, shape, dtype)
-
         images = self._first_images(runner)
         device = self.model.data_preprocessor.device
         batches = (as_batch(image).to(device) for image in with_other_lights(images, len(images)))
         self.model.eval()
-        statistics = calibrate(lambda batch: graph_for(batch.shape[1:], batch.dtype), batches)
+        statistics = calibrate(lambda batch: trace(self.model.network, batch.shape[1:], batch.dtype), batches)
         broadcast = [statistics.stored()]
         broadcast_object_list(broadcast)
         return Statistics.load(broadcast[0])

@@ -156,13 +156,13 @@ def test_box_sizes_vary_as_in_mmdet():
     assert mean_count(ours) == pytest.approx(mean_count(theirs), abs=0.1)
 
 
-@pytest.mark.parametrize("name", ["left_hand", "LeftHand", "turn right", "RIGHT", "glove-L", "left2", "CCW", "b"])
+@pytest.mark.parametrize("name", ["left_hand", "LeftHand", "turnleft", "RIGHT", "glove-L", "left2", "CCW", "b"])
 def test_a_name_with_a_word_for_a_side_is_handed(name):
     assert is_handed_name(name)
 
 
 @pytest.mark.parametrize("name", ["upright", "bright", "Copyright", "cleft", "yeast", "RBC", "rücken"])
-def test_part_of_a_word_does_not_make_a_name_handed(name):
+def test_a_word_that_only_looks_like_a_side_is_not_handed(name):
     assert not is_handed_name(name)
 
 
