@@ -8,5 +8,12 @@ dependencies = ["torch", "torchvision", "mmengine"]
 
 
 def shufflenet(weights: str | None = None, **options: Any) -> ShuffleNet:
-    """``weights`` is a file, a URL, or a catalogue name. It also chooses the variant."""
-    return load_backbone(weights, **options).train() if weights else ShuffleNet(**options)
+    """Return the ShuffleNet backbone, in training mode.
+
+    Args:
+        weights: A file, a URL or a catalogue name, which also chooses the variant. None gives random weights.
+        **options: Arguments of ``ShuffleNet``, such as ``out_indices``.
+    """
+    if weights:
+        return load_backbone(weights, **options).train()
+    return ShuffleNet(**options)

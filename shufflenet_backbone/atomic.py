@@ -1,4 +1,4 @@
-"""Writing files and folders whole or not at all, and one process at a time."""
+"""Writes files and folders whole or not at all, and keeps a folder to one process at a time."""
 
 import glob
 import os
@@ -29,23 +29,29 @@ def new_folder(path: Path) -> Iterator[Path]:
         folder = Path(scratch, "folder")
         folder.mkdir()
         yield folder
-        path = path.absolute()
-        for abandoned in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            if path.is_dir():  # perhaps where the user's shell is, or a mounted volume
-                shutil.copytree(folder, path, dirs_exist_ok=True)
-            else:
-                Path(shutil.move(folder, partial)).rename(path)  # only on one disk is a move a single step
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        _move_into_place(folder, path.absolute())
+
+
+def _move_into_place(folder: Path, destination: Path) -> None:
+    for abandoned in destination.parent.glob(f".{glob.escape(destination.name)}.*.partial"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if destination.is_dir():  # it is filled and not replaced, as it may be a mounted volume or where a shell is
+        shutil.copytree(folder, destination, dirs_exist_ok=True)
+        return
+
+    # A move is a single step only within one disk, so the folder first goes to a hidden name beside its destination.
+    partial = destination.with_name(f".{destination.name}.{os.getpid()}.partial")
+    try:
+        shutil.move(folder, partial)
+        partial.rename(destination)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
-    """Hold the folder against other processes. The system lets go of it if this one dies."""
+    """Lock the folder against other processes. The system releases the lock if this process dies."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / LOCK)
     try:

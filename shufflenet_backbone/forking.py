@@ -1,9 +1,12 @@
-"""A fork copies only the calling thread, so a lock that another thread holds would stay shut in the child."""
+"""Makes a fork wait until no other thread is preparing a network.
+
+A fork copies only the calling thread, so a lock that another thread holds would never be released in the child.
+"""
 
 import os
 import threading
 
-# Held while a network is lowered, compiled or linked. A fork waits for that to end.
+# This is held while a network is lowered, compiled or linked. A fork waits for that to end.
 preparing = threading.RLock()
 
 if hasattr(os, "register_at_fork"):

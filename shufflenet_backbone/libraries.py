@@ -1,4 +1,4 @@
-"""Advice for a user who lacks an optional library."""
+"""Says which optional library is missing, and how to install it."""
 
 import platform
 import re
@@ -22,20 +22,33 @@ def optional_libraries() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        missing = _OPENCV_SYSTEM_LIBRARY.search(str(error))
-        if missing:
-            advice = (
-                "run `apt-get install libgl1 libglib2.0-0`, or put opencv-python-headless in place of opencv-python"
-            )
-            raise MissingLibrary(f"OpenCV needs {missing[0]}, which this system lacks; {advice}") from None
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, ModuleNotFoundError):
-            cause = cause.__cause__ or cause.__context__
-        library = (cause.name or "").partition(".")[0] if cause else None
-        if library not in _OPTIONAL:
+        advice = _advice_for(error)
+        if advice is None:
             raise
-        if library == "llvmlite" and (platform.system(), platform.machine()) == ("Darwin", "x86_64"):
-            raise MissingLibrary("the fused kernels need llvmlite, which is not made for Intel Macs") from None
-        extra = "distill" if library == "timm" else "all"
-        advice = f'in a clone of shufflenet-backbone, run: pip install ".[{extra}]"'
-        raise MissingLibrary(f"{library} is not installed; {advice}") from None
+        raise MissingLibrary(advice) from None
+
+
+def _advice_for(error: ImportError) -> str | None:
+    """Return what the user should do about the error, or None if it is not about an optional library."""
+    system_library = _OPENCV_SYSTEM_LIBRARY.search(str(error))
+    if system_library:
+        return (
+            f"OpenCV needs {system_library[0]}, which this system lacks; "
+            "run `apt-get install libgl1 libglib2.0-0`, or put opencv-python-headless in place of opencv-python"
+        )
+    library = _missing_package(error)
+    if library not in _OPTIONAL:
+        return None
+    if library == "llvmlite" and (platform.system(), platform.machine()) == ("Darwin", "x86_64"):
+        return "the fused kernels need llvmlite, which is not made for Intel Macs"
+    extra = "distill" if library == "timm" else "all"
+    return f'{library} is not installed; in a clone of shufflenet-backbone, run: pip install ".[{extra}]"'
+
+
+def _missing_package(error: BaseException | None) -> str | None:
+    """Return the top-level package of the first ``ModuleNotFoundError`` among the error and its causes."""
+    while error is not None:
+        if isinstance(error, ModuleNotFoundError):
+            return (error.name or "").partition(".")[0]
+        error = error.__cause__ or error.__context__
+    return None

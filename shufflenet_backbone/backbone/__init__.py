@@ -1,6 +1,6 @@
-"""The network, in plain PyTorch."""
+"""The ShuffleNet backbone, in plain PyTorch."""
 
-import mmengine  # noqa: F401  # first: see registration.py
+import mmengine  # noqa: F401  # must be imported first: see registration.py
 
 from .layers import ConvNorm
 from .network import ShuffleNet

@@ -1,4 +1,4 @@
-"""Depthwise convolution whose gradients stay on oneDNN's quick paths when training on a CPU.
+"""Keeps a depthwise convolution's gradients on oneDNN's quick paths when training on a CPU.
 
 oneDNN has quick code for the filters' gradient only up to three columns, and in bf16 has none for the input's
 gradient at stride 2. Its general code takes 10 to 30 times as long.
@@ -11,17 +11,18 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-WIDEST_QUICK = 3
+WIDEST_QUICK = 3  # columns of a filter
 
 
 def has_slow_gradients(conv: nn.Conv2d) -> bool:
-    """Whether ``convolve`` trains this layer more quickly than its own forward pass does."""
-    depthwise = conv.groups == conv.in_channels == conv.out_channels
-    return depthwise and conv.dilation == (1, 1) and (conv.kernel_size[1] > WIDEST_QUICK or conv.stride[0] > 1)
+    """Return whether ``convolve`` trains this layer more quickly than its own forward pass does."""
+    is_depthwise = conv.groups == conv.in_channels == conv.out_channels
+    is_wide_or_strided = conv.kernel_size[1] > WIDEST_QUICK or conv.stride[0] > 1
+    return is_depthwise and conv.dilation == (1, 1) and is_wide_or_strided
 
 
 def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    """``conv(x)``, for a square depthwise layer with no bias, padded by half its kernel."""
+    """Return ``conv(x)``. The layer must be square and depthwise, have no bias, and pad by half its kernel."""
     return _Depthwise.apply(x, conv.weight.to(x.dtype), conv.stride[0])
 
 
@@ -37,38 +38,53 @@ class _Depthwise(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         x, filters = ctx.saved_tensors
-        for_input, for_filters, _ = ctx.needs_input_grad
-        return (
-            _input_gradient(grad, x, filters, ctx.stride) if for_input else None,
-            _filter_gradient(grad, x, filters, ctx.stride) if for_filters else None,
-            None,
-        )
+        needs_grad_x, needs_grad_filters, _ = ctx.needs_input_grad
+        grad_x = _input_gradient(grad, x, filters, ctx.stride) if needs_grad_x else None
+        grad_filters = _filter_gradient(grad, x, filters, ctx.stride) if needs_grad_filters else None
+        return grad_x, grad_filters, None
 
 
 def _input_gradient(grad: Tensor, x: Tensor, filters: Tensor, stride: int) -> Tensor:
     if stride > 1 and x.dtype == torch.bfloat16:
         return _input_gradient(grad.float(), x.float(), filters.float(), stride).bfloat16()
-    half = filters.shape[3] // 2
-    return _gradients(grad, x, filters, stride, (half, half), of_input=True)
+    padding = filters.shape[3] // 2
+    return _stock_gradient(grad, x, filters, stride, (padding, padding), of_input=True)
 
 
 def _filter_gradient(grad: Tensor, x: Tensor, filters: Tensor, stride: int) -> Tensor:
-    """A strip of the filters' columns at a time, each from the input shifted to lie under it."""
-    if x.dtype == torch.bfloat16 and min(x.shape[2:]) < filters.shape[3]:
+    """Compute the gradient for a few of the filters' columns at a time, from the input shifted to lie under them."""
+    side = filters.shape[3]
+    if x.dtype == torch.bfloat16 and min(x.shape[2:]) < side:
         # On a map smaller than the filter, PyTorch's bf16 result can depend on what its memory last held.
         return _filter_gradient(grad.float(), x.float(), filters.float(), stride).bfloat16()
-    half = filters.shape[3] // 2
-    if not WIDEST_QUICK < filters.shape[3] <= x.shape[3]:
-        return _gradients(grad, x, filters, stride, (half, half), of_input=False)
-    strips = []
+    padding = side // 2
+    if side <= WIDEST_QUICK or side > x.shape[3]:
+        return _stock_gradient(grad, x, filters, stride, (padding, padding), of_input=False)
+
+    strip_gradients = []
     for number, strip in enumerate(filters.split(WIDEST_QUICK, 3)):
-        left = half - number * WIDEST_QUICK
-        shifted = functional.pad(x, (left, strip.shape[3] - 1 - left))
-        strips.append(_gradients(grad, shifted, strip.contiguous(), stride, (half, 0), of_input=False))
-    return torch.cat(strips, 3)
+        left = padding - number * WIDEST_QUICK  # negative padding crops
+        right = strip.shape[3] - 1 - left
+        shifted = functional.pad(x, (left, right))
+        strip_gradients.append(_stock_gradient(grad, shifted, strip.contiguous(), stride, (padding, 0), of_input=False))
+    return torch.cat(strip_gradients, 3)
 
 
-def _gradients(grad: Tensor, x: Tensor, filters: Tensor, stride: int, pad: tuple[int, int], of_input: bool) -> Tensor:
-    wanted = [of_input, not of_input, False]
-    geometry = [stride, stride], pad, [1, 1], False, [0, 0], len(filters)
-    return torch.ops.aten.convolution_backward(grad, x, filters, None, *geometry, wanted)[wanted.index(True)]
+def _stock_gradient(
+    grad: Tensor, x: Tensor, filters: Tensor, stride: int, padding: tuple[int, int], of_input: bool
+) -> Tensor:
+    """Return PyTorch's own gradient for the input, or else for the filters."""
+    grad_x, grad_filters, _ = torch.ops.aten.convolution_backward(
+        grad,
+        x,
+        filters,
+        bias_sizes=None,
+        stride=[stride, stride],
+        padding=padding,
+        dilation=[1, 1],
+        transposed=False,
+        output_padding=[0, 0],
+        groups=len(filters),
+        output_mask=[of_input, not of_input, False],
+    )
+    return grad_x if of_input else grad_filters

@@ -1,4 +1,4 @@
-"""What a backbone says of its maps, in timm's terms."""
+"""Describes a backbone's feature maps with the same methods as timm's backbones have."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,23 +9,35 @@ Fact = TypeVar("Fact")
 
 @dataclass(frozen=True)
 class FeatureInfo:
-    """Each method gives a list with an entry for each output; or, given a stage's ``index``, that stage's entry."""
+    """The width, the stride and the module of each feature map.
+
+    Each method returns a list with an entry for each of the backbone's outputs. Given an ``index``, it returns the
+    entry of that one stage.
+
+    Args:
+        widths: The number of channels of the stem and of each stage.
+        strides: The stride of the stem and of each stage, in the image's pixels.
+        out_indices: The stages whose maps the backbone returns. The stem is 0.
+    """
 
     widths: Sequence[int]
     strides: Sequence[int]
     out_indices: Sequence[int]
 
     def channels(self, index: int | None = None) -> list[int] | int:
-        """The widths."""
+        """Return the number of channels in each map."""
         return self._pick(self.widths, index)
 
     def reduction(self, index: int | None = None) -> list[int] | int:
-        """How many pixels of the image one pixel of the map spans."""
+        """Return how many pixels of the image one pixel of each map spans."""
         return self._pick(self.strides, index)
 
     def module_name(self, index: int | None = None) -> list[str] | str:
-        """The modules that give the maps, for hooks and for torchvision's feature extraction."""
-        return self._pick([f"stages.{stage}" for stage in range(len(self.widths))], index)
+        """Return the name of the module that gives each map, for hooks and for torchvision's feature extraction."""
+        names = [f"stages.{stage}" for stage in range(len(self.widths))]
+        return self._pick(names, index)
 
-    def _pick(self, facts: Sequence[Fact], index: int | None) -> list[Fact] | Fact:
-        return [facts[each] for each in self.out_indices] if index is None else facts[index]
+    def _pick(self, by_stage: Sequence[Fact], index: int | None) -> list[Fact] | Fact:
+        if index is None:
+            return [by_stage[stage] for stage in self.out_indices]
+        return by_stage[index]

@@ -1,4 +1,4 @@
-"""Small layers, built from MMCV-style dicts without needing MMCV."""
+"""The small layers that units are made of. They are built from MMCV-style dicts, without needing MMCV."""
 
 from collections.abc import Mapping
 from typing import Any, cast
@@ -16,7 +16,8 @@ LayerConfig = Mapping[str, Any]
 BATCH_NORM: LayerConfig = {"type": "BN"}
 RELU: LayerConfig = {"type": "ReLU"}
 LEAKY_RELU: LayerConfig = {"type": "LeakyReLU", "negative_slope": 0.1}  # NanoDet's
-FOLDED = -1  # the count of batches of a BatchNorm whose statistics a published file has folded into its convolution
+# A published file may have folded a BatchNorm into its convolution. Its ``num_batches_tracked`` is then set to this.
+FOLDED = -1
 
 _BATCH_NORMS = {"BN": nn.BatchNorm2d, "BN2d": nn.BatchNorm2d, "SyncBN": nn.SyncBatchNorm}
 _ACTIVATIONS = {
@@ -33,20 +34,21 @@ _ACTIVATIONS = {
 
 
 def build_norm(config: LayerConfig, channels: int) -> nn.Module:
-    """The BN, SyncBN or GN layer that a ``norm_cfg`` describes. GN's ``num_groups`` is an upper limit."""
+    """Build the BN, SyncBN or GN layer that a ``norm_cfg`` describes. GN's ``num_groups`` is an upper limit."""
     options = dict(config)
-    kind, trainable = options.pop("type", None), options.pop("requires_grad", True)
+    kind = options.pop("type", None)
+    trainable = options.pop("requires_grad", True)
     check_choice("norm_cfg's type", kind, [*_BATCH_NORMS, "GN"])
     if kind != "GN":
         return _BATCH_NORMS[kind](channels, **options).requires_grad_(trainable)
     # Widths such as 50 and 58 rule out one group count for every layer.
-    most = options.pop("num_groups", 32)
-    groups = max(count for count in range(1, most + 1) if channels % count == 0)
+    most_groups = options.pop("num_groups", 32)
+    groups = max(count for count in range(1, most_groups + 1) if channels % count == 0)
     return nn.GroupNorm(groups, channels, **options).requires_grad_(trainable)
 
 
 def build_activation(config: LayerConfig | None) -> nn.Module:
-    """The layer that an ``act_cfg`` describes, in place by default where it can be. None gives the identity."""
+    """Build the layer that an ``act_cfg`` describes, in place by default where it can be. None gives the identity."""
     if config is None:
         return nn.Identity()
     options = dict(config)
@@ -58,7 +60,18 @@ def build_activation(config: LayerConfig | None) -> nn.Module:
 
 
 class ConvNorm(nn.Module):
-    """Convolution, normalisation and activation. An odd kernel keeps the map's size at stride 1."""
+    """A convolution, then normalisation, then an activation. An odd kernel keeps the map's size at stride 1.
+
+    Args:
+        in_channels: The number of channels that it reads.
+        out_channels: The number of channels that it writes.
+        kernel_size: The side of the square kernel.
+        stride: The convolution's stride.
+        groups: The convolution's number of groups.
+        norm_cfg: The normalisation, as for ``build_norm``.
+        act_cfg: The activation, as for ``build_activation``.
+        dilation: The convolution's dilation.
+    """
 
     def __init__(
         self,
@@ -82,8 +95,9 @@ class ConvNorm(nn.Module):
 
     def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state, prefix, *args)
-        if (count := state.get(f"{prefix}norm.num_batches_tracked")) is not None:
-            self._folded = bool(count == FOLDED)
+        batch_count = state.get(f"{prefix}norm.num_batches_tracked")
+        if batch_count is not None:
+            self._folded = bool(batch_count == FOLDED)
 
     @torch.no_grad()
     def _unfold(self, x: Tensor) -> None:
@@ -91,13 +105,16 @@ class ConvNorm(nn.Module):
 
         Otherwise training would standardise every channel, and so discard the scales that were learnt.
         """
-        weight, norm = self.conv.weight, cast(nn.BatchNorm2d, self.norm)
+        weight = self.conv.weight
+        norm = cast(nn.BatchNorm2d, self.norm)
         assert norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None
         lengths = weight.flatten(1).norm(dim=1).clamp(1e-6)
         weight /= lengths.view(-1, 1, 1, 1)  # so that one learning rate suits every filter
         with torch.autocast(x.device.type, enabled=False):
-            variance, mean = moments = torch.stack(torch.var_mean(self.conv(x.float()), (0, 2, 3), correction=0))
+            moments = torch.stack(torch.var_mean(self.conv(x.float()), (0, 2, 3), correction=0))
         all_reduce(moments, "mean")
+        variance, mean = moments
+
         scales = norm.weight / (norm.running_var + norm.eps).sqrt()
         norm.bias.add_(scales * (mean * lengths - norm.running_mean))
         norm.weight.copy_(scales * lengths * (variance + norm.eps).sqrt())
@@ -108,33 +125,40 @@ class ConvNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting() and self.training and isinstance(x, Tensor):  # tracers get the plain layers
-            return self.act(self._in_training(x))
+            return self.act(self._conv_norm_in_training(x))
         return self.act(self.norm(self.conv(x)))
 
-    def _in_training(self, x: Tensor) -> Tensor:
+    def _conv_norm_in_training(self, x: Tensor) -> Tensor:
+        """Return ``norm(conv(x))``, by whichever way trains most quickly on this device."""
         if self._folded:
             self._unfold(x)
         if is_eager_on_cpu(x):
-            return normalise(self.norm, depthwise.convolve(self.conv, x) if self._slow_gradients else self.conv(x))
+            convolved = depthwise.convolve(self.conv, x) if self._slow_gradients else self.conv(x)
+            return normalise(self.norm, convolved)
         if self._grouped_pointwise and x.is_cuda:
-            # cuDNN is so slow on narrow groups that multiplying by the zeros between them halves the step.
+            # cuDNN is so slow on narrow groups that one dense layer, with zeros between them, halves a step's time.
             blocks = self.conv.weight.flatten(1).chunk(self.conv.groups)
-            return self.norm(nn.functional.conv2d(x, torch.block_diag(*blocks)[..., None, None]))
+            dense_weight = torch.block_diag(*blocks)[..., None, None]
+            return self.norm(nn.functional.conv2d(x, dense_weight))
         return self.norm(self.conv(x))
 
 
 class DilatedAverage(nn.Module):
-    """3x3 average pooling, which PyTorch cannot dilate."""
+    """Does 3x3 average pooling as a convolution, because PyTorch's own pooling cannot be dilated."""
 
     ninths: Tensor
 
     def __init__(self, channels: int, stride: int, dilation: int) -> None:
         super().__init__()
-        self.channels, self.stride, self.dilation = channels, stride, dilation
+        self.channels = channels
+        self.stride = stride
+        self.dilation = dilation
         self.register_buffer("ninths", torch.full((channels, 1, 3, 3), 1 / 9), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.conv2d(x, self.ninths, None, self.stride, self.dilation, self.dilation, self.channels)
+        return torch.conv2d(
+            x, self.ninths, stride=self.stride, padding=self.dilation, dilation=self.dilation, groups=self.channels
+        )
 
 
 class SqueezeExcite(nn.Module):
@@ -148,11 +172,12 @@ class SqueezeExcite(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         pooled = nn.functional.adaptive_avg_pool2d(x, 1)
-        return x * torch.sigmoid(self.excite(torch.relu(self.squeeze(pooled))))
+        hidden = torch.relu(self.squeeze(pooled))
+        return x * torch.sigmoid(self.excite(hidden))
 
 
 class InputOffset(nn.Module):
-    """Adds a saved constant to each colour; free while that is zero, as it is by default.
+    """Adds a saved constant to each colour. It costs nothing while that is zero, as it is by default.
 
     Weights trained on raw pixels saw black beyond the border, not the mean colour. A scale and a
     channel order fold into the first convolution, but the offset must be added before its padding.

@@ -1,4 +1,4 @@
-"""Activation checkpointing that leaves BatchNorm's statistics as one pass would."""
+"""Saves memory by activation checkpointing, and leaves BatchNorm's statistics as a single pass would."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 
 def run_recomputed(stage: nn.Module, x: Tensor) -> Tensor:
-    """``stage(x)``, keeping only what passes between its layers: the backward pass computes the rest again."""
+    """Return ``stage(x)``, keeping only what passes between its layers. The backward pass computes the rest again."""
     for layer in stage.children():
         x = _recomputed(layer, x)
     return x
@@ -26,8 +26,10 @@ def _recomputed(module: nn.Module, x: Tensor) -> Tensor:
 
 @contextmanager
 def _scratch_buffers(module: nn.Module) -> Iterator[None]:
-    """The second forward pass would count the batch again, so it updates copies."""
-    buffers = [(owner, *named) for owner in module.modules() for named in owner.named_buffers(recurse=False)]
+    """Swap the module's buffers for copies, so that the second forward pass does not count the batch again."""
+    buffers = []
+    for owner in module.modules():
+        buffers += [(owner, name, buffer) for name, buffer in owner.named_buffers(recurse=False)]
     for owner, name, buffer in buffers:
         setattr(owner, name, buffer.clone())
     try:

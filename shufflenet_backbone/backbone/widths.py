@@ -1,4 +1,4 @@
-"""How many channels the stem and the three stages have."""
+"""Decides how many channels the stem and the three stages have."""
 
 from collections.abc import Sequence
 
@@ -10,29 +10,39 @@ V2_FIRST_STAGE = {0.5: 48, 1.0: 116, 1.5: 176, 2.0: 244}  # by width
 
 
 def stage_channels(arch: str, groups: int, widen_factor: float) -> tuple[int, ...]:
-    """The stem's and the three stages' widths by the papers' tables; V1's are rounded to split into groups."""
+    """Return the widths of the stem and the three stages by the papers' tables. V1's are rounded to fit its groups."""
     if arch == "v2":
         check_choice("widen_factor of arch='v2'", widen_factor, V2_FIRST_STAGE)
-        return STEM, *(V2_FIRST_STAGE[widen_factor] * 2**stage for stage in range(3))
+        first = V2_FIRST_STAGE[widen_factor]
+        return STEM, first, 2 * first, 4 * first
     if not (isinstance(widen_factor, int | float) and 0.25 <= widen_factor <= 2):
         raise InputError(f"widen_factor must be from 0.25 to 2; got {widen_factor!r}")
     # The paper's 1.5x network keeps the stem of 1x: only so does it have the stated 292 M multiply-adds.
     stem = STEM * (widen_factor if widen_factor < 1 else int(widen_factor))
-    nominal = stem, *(widen_factor * (V1_FIRST_STAGE[groups] * 2**stage) for stage in range(3))
-    return tuple(
-        step * int(channels / step + 0.5) for channels, step in zip(nominal, _divisors(arch, groups), strict=True)
-    )
+    scaled = widen_factor * V1_FIRST_STAGE[groups]
+    unrounded = (stem, scaled, 2 * scaled, 4 * scaled)
+    return tuple(map(_nearest_multiple, unrounded, _divisors(arch, groups)))
 
 
 def check_channels(channels: Sequence[int], arch: str, groups: int) -> tuple[int, ...]:
-    """``channels`` as a tuple. Raises unless they are four rising widths that the units can split."""
-    steps = _divisors(arch, groups)
-    divisible = len(channels) == 4 and all(c > 0 and c % s == 0 for c, s in zip(channels, steps, strict=True))
+    """Return ``channels`` as a tuple. Raise unless they are four rising widths that the units can split."""
+    divisors = _divisors(arch, groups)
+    divisible = len(channels) == 4 and all(map(_is_positive_multiple, channels, divisors))
     if not divisible or sorted(set(channels)) != list(channels):
-        raise InputError(f"channels must be four rising multiples of {steps}; got {channels!r}")
+        raise InputError(f"channels must be four rising multiples of {divisors}; got {channels!r}")
     return tuple(channels)
 
 
 def _divisors(arch: str, groups: int) -> tuple[int, ...]:
-    """V1's bottleneck is a quarter of a stage and must split into groups. V2 splits a stage in two."""
-    return (1, 2, 2, 2) if arch == "v2" else (groups, 4 * groups, 4 * groups, 4 * groups)
+    """Return the numbers that the four widths must be multiples of."""
+    if arch == "v2":  # it splits a stage in two
+        return 1, 2, 2, 2
+    return groups, 4 * groups, 4 * groups, 4 * groups  # its bottleneck is a quarter of a stage, and has groups
+
+
+def _nearest_multiple(width: float, divisor: int) -> int:
+    return divisor * int(width / divisor + 0.5)
+
+
+def _is_positive_multiple(width: int, divisor: int) -> bool:
+    return width > 0 and width % divisor == 0

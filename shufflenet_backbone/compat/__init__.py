@@ -1,3 +1,3 @@
-"""Every workaround for an upstream fault."""
+"""Every workaround for a fault in another library is here."""
 
-import mmengine  # noqa: F401  # first: see registration.py
+import mmengine  # noqa: F401  # must be imported first: see registration.py

@@ -1,4 +1,4 @@
-"""``_base_ = "package::path"`` for this package, and for OpenMMLab's where ``pkg_resources`` is gone."""
+"""Makes ``_base_ = "package::path"`` work for this package, and for OpenMMLab's where ``pkg_resources`` is gone."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,7 +7,7 @@ import mmengine.config.config
 from mmengine import Config
 
 _PACKAGE = Path(__file__).parents[1]
-# Inside the package once installed, beside it in a clone.
+# The configs are inside the package once it is installed, and beside it in a clone.
 _INSTALLED = _PACKAGE / "shipped_configs"
 SHIPPED_CONFIGS = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "configs"
 
@@ -15,6 +15,7 @@ _stock_resolve = Config._get_cfg_path
 
 
 def _resolve(base: str, including_file: str) -> tuple[str, str | None]:
+    """Return a base config's path, and the registry scope that it belongs to."""
     package, _, path = base.partition("::")
     if package == "shufflenet":
         return str(SHIPPED_CONFIGS / path), None
@@ -22,8 +23,11 @@ def _resolve(base: str, including_file: str) -> tuple[str, str | None]:
 
 
 def _installed_path(distribution: str) -> str | None:
-    spec = find_spec({"mmsegmentation": "mmseg"}.get(distribution, distribution))
-    return str(Path(spec.origin).parent) if spec and spec.origin else None
+    package = "mmseg" if distribution == "mmsegmentation" else distribution
+    spec = find_spec(package)
+    if spec is None or not spec.origin:
+        return None
+    return str(Path(spec.origin).parent)
 
 
 def install() -> None:

@@ -20,7 +20,7 @@ def join_on_cpu(launcher: str) -> None:
 
 
 def wrap_on_cpu(model: nn.Module, find_unused_parameters: bool) -> nn.Module:
-    """``model`` under DDP with no device ids, and with plain BatchNorm in place of SyncBN."""
+    """Return ``model`` under DistributedDataParallel, with no device ids and with plain BatchNorm for SyncBN."""
     model = revert_sync_batchnorm(model)  # SyncBN refuses a CPU
     return MMDistributedDataParallel(
         module=model, broadcast_buffers=False, find_unused_parameters=find_unused_parameters

@@ -14,14 +14,16 @@ class SubstituteOpsFinder:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        """None for any other module. Only a match imports PyTorch."""
+        """Return the spec of ``mmcv._ext``, or None for any other module. Only a match imports PyTorch."""
         if name != "mmcv._ext":
             return None
-        return ModuleSpec(name, import_module("shufflenet_backbone.compat.mmcv_ops").Loader())
+        ops = import_module("shufflenet_backbone.compat.mmcv_ops")
+        return ModuleSpec(name, ops.Loader())
 
 
 def install() -> None:
     """Add the finder to ``sys.meta_path``, unless it is there already."""
-    # Last in line, so compiled ops always win. Compared by name because of the copy.
-    if SubstituteOpsFinder.__name__ not in (type(finder).__name__ for finder in sys.meta_path):
-        sys.meta_path.append(SubstituteOpsFinder())
+    # Finders are compared by name, because the .pth file's copy of this module has a class of its own.
+    installed = [type(finder).__name__ for finder in sys.meta_path]
+    if SubstituteOpsFinder.__name__ not in installed:
+        sys.meta_path.append(SubstituteOpsFinder())  # last in line, so that compiled ops always win

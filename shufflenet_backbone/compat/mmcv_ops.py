@@ -1,4 +1,7 @@
-"""The compiled MMCV ops that common detectors need, on torchvision. They write into their arguments."""
+"""Replaces the compiled MMCV ops that common detectors need with torchvision's.
+
+MMCV's Python code calls these functions, so it sets their signatures. Most write into one of their arguments.
+"""
 
 import importlib.abc
 from collections.abc import Callable
@@ -10,31 +13,45 @@ import torch
 import torchvision.ops
 from torch import Tensor
 
+_AVERAGE_POOLING = 1  # MMCV's number for this ``pool_mode``
+
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    """The indices of the xyxy boxes kept, best first. An ``offset`` of 1 counts the far edges as inside."""
+    """Return the indices of the xyxy boxes kept, best first. An ``offset`` of 1 counts the far edges as inside."""
     boxes = boxes.float() + boxes.new_tensor([0, 0, offset, offset])
     return torchvision.ops.nms(boxes, scores.float(), iou_threshold)
 
 
 def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **options: Any) -> None:
     """Fill ``output`` with each region's average-pooled features. Max pooling is refused."""
-    if options["pool_mode"] != 1:
+    if options["pool_mode"] != _AVERAGE_POOLING:
         _refuse("roi_align with pool_mode='max'")
-    size = options["aligned_height"], options["aligned_width"]
-    sampling = options["spatial_scale"], options["sampling_ratio"], options["aligned"]
-    output.copy_(torchvision.ops.roi_align(features.float(), rois.float(), size, *sampling))
+    pooled = torchvision.ops.roi_align(
+        features.float(),
+        rois.float(),
+        output_size=(options["aligned_height"], options["aligned_width"]),
+        spatial_scale=options["spatial_scale"],
+        sampling_ratio=options["sampling_ratio"],
+        aligned=options["aligned"],
+    )
+    output.copy_(pooled)
 
 
 def roi_align_backward(
     grad_output: Tensor, rois: Tensor, _y: Tensor, _x: Tensor, grad_input: Tensor, **options: Any
 ) -> None:
     """Fill ``grad_input`` with the gradient for the features."""
-    geometry = (options["spatial_scale"], options["aligned_height"], options["aligned_width"], *grad_input.shape)
-    backward = torch.ops.torchvision._roi_align_backward
-    grad_input.copy_(
-        backward(grad_output.float(), rois.float(), *geometry, options["sampling_ratio"], options["aligned"])
+    gradient = torch.ops.torchvision._roi_align_backward(
+        grad_output.float(),
+        rois.float(),
+        options["spatial_scale"],
+        options["aligned_height"],
+        options["aligned_width"],
+        *grad_input.shape,
+        options["sampling_ratio"],
+        options["aligned"],
     )
+    grad_input.copy_(gradient)
 
 
 def sigmoid_focal_loss_forward(
@@ -57,7 +74,9 @@ def sigmoid_focal_loss_backward(
 def _focal_loss(logits: Tensor, labels: Tensor, class_weights: Tensor, gamma: float, alpha: float) -> Tensor:
     targets = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
     loss = torchvision.ops.sigmoid_focal_loss(logits.float(), targets.float(), alpha, gamma)
-    return loss * class_weights[labels, None] if class_weights.numel() else loss
+    if class_weights.numel() == 0:  # which is how MMCV says that there are none
+        return loss
+    return loss * class_weights[labels, None]
 
 
 def _refuse(name: str, *args: object, **kwargs: object) -> NoReturn:
@@ -67,7 +86,7 @@ def _refuse(name: str, *args: object, **kwargs: object) -> NoReturn:
 
 
 def _missing_op(name: str) -> Callable[..., NoReturn]:
-    """MMCV checks for all its ops on import, so an absent one may fail only when called."""
+    """Return a function that fails only when it is called, since MMCV looks all of its ops up on import."""
     if name.startswith("__"):
         raise AttributeError(name)
     return partial(_refuse, name)

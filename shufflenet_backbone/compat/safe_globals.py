@@ -14,20 +14,27 @@ from torch import _weights_only_unpickler
 
 
 def _history_statistic(owner: object, name: str) -> Callable[..., object]:
-    """Stands in for ``getattr``, which a pickled log calls and which could otherwise reach any code."""
+    """Take the place of ``getattr``, which a pickled log calls and which could otherwise reach any code."""
     if owner is not HistoryBuffer or name not in ("min", "max", "mean", "current"):
         raise ValueError(f"a checkpoint may not look up the attribute {name!r}")
     return getattr(HistoryBuffer, name)
 
 
 def _allowed() -> dict[str, Any]:
-    array, scalar = np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]
-    classes = [HistoryBuffer, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bBhHiIlLqQefd")]
-    allowed: dict[str, Any] = {f"{each.__module__}.{each.__name__}": each for each in classes}
-    for core in ("core", "_core"):  # as NumPy 1 and 2 name them
-        allowed |= {f"numpy.{core}.multiarray._reconstruct": array, f"numpy.{core}.multiarray.scalar": scalar}
-    for module in ("builtins", "__builtin__"):  # bytes() is how an empty array's content is pickled
-        allowed |= {f"{module}.getattr": _history_statistic, f"{module}.bytes": bytes}
+    """Return the globals that a checkpoint may use besides PyTorch's own, by the names that a pickle gives them."""
+    dtype_classes = [type(np.dtype(code)) for code in "?bBhHiIlLqQefd"]
+    allowed: dict[str, Any] = {}
+    for cls in (HistoryBuffer, np.ndarray, np.dtype, *dtype_classes):
+        allowed[f"{cls.__module__}.{cls.__name__}"] = cls
+
+    rebuild_array = np.zeros(1).__reduce__()[0]
+    rebuild_scalar = np.float64().__reduce__()[0]
+    for core in ("core", "_core"):  # as NumPy 1 and 2 name it
+        allowed[f"numpy.{core}.multiarray._reconstruct"] = rebuild_array
+        allowed[f"numpy.{core}.multiarray.scalar"] = rebuild_scalar
+    for builtins in ("builtins", "__builtin__"):
+        allowed[f"{builtins}.getattr"] = _history_statistic
+        allowed[f"{builtins}.bytes"] = bytes  # an empty array's content is pickled as bytes()
     return allowed
 
 
@@ -38,13 +45,15 @@ def install() -> None:
 
 
 class _ListedOnly(pickle.Unpickler):
+    """An unpickler for PyTorch before 2.6, which raises ``KeyError`` for any global that is not allowed."""
+
     def find_class(self, module: str, name: str) -> object:
         allowed = _weights_only_unpickler._get_allowed_globals() | _allowed() | {"_codecs.encode": codecs.encode}
         return allowed[f"{module}.{name}"]
 
 
 def load_data(file: IO[bytes]) -> object:
-    """``torch.load`` of tensors, plain data and MMEngine's logs, and of nothing else."""
+    """Load a file as ``torch.load`` does, but accept only tensors, plain data and MMEngine's logs."""
     is_zipped = file.read(2) == b"PK"
     file.seek(0)
     if is_zipped and torch.__version__ >= "2.6":
@@ -52,8 +61,10 @@ def load_data(file: IO[bytes]) -> object:
     # The latest PyTorch refuses ``weights_only`` for the format from before 1.6, which many published weights have.
     # So we pass its own restricted unpickler. Before 2.6 that one's allow-list cannot be extended, so we pass ours.
     unpickler = _weights_only_unpickler.Unpickler if torch.__version__ >= "2.6" else _ListedOnly
-    restricted = SimpleNamespace(
-        __name__="pickle", Unpickler=unpickler, load=lambda part, **options: unpickler(part, **options).load()
-    )
+
+    def load(part: IO[bytes], **options: Any) -> object:
+        return unpickler(part, **options).load()
+
+    restricted_pickle = SimpleNamespace(__name__="pickle", Unpickler=unpickler, load=load)
     in_memory = io.BytesIO(file.read())  # PyTorch would try a real file as a tar archive, and unpack it
-    return torch.load(in_memory, "cpu", restricted, weights_only=False)
+    return torch.load(in_memory, "cpu", restricted_pickle, weights_only=False)

@@ -1,4 +1,4 @@
-"""The files that every export has: its description, and a sample with the outputs for it."""
+"""Writes the files that every export has: its description, and a sample with the outputs for it."""
 
 import json
 import zlib
@@ -20,26 +20,47 @@ from .job import Job, Written
 def describe(
     job: Job, format: str, written: Written, verdict: Verdict, sample: np.ndarray, scores: Mapping[str, float]
 ) -> None:
-    """``sample`` is RGB, at the input's size. ``scores`` are the checkpoint's, on its validation data."""
-    files = {file.name: zlib.crc32(file.read_bytes()) for file in sorted(job.folder.iterdir())}
-    named = zip(written.spec.outputs, written.run(sample), strict=True)
-    outputs = {name: output if name == DETECTIONS else output[None] for name, output in named}
-    Image.fromarray(sample).save(job.folder / "sample.ppm")
-    arrays: dict[str, Any] = outputs | emitter_for(job).tables()
-    np.savez_compressed(job.folder / "expected.npz", **arrays)
+    """Write ``model.json``, ``sample.ppm`` and ``expected.npz`` beside the format's own files.
 
-    content: Json = dict(
-        format_version=FORMAT_VERSION, format=format, precision=job.precision, **written.spec.to_json(job.size)
-    )
+    Args:
+        job: What was exported.
+        format: The format's name.
+        written: What the format's writer made.
+        verdict: How near that came to PyTorch.
+        sample: An RGB image at the input's size.
+        scores: The checkpoint's scores on its validation data.
+    """
+    format_files = {file.name: zlib.crc32(file.read_bytes()) for file in sorted(job.folder.iterdir())}
+    outputs = _write_sample(job, written, sample)
+
+    content: Json = dict(format_version=FORMAT_VERSION, format=format, precision=job.precision)
+    content.update(written.spec.to_json(job.size))
     content["input"]["layout"] = written.layout
     for name, output in outputs.items():
         content["outputs"][name].update(shape=output.shape, dtype=output.dtype.name)
     if written.library:
         content["library"] = asdict(written.library)
     else:
-        content["files"] = files
+        content["files"] = format_files
     content["checksum"] = checksum(content)
-    parameters = sum(parameter.numel() for parameter in job.module.parameters())
-    content.update(parameters=parameters, multiply_adds=job.graph.multiply_adds, validation_scores=scores)
-    content.update(difference_from_pytorch=verdict.difference, agreement_with_pytorch=verdict.agreement)
+
+    # The rest is only for people to read, so the checksum leaves it out.
+    content.update(
+        parameters=sum(parameter.numel() for parameter in job.module.parameters()),
+        multiply_adds=job.graph.multiply_adds,
+        validation_scores=scores,
+        difference_from_pytorch=verdict.difference,
+        agreement_with_pytorch=verdict.agreement,
+    )
     (job.folder / DESCRIPTION).write_text(json.dumps(content, indent=2))
+
+
+def _write_sample(job: Job, written: Written, sample: np.ndarray) -> dict[str, np.ndarray]:
+    """Save the sample and the export's outputs for it. Return those outputs by name, as for a batch of one."""
+    outputs = {}
+    for name, output in zip(written.spec.outputs, written.run(sample), strict=True):
+        outputs[name] = output if name == DETECTIONS else output[None]  # detections have no batch axis
+    Image.fromarray(sample).save(job.folder / "sample.ppm")
+    arrays: dict[str, Any] = outputs | emitter_for(job).tables()
+    np.savez_compressed(job.folder / "expected.npz", **arrays)
+    return outputs

@@ -16,7 +16,8 @@ from shufflenet_runtime.spec import ModelSpec
 from ..graph.graph import Graph
 from ..graph.quantising import Statistics
 
-Runner = Callable[[np.ndarray], Sequence[np.ndarray]]  # from one height x width x RGB input to its outputs
+# A function that takes one input of height x width x RGB, and returns its outputs.
+Runner = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -27,27 +28,27 @@ class Job:
     spec: ModelSpec
     graph: Graph
     precision: str
-    statistics: Statistics | None  # for INT8
-    target: str  # of a native library
-    name: str  # of its files and symbols
-    raw: bool  # an ONNX file is to leave out decoding
-    module: nn.Module  # up to its last scores. pnnx converts only PyTorch, so ncnn alone cannot go by the graph
+    statistics: Statistics | None  # the calibration, for INT8
+    target: str  # the kind of machine that a native library is for
+    name: str  # what a native library's files and symbols are called
+    raw: bool  # whether an ONNX file leaves out the decoding
+    module: nn.Module  # the PyTorch network up to its last scores, for ncnn: its converter cannot read the graph
 
     @property
     def size(self) -> Size:
-        """The input's."""
+        """The size of the network's input."""
         return Size.of_shape(self.graph.input.source.size)
 
 
 class Written(NamedTuple):
-    """An export, and the means to try it."""
+    """An export that has been written, with the functions that run it so that it can be checked."""
 
-    spec: ModelSpec  # of what was written, which may do more or less than the job's network
-    layout: str  # the input's, in words
-    check: str  # what ``run`` really runs
+    spec: ModelSpec  # describes the files, which may do more or less of the decoding than the job's network
+    layout: str  # the input's layout, in words
+    check: str  # what ``run`` really runs, in words
     run: Runner
-    maps: Runner | None = None  # the network's own outputs, where ``run`` goes on to decode them
-    results: Callable[[np.ndarray], Result] | None = None  # of its own decoding, with no score threshold
-    all_boxes: Callable[[np.ndarray], np.ndarray] | None = None  # and every anchor's box in it, as fractions
-    other_copies: Sequence[Runner] = ()  # of the network, which other processors would run
-    library: Library | None = None
+    maps: Runner | None = None  # gives the network's own outputs, if ``run`` goes on to decode them
+    results: Callable[[np.ndarray], Result] | None = None  # runs the export's own decoding, with no score threshold
+    all_boxes: Callable[[np.ndarray], np.ndarray] | None = None  # gives every anchor's box, as fractions of the image
+    other_copies: Sequence[Runner] = ()  # the network's copies for other instruction sets
+    library: Library | None = None  # describes a native library

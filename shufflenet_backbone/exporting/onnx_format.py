@@ -1,4 +1,4 @@
-"""``--format onnx``."""
+"""Writes ``--format onnx``."""
 
 import json
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from shufflenet_runtime.spec import ModelSpec
 from ..graph.tensor_quantising import TensorQuantisation
 from .emitters import emitter_for
 from .job import Job, Runner, Written
-from .onnx_graph import Builder, Translation
+from .onnx_builder import Builder, OutputType
+from .onnx_graph import Translation
 from .onnx_int8 import Int8Translation
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -28,63 +29,85 @@ def write(job: Job) -> Written:
     model, spec = _build(job)
     onnx.checker.check_model(model, full_check=True)
     onnx.save(model, job.folder / "model.onnx")
-    layout, check = "pixels: uint8, batch x height x width x RGB", "ran it in ONNX Runtime"
-    written = Written(spec, layout, check, _runner(_session(model), spec.outputs))
-    if spec == job.spec:
-        return written
+    written = Written(
+        spec=spec,
+        layout="pixels: uint8, batch x height x width x RGB",
+        check="ran it in ONNX Runtime",
+        run=_runner(_session(model), spec.outputs),
+    )
+    decodes_inside = spec != job.spec
+    return _with_probe(job, written) if decodes_inside else written
 
-    # The same again, but with no threshold, and with what lies inside it on view.
-    unlimited = replace(job.spec, decoder=job.spec.decoder.with_threshold(0))
-    probe, opened = _build(replace(job, spec=unlimited), opened_up=True)
+
+def _with_probe(job: Job, written: Written) -> Written:
+    """Add the means to check a file that decodes its own outputs, and so hides its maps and its weaker boxes.
+
+    They run a probe: the same model again, with no score threshold and with its inner tensors as outputs.
+    """
+    without_threshold = replace(job.spec, decoder=job.spec.decoder.with_threshold(0))
+    probe, probe_spec = _build(replace(job, spec=without_threshold), is_probe=True)
     session = _session(probe)
-    maps, rows, boxes = (_runner(session, names) for names in (job.spec.outputs, [DETECTIONS], [_ALL_BOXES]))
+    run_to_rows = _runner(session, [DETECTIONS])
+    run_to_boxes = _runner(session, [_ALL_BOXES])
     return written._replace(
-        maps=maps,
-        results=lambda pixels: opened.decoder(rows(pixels), job.size, job.size),
-        all_boxes=lambda pixels: boxes(pixels)[0],
+        maps=_runner(session, job.spec.outputs),
+        results=lambda pixels: probe_spec.decoder(run_to_rows(pixels), job.size, job.size),
+        all_boxes=lambda pixels: run_to_boxes(pixels)[0],
     )
 
 
-def _build(job: Job, opened_up: bool = False) -> tuple[onnx.ModelProto, ModelSpec]:
-    builder, spec = Builder(), job.spec
-    translation: Translation
-    if job.statistics:
-        translation = Int8Translation(TensorQuantisation(job.graph, job.statistics), builder)
-    else:  # padding suits CPU runtimes' layouts, and FP16 is for GPUs
-        half = job.precision == "fp16"
-        translation = Translation(job.graph, builder, half, vector=1 if half else 16)
-    graph = translation.graph
-    maps = [translation.output(output.view) for output in graph.outputs]
+def _build(job: Job, is_probe: bool = False) -> tuple[onnx.ModelProto, ModelSpec]:
+    """Return the ONNX model, and the spec that the runtime reads its outputs by."""
+    builder = Builder()
+    translation = _translate(job, builder)
+    graph_outputs = translation.graph.outputs
+    maps = [translation.output(output.view) for output in graph_outputs]
     decoding = None if job.raw else emitter_for(job).add_to_onnx(builder, maps)
-    described: dict[str, tuple[int, Sequence[int | str | None]]] = {}
-    if opened_up or not decoding:
-        for name, tensor, output in zip(spec.outputs, maps, graph.outputs, strict=True):
-            builder.op("Flatten" if len(output.shape) == 1 else "Identity", tensor, name=name)
+
+    spec = job.spec
+    outputs: dict[str, OutputType] = {}
+    if is_probe or not decoding:
+        for name, tensor, output in zip(spec.outputs, maps, graph_outputs, strict=True):
+            is_vector = len(output.shape) == 1
+            builder.op("Flatten" if is_vector else "Identity", tensor, name=name)
             if output.dtype.is_floating_point:
-                described[name] = TensorProto.FLOAT, ["batch", output.shape[0], *[None] * (len(output.shape) - 1)]
+                channels, *sides = output.shape
+                outputs[name] = OutputType(TensorProto.FLOAT, ["batch", channels, *[None] * len(sides)])
             else:
-                described[name] = TensorProto.INT32, ["batch", "height", "width"]
+                outputs[name] = OutputType(TensorProto.INT32, ["batch", "height", "width"])
     if decoding:
         spec = replace(spec, outputs=(DETECTIONS,), decoder=decoding.decoder)
-        described[builder.op("Identity", decoding.rows, name=DETECTIONS)] = TensorProto.FLOAT, [DETECTIONS, 7]
-        if opened_up:
-            described[builder.op("Identity", decoding.all_boxes, name=_ALL_BOXES)] = (
-                TensorProto.FLOAT,
-                ["batch", None, 4],
-            )
-    sides = ("height", "width") if translation.takes_any_size and not decoding else (job.size.height, job.size.width)
-    model = builder.model(["batch", *sides, 3], described)
+        builder.op("Identity", decoding.rows, name=DETECTIONS)
+        outputs[DETECTIONS] = OutputType(TensorProto.FLOAT, [DETECTIONS, 7])
+        if is_probe:
+            builder.op("Identity", decoding.all_boxes, name=_ALL_BOXES)
+            outputs[_ALL_BOXES] = OutputType(TensorProto.FLOAT, ["batch", None, 4])
+
+    if translation.takes_any_size and not decoding:  # decoding has the anchors of one size
+        model = builder.model(["batch", "height", "width", 3], outputs)
+    else:
+        model = builder.model(["batch", job.size.height, job.size.width, 3], outputs)
     onnx.helper.set_model_props(model, {"classes": json.dumps(spec.classes)})
     return model, spec
 
 
+def _translate(job: Job, builder: Builder) -> Translation:
+    if job.statistics:
+        return Int8Translation(TensorQuantisation(job.graph, job.statistics), builder)
+    if job.precision == "fp16":  # which is for GPUs, and padding suits only the layouts of CPU runtimes
+        return Translation(job.graph, builder, half=True, vector=1)
+    return Translation(job.graph, builder)
+
+
 def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    options.log_severity_level = 3  # errors only
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 def _runner(session: onnxruntime.InferenceSession, names: Sequence[str]) -> Runner:
+    """Return a function that gives the named outputs for one image. Detections have no batch axis to remove."""
+
     def run(pixels: np.ndarray) -> list[np.ndarray]:
         outputs = session.run(list(names), {"pixels": np.ascontiguousarray(pixels)[None]})
         return [output if name == DETECTIONS else output[0] for name, output in zip(names, outputs, strict=True)]

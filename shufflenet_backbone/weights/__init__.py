@@ -1,3 +1,3 @@
-"""Reading checkpoints: ours, and those published by others."""
+"""Reads checkpoints: ours, and those that others have published."""
 
-import mmengine  # noqa: F401  # first: see registration.py
+import mmengine  # noqa: F401  # must be imported first: see registration.py

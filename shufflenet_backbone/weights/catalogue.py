@@ -1,22 +1,11 @@
-"""Published weights that a config can name. Every accuracy here is the publisher's figure."""
+"""Lists the published weights that a config can name. Every accuracy here is the publisher's figure."""
 
-import hashlib
-import http.client
-import io
-import tempfile
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch.hub
-
-from shufflenet_runtime.addresses import without_secrets
-
-from ..atomic import write_atomically
-from ..errors import FileError, InputError
-from .files import read_checkpoint
-from .ncnn_files import unzip_pair
+from ..errors import FileError
+from .downloads import download_checkpoint, download_verified
 
 
 @dataclass(frozen=True)
@@ -34,25 +23,50 @@ class Entry:
 
 
 def _pytorchcv(groups: int, width: float, release: str, top5_error: int, sha1: str) -> Entry:
-    """Its file names hold the top-5 error, in hundredths of a point."""
+    """Return an entry of pytorchcv's. ``top5_error`` is in hundredths of a point, as its file names have it."""
     suffix = {0.25: "wd4", 0.5: "wd2", 0.75: "w3d4", 1: "w1"}[width]
     file = f"shufflenet_g{groups}_{suffix}-{top5_error:04}-{sha1[:8]}.pth.zip"
     url = f"https://github.com/osmr/imgclsmob/releases/download/{release}/{file}"
-    backbone = dict(arch="v1", groups=groups, widen_factor=width)
-    top5 = (10000 - top5_error) / 100
-    return Entry(f"pytorchcv_v1_g{groups}_x{width}", backbone, url, f"sha1:{sha1}", "MIT", None, top5)
+    return Entry(
+        name=f"pytorchcv_v1_g{groups}_x{width}",
+        backbone=dict(arch="v1", groups=groups, widen_factor=width),
+        url=url,
+        digest=f"sha1:{sha1}",
+        licence="MIT",
+        top1=None,
+        top5=(10000 - top5_error) / 100,
+    )
 
 
 def _torchvision(width: float, file: str, top1: float, top5: float, resize: int) -> Entry:
-    url = f"https://download.pytorch.org/models/shufflenetv2_{file}.pth"
-    backbone, digest = dict(arch="v2", widen_factor=width), f"sha256:{file.partition('-')[2]}"
-    return Entry(f"torchvision_v2_x{width}", backbone, url, digest, "BSD-3-Clause", top1, top5, resize)
+    return Entry(
+        name=f"torchvision_v2_x{width}",
+        backbone=dict(arch="v2", widen_factor=width),
+        url=f"https://download.pytorch.org/models/shufflenetv2_{file}.pth",
+        digest=_digest_in_name(file),
+        licence="BSD-3-Clause",
+        top1=top1,
+        top5=top5,
+        resize=resize,
+    )
 
 
 def _mmpretrain(name: str, backbone: dict[str, Any], file: str, top1: float, top5: float) -> Entry:
     model = f"shufflenet_{backbone['arch']}"
-    url = f"https://download.openmmlab.com/mmclassification/v0/{model}/{model}_batch1024_imagenet_{file}.pth"
-    return Entry(f"mmpretrain_{name}", backbone, url, f"sha256:{file.partition('-')[2]}", "Apache-2.0", top1, top5)
+    return Entry(
+        name=f"mmpretrain_{name}",
+        backbone=backbone,
+        url=f"https://download.openmmlab.com/mmclassification/v0/{model}/{model}_batch1024_imagenet_{file}.pth",
+        digest=_digest_in_name(file),
+        licence="Apache-2.0",
+        top1=top1,
+        top5=top5,
+    )
+
+
+def _digest_in_name(file: str) -> str:
+    """Return the digest of a file whose name, as torch.hub expects, ends in a dash and the start of its SHA-256."""
+    return "sha256:" + file.partition("-")[2]
 
 
 _ENTRIES = [
@@ -116,89 +130,19 @@ FACE_DETECTORS = {
 
 
 def locate(source: str | Path) -> Path:
-    """The local file for a path, a catalogue name or a URL, downloaded to torch.hub's cache if need be."""
+    """Return the local file for a path, a catalogue name or a URL. Downloads go into torch.hub's cache."""
     source = str(source)
-    if entry := CATALOGUE.get(source):
-        return _download(entry.url, entry.digest)
-    if detector := DETECTORS.get(source):
-        return _download(detector.url, *detector.digests)
+    if source in CATALOGUE:
+        return download_verified(CATALOGUE[source].url, CATALOGUE[source].digest)
+    if source in DETECTORS:
+        return download_verified(DETECTORS[source].url, *DETECTORS[source].digests)
     if source in FACE_DETECTORS:
-        return _download(*FACE_DETECTORS[source])
+        return download_verified(*FACE_DETECTORS[source])
     if source.startswith(("http://", "https://")):
-        return _download_checkpoint(source)
+        return download_checkpoint(source)
+
     path = Path(source).expanduser()
-    if "://" in source or (not path.exists() and path.name == source and path.suffix not in (".pth", ".pt")):
+    looks_like_a_name = path.name == source and path.suffix not in (".pth", ".pt")
+    if "://" in source or (not path.exists() and looks_like_a_name):
         raise FileError(source, f"neither a file nor one of {', '.join([*DETECTORS, *CATALOGUE])}")
     return path
-
-
-def _download(url: str, *digests: str) -> Path:
-    """Fetch a catalogue's file, and keep it only if it has these digests."""
-    cached = _place_in_cache(url)
-    if cached.is_file():
-        return cached
-    content = _fetch(url, shown=url)
-    parts = unzip_pair(content, url) if len(digests) == 2 else [content]
-    for part, digest in zip(parts, digests, strict=True):
-        algorithm, expected = digest.split(":")
-        if not hashlib.new(algorithm, part).hexdigest().startswith(expected):
-            raise InputError(f"{url}: the download's {algorithm} hash is not {expected}, so it was discarded")
-    return _keep(content, cached)
-
-
-def _download_checkpoint(url: str) -> Path:
-    """Fetch a user's URL. It has no digest, so what shows that it came whole is that it opens."""
-    if "@" in url.split("/")[2]:  # urllib would look the login up as a part of the host's name
-        raise FileError(url, "has a login, which downloads cannot use. Fetch it yourself and give its path")
-    cached = _place_in_cache(url)
-    if _is_whole(cached):
-        return cached
-    content = _fetch(url, shown=without_secrets(url))
-    if not _is_whole(_keep(content, cached)):
-        cached.unlink()
-        raise FileError(url, "the download was cut off, or is not a checkpoint, so it was discarded")
-    return cached
-
-
-def _is_whole(checkpoint: Path) -> bool:
-    try:
-        read_checkpoint(checkpoint)
-    except InputError:
-        return False
-    return True
-
-
-def _file_name(url: str) -> str:
-    return url.partition("?")[0].rpartition("/")[2]
-
-
-def _unzipped_name(url: str) -> str:
-    name = _file_name(url)
-    return name if name.endswith("ncnn.zip") else name.removesuffix(".zip")
-
-
-def _place_in_cache(url: str) -> Path:
-    # Many URLs end in the same file name, so the cache tells them apart.
-    key = hashlib.sha256(url.encode()).hexdigest()[:8]
-    return Path(torch.hub.get_dir(), "checkpoints", f"{key}-{_unzipped_name(url)}")
-
-
-def _fetch(url: str, shown: str) -> bytes:
-    advice = "Fetch it yourself and give its path."
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            torch.hub.download_url_to_file(url, f"{folder}/download")
-            content = Path(folder, "download").read_bytes()
-        if _unzipped_name(url) != _file_name(url):
-            content = zipfile.ZipFile(io.BytesIO(content)).read(_unzipped_name(url))
-    except (http.client.InvalidURL, ValueError):  # their messages quote the URL
-        raise InputError(f"{shown}: download failed (the URL is malformed). {advice}") from None
-    except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
-        raise InputError(f"{shown}: download failed ({error}). {advice}") from None
-    return content
-
-
-def _keep(content: bytes, cached: Path) -> Path:
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(cached, content)
-    return cached

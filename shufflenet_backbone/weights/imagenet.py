@@ -7,5 +7,5 @@ STD = (58.395, 57.12, 57.375)
 
 
 def class_ids() -> tuple[str, ...]:
-    """WordNet ids, which name ImageNet's folders, in the order of a classifier's outputs."""
+    """Return the WordNet ids, which name ImageNet's folders, in the order of a classifier's outputs."""
     return tuple(english_names())

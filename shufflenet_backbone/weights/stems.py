@@ -1,4 +1,4 @@
-"""Fitting a trained first layer to another input: other channels, or the same colours in another order and scale."""
+"""Fits a trained first layer to another input: other channels, or the same colours in another order and scale."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,19 +12,19 @@ from ..backbone.network import ShuffleNet
 from .files import Checkpoint, State
 from .imagenet import MEAN, STD
 from .recorded import recorded_config
+from .variants import FILTERS, OFFSET
 
-FILTERS, OFFSET = "backbone.stages.0.conv.conv.weight", "backbone.stages.0.input.offset"
-_NORM = "backbone.stages.0.conv.norm"
-_TO_RGB = ("bgr_to_rgb", "rgb_to_bgr", "to_rgb")  # OpenMMLab reads BGR, and each of these settings swaps it
-_SWAPPING = (
-    "_channel_conversion",
-    "channel_conversion",
-    "to_rgb",
-)  # and their attributes, in MMDet, MMSeg and MMPreTrain
+_RUNNING_MEAN = "backbone.stages.0.conv.norm.running_mean"
+_RUNNING_VAR = "backbone.stages.0.conv.norm.running_var"
+_NORM_EPSILON = 1e-5
+# OpenMMLab reads BGR. Each of these settings of a data preprocessor makes it swap that to RGB.
+_SWAP_SETTINGS = ("bgr_to_rgb", "rgb_to_bgr", "to_rgb")
+# A preprocessor that has been built keeps the choice in one of these attributes: MMDet's, MMSeg's or MMPreTrain's.
+_SWAP_ATTRIBUTES = ("_channel_conversion", "channel_conversion", "to_rgb")
 
 
 class Scaling(NamedTuple):
-    """What a backbone is given: ``(pixels - mean) / std``, with the colours in that order."""
+    """How pixels are prepared for a backbone: they are put in RGB or BGR, and become ``(pixels - mean) / std``."""
 
     rgb: bool = True
     mean: tuple[float, ...] = MEAN
@@ -32,76 +32,102 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, rgb: object, mean: object, std: object) -> "Scaling":
-        """From a data preprocessor's settings. Without a mean, it leaves the values as they are."""
-        numbers = (0, 1) if mean is None or std is None else (mean, std)
-        mean, std = (tuple(round(x, 3) for x in torch.as_tensor(each).flatten().expand(3).tolist()) for each in numbers)
-        return cls(bool(rgb), mean, std)
+        """Make one from a data preprocessor's settings. Without a mean, the preprocessor leaves values as they are."""
+        if mean is None or std is None:
+            return cls(bool(rgb), _for_each_colour(0), _for_each_colour(1))
+        return cls(bool(rgb), _for_each_colour(mean), _for_each_colour(std))
 
     def in_rgb_order(self) -> tuple[Tensor, Tensor]:
-        """The mean and the deviation, each 3 x 1 x 1."""
-        mean, std = self.reordered(torch.tensor([self.mean, self.std], dtype=torch.float64), 1).view(2, 3, 1, 1)
-        return mean, std
+        """Return the mean and the deviation in RGB order, each as a tensor of 3 x 1 x 1."""
+        mean = torch.tensor(self.mean, dtype=torch.float64).view(3, 1, 1)
+        std = torch.tensor(self.std, dtype=torch.float64).view(3, 1, 1)
+        return self.reordered(mean, 0), self.reordered(std, 0)
 
     def reordered(self, colours: Tensor, axis: int) -> Tensor:
-        """From its order to RGB, or back."""
+        """Convert a tensor's colour axis from this scaling's order to RGB, or back."""
         return colours if self.rgb else colours.flip(axis)
 
     def __str__(self) -> str:
         return f"{'RGB' if self.rgb else 'BGR'} with mean {list(self.mean)} and std {list(self.std)}"
 
 
-_given = WeakKeyDictionary[nn.Module, Scaling]()
+def _for_each_colour(setting: object) -> tuple[float, ...]:
+    """Return three numbers for a setting that has one or three. They are rounded, so that FP32 copies compare equal."""
+    values = torch.as_tensor(setting).flatten().expand(3).tolist()
+    return tuple(round(value, 3) for value in values)
 
 
-def _note_preprocessor(model: nn.Module, name: str, part: nn.Module) -> None:
-    """A backbone cannot see the model around it, so each is met as it is put into one."""
-    if isinstance(part, ShuffleNet) and part.in_channels == 3:
-        stock = dict(model.named_children()).get("data_preprocessor")
-        if isinstance(stock, BaseDataPreprocessor) and (
-            swaps := [getattr(stock, n) for n in _SWAPPING if hasattr(stock, n)]
-        ):
-            _given[part] = Scaling.of(swaps[0], getattr(stock, "mean", None), getattr(stock, "std", None))
+_scaling_by_backbone = WeakKeyDictionary[nn.Module, Scaling]()
 
 
-nn.modules.module.register_module_module_registration_hook(_note_preprocessor)
+def _record_scaling(model: nn.Module, name: str, submodule: nn.Module) -> None:
+    """Record a stock model's scaling at the moment when it is given our backbone, which cannot see the model itself.
+
+    PyTorch calls this whenever any module is made a part of another.
+    """
+    if not isinstance(submodule, ShuffleNet) or submodule.in_channels != 3:
+        return
+    preprocessor = dict(model.named_children()).get("data_preprocessor")
+    if not isinstance(preprocessor, BaseDataPreprocessor):
+        return
+    for attribute in _SWAP_ATTRIBUTES:
+        if hasattr(preprocessor, attribute):
+            mean = getattr(preprocessor, "mean", None)
+            std = getattr(preprocessor, "std", None)
+            _scaling_by_backbone[submodule] = Scaling.of(getattr(preprocessor, attribute), mean, std)
+            return
+
+
+nn.modules.module.register_module_module_registration_hook(_record_scaling)
 
 
 def scaling_of(backbone: nn.Module) -> Scaling:
-    """That of the stock model that it is in. Otherwise, as in our own models, ImageNet's."""
-    return _given.get(backbone, Scaling())
+    """Return the scaling of the stock model that the backbone is in. In any other model it is ImageNet's."""
+    return _scaling_by_backbone.get(backbone, Scaling())
 
 
 def trained_scaling(checkpoint: Checkpoint, given: Scaling) -> Scaling:
-    """That of the stock config that a file was trained with. Converting a published file makes it ImageNet's."""
+    """Return the scaling that a checkpoint's weights expect, once they have been converted to our names.
+
+    That is ImageNet's, unless the file was trained with a stock config that says otherwise. A file of ours that was
+    saved without its config is taken to expect the ``given`` one.
+    """
     config = recorded_config(checkpoint)
-    if not config and any(key.endswith(OFFSET.removeprefix("backbone.")) for key in checkpoint["state_dict"]):
-        return given  # ours, but saved without its config, which is then taken to be this one
-    settings = (config.get("model") or {}).get("data_preprocessor") or config.get("data_preprocessor")
+    is_ours = any(key.endswith(OFFSET.removeprefix("backbone.")) for key in checkpoint["state_dict"])
+    if is_ours and not config:
+        return given
+    model = config.get("model") or {}
+    settings = model.get("data_preprocessor") or config.get("data_preprocessor")
     if not isinstance(settings, Mapping) or settings.get("type") in ("StackPixels", "BaseDataPreprocessor"):
         return Scaling()
-    return Scaling.of(any(map(settings.get, _TO_RGB)), settings.get("mean"), settings.get("std"))
+    is_rgb = any(settings.get(name) for name in _SWAP_SETTINGS)
+    return Scaling.of(is_rgb, settings.get("mean"), settings.get("std"))
 
 
 def rescaled_stem(state: State, trained: Scaling, given: Scaling) -> State:
-    """The tensors that make the stem compute from ``given`` pixels exactly what it did from ``trained`` ones."""
-    (old_mean, old_std), (new_mean, new_std) = trained.in_rgb_order(), given.in_rgb_order()
+    """Return the tensors that make the stem compute from ``given`` pixels exactly what it did from ``trained`` ones."""
+    old_mean, old_std = trained.in_rgb_order()
+    new_mean, new_std = given.in_rgb_order()
     offset = (trained.reordered(state[OFFSET], 0) * old_std + new_mean - old_mean) / new_std
+
     # The filters keep their size, or the learning rate would no longer suit them. The norm takes up the difference.
-    gain = (old_std / new_std).mean() if f"{_NORM}.running_var" in state else 1
+    has_statistics = _RUNNING_VAR in state
+    gain = (old_std / new_std).mean() if has_statistics else 1
     filters = trained.reordered(state[FILTERS], 1) * gain * new_std / old_std
     stem = {FILTERS: given.reordered(filters, 1), OFFSET: given.reordered(offset, 0)}
-    if f"{_NORM}.running_var" in state:
-        stem[f"{_NORM}.running_mean"] = state[f"{_NORM}.running_mean"] * gain
-        stem[f"{_NORM}.running_var"] = ((state[f"{_NORM}.running_var"] + 1e-5) * gain**2 - 1e-5).clamp(0)
-    return {key: value.float() for key, value in stem.items()}
+    if has_statistics:
+        stem[_RUNNING_MEAN] = state[_RUNNING_MEAN] * gain
+        stem[_RUNNING_VAR] = ((state[_RUNNING_VAR] + _NORM_EPSILON) * gain**2 - _NORM_EPSILON).clamp(0)
+    return {key: tensor.float() for key, tensor in stem.items()}
 
 
 def stem_for_channels(state: State, count: int) -> State:
-    """Tensors for ``count`` channels, which answer a grey image as the three colours' did."""
+    """Return the stem's tensors for ``count`` input channels. On a grey image they give what the three colours did."""
     filters = state[FILTERS]
-    if count < 3:
+    if count < 3:  # the channels share the sum of the colours' filters
         filters = filters.sum(1, keepdim=True).expand(-1, count, -1, -1) / count
-    else:
+    else:  # the colours repeat, and each one's filter is shared among its copies
         colours = torch.arange(count) % 3
-        filters = filters[:, colours] / colours.bincount()[colours].view(-1, 1, 1)
+        copies = colours.bincount()[colours]
+        filters = filters[:, colours] / copies.view(-1, 1, 1)
     return {FILTERS: filters.contiguous(), OFFSET: state[OFFSET].mean().repeat(count, 1, 1)}

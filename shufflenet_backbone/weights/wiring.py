@@ -1,4 +1,4 @@
-"""Which activation a file's weights were trained with. The tensors' names and shapes are the same for all."""
+"""Works out which activation a file's weights were trained with, which their names and shapes do not show."""
 
 from typing import Any
 
@@ -14,18 +14,19 @@ from .variants import UNITS
 
 
 def recorded_activation(checkpoint: Checkpoint) -> dict[str, Any] | None:
-    """The backbone's ``act_cfg``, where the file's config or its origin tells."""
+    """Return the backbone's ``act_cfg``, or None if neither the file's config nor its origin tells it."""
     if is_nanodet(checkpoint["state_dict"]):
         return dict(LEAKY_RELU)
     try:
         backbone = recorded_config(checkpoint)["model"]["backbone"]
-        return {key: value for key, value in backbone.get("act_cfg", RELU).items() if key not in ("inplace", "_scope_")}
+        act_cfg = backbone.get("act_cfg", RELU)
+        return {key: value for key, value in act_cfg.items() if key not in ("inplace", "_scope_")}
     except (KeyError, TypeError, AttributeError):
         return None
 
 
 def is_same_activation(layer: nn.Module, act_cfg: LayerConfig) -> bool:
-    """Whether ``act_cfg`` builds a layer of this type and negative slope. False if it builds none."""
+    """Return whether ``act_cfg`` builds a layer of this type and negative slope. One that is invalid does not."""
     try:
         other = build_activation(act_cfg)
     except (InputError, TypeError):
@@ -34,21 +35,28 @@ def is_same_activation(layer: nn.Module, act_cfg: LayerConfig) -> bool:
 
 
 def passes_negatives(state: State) -> bool:
-    """Whether BatchNorm's statistics show an activation that, unlike ReLU, lets negative values through.
+    """Return whether BatchNorm's statistics show an activation that, unlike ReLU, lets negative values through.
 
     After a ReLU, a depthwise filter whose weights share a sign gives a mean of that sign. It takes a negative input
     to give the other, and such inputs come from the channels with a negative bias.
     """
-    contrary, biases = [], []
-    for unit in (f"backbone.{unit}" for unit in UNITS if f"backbone.{unit}.depthwise.norm.running_mean" in state):
-        weights, norm = state[f"{unit}.depthwise.conv.weight"].flatten(1), f"{unit}.depthwise.norm"
-        one_sign = weights.sum(1).abs() > 0.8 * weights.abs().sum(1)
-        means = state[f"{norm}.running_mean"] * weights.sum(1).sign()
-        contrary.append((means < -0.05 * (state[f"{norm}.running_var"] + 1e-5).sqrt())[one_sign])
-        biases.append(state[f"{unit}.reduce.norm.bias"][one_sign])
-    if not contrary:
+    contrary_by_unit = []  # whether each such filter's mean clearly has the other sign
+    biases_by_unit = []  # the bias of the channel that it reads
+    for unit in UNITS:
+        depthwise = f"backbone.{unit}.depthwise"
+        if f"{depthwise}.norm.running_mean" not in state:
+            continue
+        weights = state[f"{depthwise}.conv.weight"].flatten(1)
+        has_one_sign = weights.sum(1).abs() > 0.8 * weights.abs().sum(1)
+        means = state[f"{depthwise}.norm.running_mean"] * weights.sum(1).sign()
+        deviations = (state[f"{depthwise}.norm.running_var"] + 1e-5).sqrt()
+        contrary_by_unit.append((means < -0.05 * deviations)[has_one_sign])
+        biases_by_unit.append(state[f"backbone.{unit}.reduce.norm.bias"][has_one_sign])
+    if not contrary_by_unit:
         return False
-    found, negative = torch.cat(contrary).float(), torch.cat(biases) < 0
-    return bool(
-        found.sum() >= 10 and found[negative].mean() > max(0.2, 5 * found[~negative].mean().nan_to_num().item())
-    )
+
+    contrary = torch.cat(contrary_by_unit).float()
+    has_negative_bias = torch.cat(biases_by_unit) < 0
+    share_if_negative = contrary[has_negative_bias].mean()
+    share_otherwise = contrary[~has_negative_bias].mean().nan_to_num().item()
+    return bool(contrary.sum() >= 10 and share_if_negative > max(0.2, 5 * share_otherwise))

@@ -1,4 +1,4 @@
-/* Box decoding and NMS, as shufflenet_runtime.boxes.AnchoredBoxes does them. */
+/* Box decoding and NMS, as shufflenet_runtime.results.AnchoredBoxes does them. */
 
 typedef struct { float score; int anchor, label, cells; const float *codes; } candidate;
 typedef struct { candidate heap[MODEL_MOST_CANDIDATES]; } decode_scratch;
@@ -7,7 +7,7 @@ static int is_worse(const candidate *a, const candidate *b) {
     return a->score != b->score ? a->score < b->score : a->anchor != b->anchor ? a->anchor > b->anchor : a->label > b->label;
 }
 
-/* The heap has its worst at the top, so that it can keep the best of any number. */
+/* The worst candidate is at the top of the heap, so that a better one can replace it once the heap is full. */
 static void sink(candidate *heap, int count, candidate moving) {
     int at = 0;
     for (int child = 1; child < count; at = child, child = 2 * at + 1) {
@@ -35,7 +35,7 @@ static float probability(const float *logits, int label, int cells) {
     return 1 / total;
 }
 
-/* Leaves those that pass the threshold in the heap's array, the best first, and returns how many. */
+/* Leaves the candidates that pass the threshold in the heap's array, the best first, and returns how many. */
 static int find_candidates(const float *outputs, float threshold, candidate *heap) {
     /* A class's probability is at most the sigmoid of its lead over background. */
     float least_lead = __builtin_logf(threshold / (1 - threshold)) - 1e-3f;
@@ -89,7 +89,7 @@ static float reach(const candidate *found, int axis, int end) {
 }
 #endif
 
-/* Its two edges along one axis, in the image's pixels. */
+/* Writes a candidate's two edges along one axis, in the image's pixels. */
 static void place(const candidate *found, int axis, float side, float *low, float *high) {
     const float *anchor = model_anchors[found->anchor];
     float size = anchor[axis + 2] - anchor[axis], input_side = axis ? MODEL_HEIGHT : MODEL_WIDTH;
@@ -120,7 +120,7 @@ static ptrdiff_t decode(const float *outputs, const model_image *image, float th
             wanted = boxes[i].label != box.label || overlap(&boxes[i], &box) <= MODEL_IOU_THRESHOLD;
         if (wanted) boxes[kept++] = box;
     }
-    size_t in_image = 0; /* and not in its padding */
+    size_t in_image = 0; /* boxes that lie wholly in the padding are dropped */
     for (size_t i = 0; i < kept; i++) {
         model_result box = boxes[i];
         box.x2 = clamped(box.x2, 0, image->width), box.y2 = clamped(box.y2, 0, image->height);

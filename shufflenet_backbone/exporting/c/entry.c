@@ -35,7 +35,8 @@ static unsigned features(void) {
 }
 #endif
 
-/* The copy to run, or MODEL_UNSUPPORTED. It is kept, since a virtual machine is slow to say what it has. */
+/* Returns which copy of the network to run, or MODEL_UNSUPPORTED. The answer is kept, since asking for the
+   processor's features is slow in a virtual machine. */
 static int chosen_copy(void) {
     enum { UNKNOWN = -100 };
     static const unsigned needs[] = {NEEDS};

@@ -8,7 +8,7 @@ static ptrdiff_t decode(const uint8_t *labels, const model_image *image, float t
     if (capacity < (uint64_t)(width * height)) return MODEL_NO_ROOM;
     for (int64_t y = 0; y < height; y++, mask += width) {
         const uint8_t *row = labels + (2 * y + 1) * MODEL_HEIGHT / (2 * height) * MODEL_WIDTH;
-        for (int64_t x = 0, past = MODEL_WIDTH; x < width; x++, past += 2 * MODEL_WIDTH) { /* a division, by steps */
+        for (int64_t x = 0, past = MODEL_WIDTH; x < width; x++, past += 2 * MODEL_WIDTH) { /* adds, to avoid a division */
             for (; past >= 2 * width; past -= 2 * width) row++;
             mask[x] = *row;
         }

@@ -50,10 +50,12 @@ ptrdiff_t model_predict(const model_image *image, float threshold, model_result 
 ptrdiff_t model_predict_untiled(const model_image *image, float threshold, model_result *results, size_t capacity,
                                 void *workspace);
 
-/* Its first step: fits the image to MODEL_HEIGHT rows of MODEL_WIDTH RGB triples. Returns 0, or a negative error. */
+/* The first step of model_predict: fits the image to MODEL_HEIGHT rows of MODEL_WIDTH RGB triples.
+   Returns 0, or a negative error. */
 int model_prepare(const model_image *image, uint8_t *pixels, void *workspace);
 
-/* Its second: the network alone, which is quickest if the workspace is aligned to 64. Returns as the first. */
+/* The second step: runs the network alone, which is quickest if the workspace is aligned to 64 bytes.
+   Returns 0, or a negative error. */
 int model_run(const uint8_t *pixels, model_output outputs[MODEL_OUTPUTS], void *workspace);
 
 #ifdef __cplusplus

@@ -1,4 +1,5 @@
-/* The calls, once the processor is known to suit. A model that takes windows has `in_windows` and `tiling_scratch`. */
+/* The work of the entry points, once they have checked the processor.
+   A model that takes windows also has `in_windows` and `tiling_scratch`. */
 typedef struct {
     pass_memory pass;
 #ifdef MODEL_WINDOW_WIDTH

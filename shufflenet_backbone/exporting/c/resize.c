@@ -1,4 +1,4 @@
-/* Fitting an image to the input, as shufflenet_runtime.resizing does. RESIZING names the way. */
+/* Fitting an image to the input, as shufflenet_runtime.images.resizing does. RESIZING names the way. */
 
 enum { Stretch, SmoothStretch, Squash, CentreCrop };
 enum { CHUNK = 512 }; /* old pixels of a row that are mixed at a time */
@@ -91,7 +91,7 @@ static int ground_of(const model_image *image) {
     return dark > LEAST_DARK_SHARE * opacity ? 255 : 0;
 }
 
-/* In the image's own order of colours. */
+/* Returns one pixel, with its colours in the image's own order. */
 INLINE int colour_at(const uint8_t *row, int x, int channel, int format, int ground) {
     if (format == MODEL_GREY) return row[x];
     if (format != MODEL_RGBA) return row[3 * x + channel];
@@ -150,7 +150,8 @@ INLINE real_pixel sum_of(const float *pixels, int count) {
     return total;
 }
 
-/* Rows are mixed first, since they lie in whole vectors. Knowing the `block`, if it is not 0, unrolls the rest. */
+/* Rows are mixed first, since they lie in whole vectors. A constant `block` lets the compiler unroll the
+   loop over columns; 0 means that it is not known. */
 INLINE void average(const model_image *image, axis down, int block, int format, int ground, resize_scratch *scratch, uint8_t *out) {
     float *old = scratch->averaged.old, *new = scratch->averaged.new;
     for (int y = 0; y < MODEL_HEIGHT; y++, out += ROW_VALUES) {

@@ -1,4 +1,4 @@
-/* Joining the boxes of overlapping windows. shufflenet_runtime.tiled_boxes explains the steps, under the same names. */
+/* Joining the boxes of overlapping windows. shufflenet_runtime.tiles.boxes explains the steps, under the same names. */
 typedef struct { float edges[4]; } rectangle;
 typedef struct {
     rectangle box, seen;
@@ -106,8 +106,8 @@ static int shows_a_doubtful_one(window where, const object *first, const object 
     return 0;
 }
 
-/* Puts the objects that windows of this size show from `first` on, and returns their end; or NULL if they do not fit.
-   If there are objects before `first`, only the windows that show a doubtful one are asked. */
+/* Runs the windows of this size, and stores their objects from `first` on. Returns their end, or NULL if they do not
+   fit. If objects are stored before `first`, only the windows that show a doubtful one of those are run. */
 static object *search(const viewer *view, const int size[2], object *first, tiling_scratch *scratch) {
     object *end = first;
     for (int row = 0; row <= steps_along(view->image->height, size[1]); row++) {

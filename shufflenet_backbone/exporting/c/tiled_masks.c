@@ -1,4 +1,4 @@
-/* Blending the masks of overlapping windows. shufflenet_runtime.tiled_masks explains the steps. */
+/* Blending the masks of overlapping windows. shufflenet_runtime.tiles.masks explains the steps. */
 typedef struct {
     uint8_t found[MODEL_WINDOW_WIDTH * MODEL_WINDOW_HEIGHT];
     uint8_t earlier[MODEL_WINDOW_WIDTH * MODEL_WINDOW_HEIGHT];

@@ -1,4 +1,4 @@
-/* Overlapping windows that cover an image, as shufflenet_runtime.windows has them. */
+/* Overlapping windows that cover an image, as shufflenet_runtime.tiles.windows has them. */
 typedef struct { int edges[4]; } window; /* x1, y1, x2, y2 */
 typedef struct { const model_image *image; int ground; float threshold; pass_memory *memory; } viewer;
 

@@ -1,4 +1,4 @@
-"""For each of the runtime's decoders: its code in C and ONNX, and how two of its results are compared."""
+"""Each of the runtime's decoders has an emitter, which writes it in C and ONNX and compares its results."""
 
 from shufflenet_runtime.results import Argmax, BoxDeltas, BoxDistributions, TopK, UnitVector
 
@@ -19,5 +19,5 @@ EMITTERS: dict[type, type[Emitter]] = {
 
 
 def emitter_for(job: Job) -> Emitter:
-    """That of the job's decoder."""
+    """Return the emitter for the job's decoder."""
     return EMITTERS[type(job.spec.decoder)](job)

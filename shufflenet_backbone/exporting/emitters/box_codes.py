@@ -1,38 +1,43 @@
-"""What differs between the codings of a box."""
+"""The emitters for the two ways in which a detector codes a box relative to its anchor."""
 
 import numpy as np
 
 from shufflenet_runtime.results import BoxDeltas, BoxDistributions
 
-from ..onnx_graph import Builder
-from .boxes import BoxEmitter, braced
+from ..onnx_builder import Builder
+from .boxes import BoxEmitter, c_initialiser
 
 
 class DeltaEmitter(BoxEmitter):
-    """For ``BoxDeltas``."""
+    """Writes ``BoxDeltas``, where a box is a shift of its anchor's centre and a scaling of its sides."""
 
     decoder: BoxDeltas
 
     def c_coding(self) -> str:
-        stds, means = braced(self.decoder.stds), braced(self.decoder.means)
+        stds = c_initialiser(self.decoder.stds)
+        means = c_initialiser(self.decoder.means)
         return (
             f"#define MODEL_LARGEST_LOG_SCALE {self.decoder.largest_log_scale:.9g}\n"
             f"static const float model_box_stds[4] = {stds}, model_box_means[4] = {means};"
         )
 
     def onnx_corners(self, builder: Builder, codes: str, centres: np.ndarray, sizes: np.ndarray) -> tuple[str, str]:
-        op, decoder, limit = builder.op, self.decoder, self.decoder.largest_log_scale
-        deltas = op("Mul", codes, np.array(decoder.stds, float))
-        shifts, log_scales = _halves(
-            builder, op("Add", deltas, np.array(decoder.means, float)) if any(decoder.means) else deltas
-        )
-        middles = op("Add", op("Mul", shifts, sizes), centres)
-        halves = op("Mul", op("Exp", op("Clip", log_scales, -limit, limit)), sizes / 2)
-        return op("Sub", middles, halves), op("Add", middles, halves)
+        op = builder.op
+        deltas = op("Mul", codes, np.array(self.decoder.stds, float))
+        if any(self.decoder.means):
+            deltas = op("Add", deltas, np.array(self.decoder.means, float))
+        shifts = builder.slice(deltas, 0, 2, axis=2)
+        log_scales = builder.slice(deltas, 2, 4, axis=2)
+
+        box_centres = op("Add", op("Mul", shifts, sizes), centres)
+        limit = self.decoder.largest_log_scale
+        scales = op("Exp", op("Clip", log_scales, -limit, limit))
+        half_sizes = op("Mul", scales, sizes / 2)
+        return op("Sub", box_centres, half_sizes), op("Add", box_centres, half_sizes)
 
 
 class DistributionEmitter(BoxEmitter):
-    """For ``BoxDistributions``."""
+    """Writes ``BoxDistributions``, where each side's distance from the anchor's centre is a mean over bins."""
 
     decoder: BoxDistributions
 
@@ -41,12 +46,14 @@ class DistributionEmitter(BoxEmitter):
         return f"#define MODEL_BINS {self.decoder.bins} /* {meaning} */"
 
     def onnx_corners(self, builder: Builder, codes: str, centres: np.ndarray, sizes: np.ndarray) -> tuple[str, str]:
-        op, bins = builder.op, self.decoder.bins
-        chances = op("Softmax", op("Reshape", codes, [0, -1, 4, bins]), axis=3)
-        distances = op("Reshape", op("MatMul", chances, np.arange(bins, dtype=float)[:, None]), [0, -1, 4])
-        before, after = (op("Mul", half, sizes) for half in _halves(builder, distances))
-        return op("Sub", centres, before), op("Add", centres, after)
+        op = builder.op
+        bins = self.decoder.bins
+        probabilities = op("Softmax", op("Reshape", codes, [0, -1, 4, bins]), axis=3)
+        mean_bins = op("MatMul", probabilities, np.arange(bins, dtype=float)[:, None])
+        distances = op("Reshape", mean_bins, [0, -1, 4])  # in anchor sides
+        to_top_left = builder.slice(distances, 0, 2, axis=2)
+        to_bottom_right = builder.slice(distances, 2, 4, axis=2)
 
-
-def _halves(builder: Builder, fours: str) -> list[str]:
-    return [builder.op("Slice", fours, [start], [start + 2], [2]) for start in (0, 2)]
+        to_top_left = op("Mul", to_top_left, sizes)
+        to_bottom_right = op("Mul", to_bottom_right, sizes)
+        return op("Sub", centres, to_top_left), op("Add", centres, to_bottom_right)

@@ -1,4 +1,4 @@
-"""Boxes from anchors, whatever their coding."""
+"""What the emitters for detectors share, however they code their boxes."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,15 +12,16 @@ from shufflenet_runtime.results import AnchoredBoxes, Boxes, ListedBoxes, overla
 from shufflenet_runtime.tiles import boxes as tiled_boxes
 
 from ..job import Job, Written
-from ..onnx_graph import Builder
+from ..onnx_builder import Builder
 from .emitter import Emitter, OnnxDecoding, Trial
 from .onnx_boxes import add_detections, by_anchor
 
 LARGEST_SHIFT = {"fp32": 1e-3, "fp16": 0.02, "int8": 0.1}  # of a level's typical box, as a share of its sides
 _ANCHORS_JUDGED = 8  # the most confident of each level and image
+_SHORTEST_SIDE = 4  # pixels; the shift of a smaller box is measured against this
 _SAME_OBJECT = 0.45  # NMS may keep either of two boxes that overlap by about this
-_CANDIDATE_BYTES = 24
-_OBJECT_BYTES = 48
+_CANDIDATE_BYTES = 24  # the size of boxes.c's ``candidate``
+_OBJECT_BYTES = 48  # the size of tiled_boxes.c's ``object``
 MOST_TILED_OBJECTS = 65_536  # that the C call can join, in one image
 MOST_TILED_RESULTS = 4096  # the room that the header suggests for them
 _DECLARATIONS = """\
@@ -48,7 +49,7 @@ static const float model_anchors[][4] = {{
 
 
 class BoxEmitter(Emitter[Boxes]):
-    """For ``AnchoredBoxes``."""
+    """Writes ``AnchoredBoxes``. The network's outputs are each level's scores, and then each level's box codes."""
 
     c_file = "boxes.c"
     c_tiling_file = "tiled_boxes.c"
@@ -63,42 +64,56 @@ class BoxEmitter(Emitter[Boxes]):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         assert isinstance(job.spec.decoder, AnchoredBoxes)
-        self.decoder, self.levels = job.spec.decoder, len(job.spec.decoder.strides)
+        self.decoder = job.spec.decoder
+        self.levels = len(self.decoder.strides)
         self.code_size = job.graph.outputs[-1].shape[0] // len(self.decoder.first_anchors[-1])
+        self._corner_limits = np.tile(job.size, 2)  # the largest x1, y1, x2 and y2
 
     def c_coding(self) -> str:
-        """The header's constants for the coding, by which ``boxes.c`` also knows it."""
+        """Return the header's constants for this coding. They also tell ``boxes.c`` which coding to compile."""
         raise NotImplementedError
 
     def onnx_corners(self, builder: Builder, codes: str, centres: np.ndarray, sizes: np.ndarray) -> tuple[str, str]:
-        """The top left and bottom right corners, from images x anchors x codes."""
+        """Add nodes that give every box's top left and bottom right corners, and return their two names.
+
+        Args:
+            builder: Receives the nodes.
+            codes: The name of a tensor of images x anchors x codes.
+            centres: Each anchor's x and y, as fractions of the image.
+            sizes: Each anchor's width and height, as fractions of the image.
+        """
         raise NotImplementedError
 
     def tables(self) -> dict[str, np.ndarray]:
+        return dict(anchors=self._anchors())
+
+    def _anchors(self) -> np.ndarray:
+        """Return the anchors of all the levels, as corners in the input's pixels."""
         outputs = self.job.graph.outputs
         anchors = [self.decoder.anchors(level, outputs[level].shape) for level in range(self.levels)]
-        return dict(anchors=np.concatenate(anchors).astype(np.float32))
+        return np.concatenate(anchors).astype(np.float32)
 
     def c_declarations(self) -> str:
-        starts = [0, *accumulate(math.prod(output.shape) for output in self.job.graph.outputs)]
-        rows = [
-            (
-                math.prod(boxes.shape[1:]),
-                len(self.decoder.first_anchors[level]),
-                starts[level],
-                starts[self.levels + level],
-            )
-            for level, boxes in enumerate(self.job.graph.outputs[self.levels :])
-        ]
+        outputs = self.job.graph.outputs
+        offsets = [0, *accumulate(math.prod(output.shape) for output in outputs)]
+        rows = []
+        for level in range(self.levels):
+            cells = math.prod(outputs[self.levels + level].shape[1:])
+            anchors_per_cell = len(self.decoder.first_anchors[level])
+            rows.append(c_initialiser([cells, anchors_per_cell, offsets[level], offsets[self.levels + level]]))
+
+        most_results = self.decoder.most_boxes
+        if self.job.spec.tiling:
+            most_results = max(most_results, MOST_TILED_RESULTS)
         return _DECLARATIONS.format(
             decoder=self.decoder,
-            most_results=max(self.decoder.most_boxes, MOST_TILED_RESULTS if self.job.spec.tiling else 0),
+            most_results=most_results,
             threshold=float(self.decoder.score_threshold),
             levels=self.levels,
-            rows=", ".join(map(braced, rows)),
+            rows=", ".join(rows),
             code_size=self.code_size,
             coding=self.c_coding(),
-            anchors=",\n".join(map(braced, self.tables()["anchors"].tolist())),
+            anchors=",\n".join(map(c_initialiser, self._anchors().tolist())),
         )
 
     def c_scratch_bytes(self) -> int:
@@ -125,62 +140,90 @@ class BoxEmitter(Emitter[Boxes]):
         return Boxes(results["box"], results["score"], results["label"])
 
     def add_to_onnx(self, builder: Builder, maps: Sequence[str]) -> OnnxDecoding:
-        anchors = self.tables()["anchors"] / np.tile(self.job.size, 2)
-        codes, sizes = by_anchor(builder, maps[self.levels :], self.code_size), anchors[:, 2:] - anchors[:, :2]
-        corners = self.onnx_corners(builder, codes, anchors[:, :2] + sizes / 2, sizes)
+        score_maps = maps[: self.levels]
+        code_maps = maps[self.levels :]
+        anchors = self._anchors() / self._corner_limits
+        sizes = anchors[:, 2:] - anchors[:, :2]
+        centres = anchors[:, :2] + sizes / 2
+
+        codes = by_anchor(builder, code_maps, self.code_size)
+        corners = self.onnx_corners(builder, codes, centres, sizes)
         all_boxes = builder.op("Clip", builder.op("Concat", *corners, axis=2), 0.0, 1.0)
-        rows = add_detections(
-            builder, maps[: self.levels], all_boxes, self.decoder, len(anchors), len(self.job.spec.classes)
-        )
+        rows = add_detections(builder, score_maps, all_boxes, self.decoder, len(anchors), len(self.job.spec.classes))
         return OnnxDecoding(rows, all_boxes, ListedBoxes(self.decoder.score_threshold, self.decoder.most_boxes))
 
     def fault_in(self, written: Written, trials: Sequence[Trial]) -> str | None:
-        """Each level must place its boxes rightly, even one that finds nothing in these images."""
-        size, shifts = np.tile(self.job.size, 2), []
-        for pixels, wanted, found in trials:
-            true = self._all_boxes(self.decoder, wanted)
-            if written.all_boxes:
-                own = written.all_boxes(pixels) * size
-            else:
-                assert isinstance(written.spec.decoder, AnchoredBoxes)
-                own = self._all_boxes(written.spec.decoder, found)
-            moved = (np.abs(own - true) / np.tile((true[:, 2:] - true[:, :2]).clip(4), 2)).max(1)
-            leads = [self._leads(level, wanted[level]) for level in range(self.levels)]
-            by_level = zip(np.split(moved, np.cumsum(list(map(len, leads)))[:-1]), leads, strict=True)
-            shifts.append([part[np.argsort(-lead)[:_ANCHORS_JUDGED]] for part, lead in by_level])
-        for level, parts in enumerate(zip(*shifts, strict=True)):
-            if not (shift := np.median(parts)) <= LARGEST_SHIFT[self.job.precision]:
+        """Check that each level puts its boxes in the right place, even a level that finds nothing in these images."""
+        shifts_by_level: list[list[np.ndarray]] = [[] for _ in range(self.levels)]
+        for trial in trials:
+            shifts = self._shifts(written, trial)
+            first_anchor = 0
+            for level in range(self.levels):
+                confidences = self._confidences(level, trial.expected[level])
+                most_confident = np.argsort(-confidences)[:_ANCHORS_JUDGED]
+                shifts_by_level[level].append(shifts[first_anchor + most_confident])
+                first_anchor += len(confidences)
+
+        for level, level_shifts in enumerate(shifts_by_level):
+            shift = np.median(level_shifts)
+            if not shift <= LARGEST_SHIFT[self.job.precision]:
                 return f"the export's box decoding differs from PyTorch's: level {level} is {shift:.1%} out of place"
         return None
 
+    def _shifts(self, written: Written, trial: Trial) -> np.ndarray:
+        """Return, for each anchor, how far the export moves its box's worst edge, as a share of the box's side."""
+        expected = self._all_boxes(self.decoder, trial.expected)
+        if written.all_boxes:
+            actual = written.all_boxes(trial.pixels) * self._corner_limits
+        else:
+            assert isinstance(written.spec.decoder, AnchoredBoxes)
+            actual = self._all_boxes(written.spec.decoder, trial.actual)
+        sides = (expected[:, 2:] - expected[:, :2]).clip(_SHORTEST_SIDE)
+        return (np.abs(actual - expected) / np.tile(sides, 2)).max(1)
+
     def _all_boxes(self, decoder: AnchoredBoxes, maps: Sequence[np.ndarray]) -> np.ndarray:
-        boxes = [
-            decoder.shifted(decoder.anchors(level, codes.shape), codes.transpose(1, 2, 0).reshape(-1, self.code_size))
-            for level, codes in enumerate(maps[self.levels :])
-        ]
-        return np.concatenate(boxes).clip(0, np.tile(self.job.size, 2))
+        """Return every anchor's box, in the input's pixels."""
+        boxes = []
+        for level, code_map in enumerate(maps[self.levels :]):
+            codes = code_map.transpose(1, 2, 0).reshape(-1, self.code_size)
+            boxes.append(decoder.shifted(decoder.anchors(level, code_map.shape), codes))
+        return np.concatenate(boxes).clip(0, self._corner_limits)
 
-    def _leads(self, level: int, logits: np.ndarray) -> np.ndarray:
-        """Of each anchor's likeliest class over background."""
-        logits = logits.transpose(1, 2, 0).reshape(-1, len(logits) // len(self.decoder.first_anchors[level]))
-        return logits[:, :-1].max(1) - logits[:, -1] if self.decoder.softmax else logits.max(1)
+    def _confidences(self, level: int, score_map: np.ndarray) -> np.ndarray:
+        """Return, for each anchor, the logit of its likeliest class, less that of background if there is one."""
+        logits_per_anchor = len(score_map) // len(self.decoder.first_anchors[level])
+        logits = score_map.transpose(1, 2, 0).reshape(-1, logits_per_anchor)
+        if self.decoder.softmax:
+            return logits[:, :-1].max(1) - logits[:, -1]
+        return logits.max(1)
 
-    def agreement(self, wanted: Sequence[Boxes], found: Sequence[Boxes]) -> float:
-        """The share of each side's confident boxes that the other has too, whichever is less."""
-        # A model that is sure of nothing here is still judged, on the best that it has.
-        confident = min(0.3, 0.8 * max(boxes.scores.max(initial=0) for boxes in wanted))
+    def agreement(self, expected: Sequence[Boxes], actual: Sequence[Boxes]) -> float:
+        """Return the share of one side's confident boxes that the other has too, for the side where it is lower."""
+        # A model that is sure of nothing in these images is still judged, on the best boxes that it has.
+        best_score = max(boxes.scores.max(initial=0) for boxes in expected)
+        confident = min(0.3, 0.8 * best_score)
+        return min(self._share_matched(expected, actual, confident), self._share_matched(actual, expected, confident))
 
-        def matched(own: Boxes, other: Boxes) -> np.ndarray:
-            own = own.take(own.scores >= confident)
-            alike = (own.labels[:, None] == other.labels) & (other.scores >= 0.7 * own.scores[:, None])
-            full = len(other.scores) >= self.decoder.most_boxes
-            crowded_out = full & (other.scores.min(initial=1) >= 0.9 * own.scores)
-            return (alike & (overlaps(own.boxes, other.boxes) >= _SAME_OBJECT)).any(1) | crowded_out
+    def _share_matched(self, sought: Sequence[Boxes], offered: Sequence[Boxes], least_score: float) -> float:
+        """Return the share of the ``sought`` boxes, from ``least_score`` up, that ``offered`` has in the same image."""
+        matches: list[np.bool_] = []
+        for boxes, others in zip(sought, offered, strict=True):
+            confident_boxes = boxes.take(boxes.scores >= least_score)
+            matches.extend(self._is_matched(confident_boxes, others))
+        return float(np.mean(matches)) if matches else 1.0
 
-        both_ways = (np.concatenate(list(map(matched, *sides))) for sides in ((wanted, found), (found, wanted)))
-        return min(float(each.mean()) if len(each) else 1.0 for each in both_ways)
+    def _is_matched(self, boxes: Boxes, others: Boxes) -> np.ndarray:
+        """Return, for each box, whether one of ``others`` is the same object with a score that is not far lower."""
+        same_class = boxes.labels[:, None] == others.labels
+        same_place = overlaps(boxes.boxes, others.boxes) >= _SAME_OBJECT
+        sure_enough = others.scores >= 0.7 * boxes.scores[:, None]
+        is_matched = (same_class & same_place & sure_enough).any(1)
+        if len(others.scores) >= self.decoder.most_boxes:
+            # The other list is full, so boxes with about the same score may have crowded this one out.
+            is_matched |= others.scores.min(initial=1) >= 0.9 * boxes.scores
+        return is_matched
 
 
-def braced(values: Iterable[float]) -> str:
-    """A C initialiser."""
+def c_initialiser(values: Iterable[float]) -> str:
+    """Return the numbers as a C initialiser, such as ``{1, 2.5}``."""
     return "{" + ", ".join(f"{value:.9g}" for value in values) + "}"

@@ -1,4 +1,4 @@
-"""A label for each pixel."""
+"""The emitter for segmenters."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -11,9 +11,11 @@ from shufflenet_runtime.tiles import masks as tiled_masks
 
 from .emitter import Emitter
 
+_FULL_WEIGHT_SHARE = 0.01  # a class that covers less of the pixels counts for less in the agreement
+
 
 class MaskEmitter(Emitter[Mask]):
-    """For ``Argmax``."""
+    """Writes ``Argmax``, which gives each pixel a label."""
 
     c_file = "mask.c"
     c_tiling_file = "tiled_masks.c"
@@ -44,9 +46,15 @@ class MaskEmitter(Emitter[Mask]):
     def from_c(self, results: np.ndarray) -> Mask:
         return Mask(results.reshape(self.job.size.height, self.job.size.width))
 
-    def agreement(self, wanted: Sequence[Mask], found: Sequence[Mask]) -> float:
-        """The mean IoU of the classes, in which one of a few stray pixels counts for little."""
-        first, second = (np.stack([mask.labels for mask in side]).ravel() for side in (wanted, found))
-        shared, *totals = (np.bincount(labels, minlength=256) for labels in (first[first == second], first, second))
-        unions = totals[0] + totals[1] - shared
-        return float(np.average(shared / unions.clip(1), weights=(unions / (0.01 * len(first))).clip(max=1)))
+    def agreement(self, expected: Sequence[Mask], actual: Sequence[Mask]) -> float:
+        """Return the classes' mean IoU, weighted so that a class with only a few stray pixels counts for little."""
+        expected_labels = np.stack([mask.labels for mask in expected]).ravel()
+        actual_labels = np.stack([mask.labels for mask in actual]).ravel()
+        intersections = _pixels_by_class(expected_labels[expected_labels == actual_labels])
+        unions = _pixels_by_class(expected_labels) + _pixels_by_class(actual_labels) - intersections
+        weights = (unions / (_FULL_WEIGHT_SHARE * len(expected_labels))).clip(max=1)
+        return float(np.average(intersections / unions.clip(1), weights=weights))
+
+
+def _pixels_by_class(labels: np.ndarray) -> np.ndarray:
+    return np.bincount(labels, minlength=256)

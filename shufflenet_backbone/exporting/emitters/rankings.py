@@ -1,4 +1,4 @@
-"""The likeliest classes."""
+"""The emitter for classifiers."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -11,7 +11,7 @@ from .emitter import Emitter
 
 
 class RankingEmitter(Emitter[Ranking]):
-    """For ``TopK``."""
+    """Writes ``TopK``, which gives the likeliest classes."""
 
     c_file = "ranking.c"
     least_agreement: ClassVar = dict(fp32=0.98, fp16=0.97, int8=0.93)
@@ -32,9 +32,13 @@ class RankingEmitter(Emitter[Ranking]):
     def from_c(self, results: np.ndarray) -> Ranking:
         return Ranking(results["label"].tolist(), results["score"].tolist())
 
-    def agreement(self, wanted: Sequence[Ranking], found: Sequence[Ranking]) -> float:
-        """How likely PyTorch finds the export's answer, beside its own. Swapping two that nearly tie costs little."""
-        chances = (
-            dict(zip(*own, strict=True)).get(other.labels[0], 0) for own, other in zip(wanted, found, strict=True)
-        )
-        return sum(chances) / sum(own.scores[0] for own in wanted)
+    def agreement(self, expected: Sequence[Ranking], actual: Sequence[Ranking]) -> float:
+        """Return PyTorch's probability for the export's answers, as a share of that for its own answers.
+
+        So swapping two classes that nearly tie costs little.
+        """
+        probabilities = []
+        for reference, exported in zip(expected, actual, strict=True):
+            probability_of = dict(zip(reference.labels, reference.scores, strict=True))
+            probabilities.append(probability_of.get(exported.labels[0], 0))
+        return sum(probabilities) / sum(reference.scores[0] for reference in expected)

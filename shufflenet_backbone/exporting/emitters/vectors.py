@@ -1,4 +1,4 @@
-"""An embedding."""
+"""The emitter for embedders."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -11,7 +11,7 @@ from .emitter import Emitter
 
 
 class VectorEmitter(Emitter[Embedding]):
-    """For ``UnitVector``."""
+    """Writes ``UnitVector``, which scales an embedding to a length of 1."""
 
     c_file = "vector.c"
     least_agreement: ClassVar = dict(fp32=0.9999, fp16=0.999, int8=0.98)
@@ -31,6 +31,7 @@ class VectorEmitter(Emitter[Embedding]):
     def from_c(self, results: np.ndarray) -> Embedding:
         return Embedding(results)
 
-    def agreement(self, wanted: Sequence[Embedding], found: Sequence[Embedding]) -> float:
-        """The mean cosine between the two."""
-        return float(np.mean([own.vector @ other.vector for own, other in zip(wanted, found, strict=True)]))
+    def agreement(self, expected: Sequence[Embedding], actual: Sequence[Embedding]) -> float:
+        """Return the mean cosine between PyTorch's vector and the export's."""
+        cosines = [reference.vector @ exported.vector for reference, exported in zip(expected, actual, strict=True)]
+        return float(np.mean(cosines))
