@@ -1,5 +1,6 @@
 import copy
 import itertools
+import math
 
 import pytest
 import torch
@@ -57,12 +58,13 @@ def test_the_papers_wider_networks(options, multiply_adds):
 
 
 def test_every_variant_reports_its_outputs_at_odd_sizes():
-    for groups, width in itertools.product((1, 2, 3, 4, 8), (0.25, 0.33, 0.5, 1, 1.5, 2)):
-        model = ShuffleNet(groups=groups, widen_factor=width, out_indices=(0, 1, 2, 3)).eval()
-        height, columns = torch.randint(17, 70, (2,)).tolist()
-        outputs = model(torch.randn(1, 3, height, columns))
+    for groups, widen_factor in itertools.product((1, 2, 3, 4, 8), (0.25, 0.33, 0.5, 1, 1.5, 2)):
+        model = ShuffleNet(groups=groups, widen_factor=widen_factor, out_indices=(0, 1, 2, 3)).eval()
+        height, width = torch.randint(17, 70, (2,)).tolist()
+        outputs = model(torch.randn(1, 3, height, width))
         expected = [
-            (1, c, -(-height // s), -(-columns // s)) for c, s in zip(model.out_channels, (4, 8, 16, 32), strict=True)
+            (1, channels, math.ceil(height / stride), math.ceil(width / stride))
+            for channels, stride in zip(model.out_channels, (4, 8, 16, 32), strict=True)
         ]
         assert [output.shape for output in outputs] == expected
         assert model.out_strides == (4, 8, 16, 32)
@@ -96,20 +98,31 @@ def test_norm_eval_holds_statistics_alone():
     assert norm.weight.grad.any()
 
 
+def values_saved_in_a_step(model, images):
+    """Run both passes, and return how many values the forward pass kept for the backward one."""
+    sizes = []
+
+    def record(tensor):
+        sizes.append(tensor.numel())
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+        loss = sum(output.square().mean() for output in model(images))
+    loss.backward()
+    return sum(sizes)
+
+
 @pytest.mark.parametrize("options", [dict(frozen_stages=0), dict(arch="v2", with_se=True)])
 def test_with_cp_changes_neither_gradients_nor_statistics(options):
-    plain, recomputed = (ShuffleNet(widen_factor=0.5, with_cp=with_cp, **options) for with_cp in (False, True))
+    plain = ShuffleNet(widen_factor=0.5, **options)
+    recomputed = ShuffleNet(widen_factor=0.5, with_cp=True, **options)
     recomputed.load_state_dict(plain.state_dict())
-    images, saved = torch.randn(2, 3, 64, 64), []
-    for model in (plain, recomputed):
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
-            loss = sum(output.square().mean() for output in model(images))
-        loss.backward()
-        saved.append(sum(sizes))
+    images = torch.randn(2, 3, 64, 64)
+    plain_count = values_saved_in_a_step(plain, images)
+    recomputed_count = values_saved_in_a_step(recomputed, images)
     torch.testing.assert_close(recomputed.state_dict(), plain.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close([p.grad for p in recomputed.parameters()], [p.grad for p in plain.parameters()])
-    assert saved[1] < saved[0] / 2
+    assert recomputed_count < plain_count / 2
 
 
 @pytest.mark.parametrize(
@@ -152,9 +165,8 @@ def test_bad_arguments_list_the_valid_values(options, message):
 def test_the_bare_name_builds_under_each_scope(scope):
     registry = pytest.importorskip(f"{scope}.registry").MODELS
     with DefaultScope.overwrite_default_scope(scope):
-        assert (
-            type(registry.build(dict(type="ShuffleNet"))) is type(MODELS.build(dict(type="ShuffleNet"))) is ShuffleNet
-        )
+        assert type(registry.build(dict(type="ShuffleNet"))) is ShuffleNet
+        assert type(MODELS.build(dict(type="ShuffleNet"))) is ShuffleNet
 
 
 @pytest.mark.parametrize("options", [{}, dict(arch="v2", with_se=True)])

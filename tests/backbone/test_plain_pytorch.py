@@ -20,12 +20,13 @@ VARIANTS = [dict(groups=3, widen_factor=0.25, with_se=True, **D8), dict(arch="v2
 @pytest.mark.parametrize("arch", ["v1", "v2"])
 @pytest.mark.parametrize("geometry", [D8, dict(strides=(2, 2, 1), dilations=(1, 1, 2))])
 def test_dilation_gives_the_usual_maps_more_densely(arch, geometry):
-    usual, dense = with_statistics(ShuffleNet(arch, widen_factor=0.5)), ShuffleNet(arch, widen_factor=0.5, **geometry)
+    usual = with_statistics(ShuffleNet(arch, widen_factor=0.5))
+    dense = ShuffleNet(arch, widen_factor=0.5, **geometry)
     dense.eval().load_state_dict(usual.state_dict())
     images = torch.randn(1, 3, 97, 130)
     steps = [coarse // fine for coarse, fine in zip(usual.out_strides, dense.out_strides, strict=True)]
     assert steps[-1] == geometry["dilations"][-1]
-    assert_near([each[..., ::step, ::step] for each, step in zip(dense(images), steps, strict=True)], usual(images))
+    assert_near([output[..., ::step, ::step] for output, step in zip(dense(images), steps, strict=True)], usual(images))
 
 
 @torch.no_grad()
@@ -48,20 +49,22 @@ def test_feature_info_answers_as_timms_does():
     for question in ("channels", "reduction"):
         for index in (None, -3, -1):
             assert getattr(backbone.feature_info, question)(index) == getattr(theirs, question)(index)
-    assert [each.shape[1:3] for each in backbone(torch.randn(2, 3, 64, 64))] == [(128, 8), (256, 8), (512, 8)]
+    assert [output.shape[1:3] for output in backbone(torch.randn(2, 3, 64, 64))] == [(128, 8), (256, 8), (512, 8)]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_torchscript_fx_and_export_compute_the_same(variant):
-    backbone, images = with_statistics(ShuffleNet(**variant)), torch.randn(3, 3, 97, 130)
+    backbone = with_statistics(ShuffleNet(**variant))
+    images = torch.randn(3, 3, 97, 130)
     sizes = dict(x=dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC))
     converted = [
         torch.fx.symbolic_trace(backbone),
         torch.export.export(backbone, (torch.randn(2, 3, 128, 96),), dynamic_shapes=sizes).module(),
     ]
     if hasattr(torch.jit, "script"):  # the latest PyTorch has removed it
-        torch.jit.save(torch.jit.script(backbone), saved := io.BytesIO())
+        saved = io.BytesIO()
+        torch.jit.save(torch.jit.script(backbone), saved)
         converted.append(torch.jit.load(io.BytesIO(saved.getvalue())))
     for model in converted:
         assert_near(model(images), backbone(images))
@@ -74,8 +77,10 @@ def test_torchscript_fx_and_export_compute_the_same(variant):
 def test_the_examples_in_the_docs_run(tmp_path):
     from torchvision.models import shufflenet_v2_x0_5
 
-    torch.save(shufflenet_v2_x0_5().state_dict(), file := tmp_path / "weights.pth")
+    file = tmp_path / "weights.pth"
+    torch.save(shufflenet_v2_x0_5().state_dict(), file)
     section = (ROOT / "docs/backbone.md").read_text().split("## In plain PyTorch")[1].split("\n## ")[0]
     code = "".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL))
-    exec(code.replace('"torchvision_v2_x0.5"', repr(str(file))), names := {})
-    assert [each.shape[1:] for each in names["pyramid"].values()] == [(96, side, side) for side in (28, 14, 7, 4)]
+    names = {}
+    exec(code.replace('"torchvision_v2_x0.5"', repr(str(file))), names)
+    assert [level.shape[1:] for level in names["pyramid"].values()] == [(96, side, side) for side in (28, 14, 7, 4)]

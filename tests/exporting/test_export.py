@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +19,9 @@ from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone import export as export_checkpoint
 from shufflenet_backbone.detection.dataset import BoxData
 from shufflenet_backbone.detection.metric import BoxMetric
-from shufflenet_backbone.exporting import c_text, checking, onnx_format, onnx_graph
+from shufflenet_backbone.exporting import c_text, checking, native_format, onnx_format, onnx_graph
 from shufflenet_backbone.exporting.emitters.box_codes import DeltaEmitter
+from shufflenet_backbone.exporting.onnx_builder import Builder
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import Model
@@ -47,18 +47,21 @@ TENSORRT_OPS = set(
     "Sigmoid Slice Softmax Sub TopK Transpose".split()
 )
 
+ONE_INSTRUCTION_SET = ("--target", "x86-64-avx2")  # which is the quickest native export to compile
 
 IN_OPENVINO = """
 import sys
 sys.modules["openvino_telemetry"] = None
 import numpy as np, openvino
 from PIL import Image
-model = openvino.Core().compile_model("model.onnx", "CPU", dict(INFERENCE_PRECISION_HINT="f32"))
-expected = np.load("expected.npz")
-for output, found in model(np.array(Image.open("sample.ppm"))[None]).items():
-    (wanted,) = (expected[name] for name in output.names & expected.keys())
-    scale = max(np.abs(wanted).mean(), 0.25)  # a level that no object fell on has only rounding noise about 0
-    assert np.abs(found - wanted).mean() < 0.15 * scale, output.names
+core = openvino.Core()
+for folder in sys.argv[1:]:
+    model = core.compile_model(f"{folder}/model.onnx", "CPU", dict(INFERENCE_PRECISION_HINT="f32"))
+    saved = np.load(f"{folder}/expected.npz")
+    for output, actual in model(np.array(Image.open(f"{folder}/sample.ppm"))[None]).items():
+        (expected,) = (saved[name] for name in output.names & saved.keys())
+        scale = max(np.abs(expected).mean(), 0.25)  # a level that no object fell on has only rounding noise about 0
+        assert np.abs(actual - expected).mean() < 0.15 * scale, (folder, output.names)
 """
 
 
@@ -79,7 +82,8 @@ def output_of(*command, **options):
 @torch.no_grad()
 def test_the_onnx_rewrites_are_exact_at_other_shapes(options):
     pixels = torch.randint(0, 256, (3, 3, 77, 50), dtype=torch.uint8)
-    model, builder = (with_statistics(ShuffleNet(**options), torch.rand(4, 3, 96, 96) * 255), onnx_graph.Builder())
+    model = with_statistics(ShuffleNet(**options), torch.rand(4, 3, 96, 96) * 255)
+    builder = Builder()
     graph = trace(lambda x: model(x.float()), (3, 64, 64), torch.uint8)
     translation = onnx_graph.Translation(graph, builder)
     outputs = {translation.output(output.view): (onnx.TensorProto.FLOAT, [None] * 4) for output in graph.outputs}
@@ -90,13 +94,12 @@ def test_the_onnx_rewrites_are_exact_at_other_shapes(options):
 
 @pytest.mark.parametrize("name", [*TASKS, "v2"])
 @torch.no_grad()
-def test_onnx_takes_other_batches_and_sizes(name, checkpoints, tmp_path):
-    description, _ = export(checkpoints[name], tmp_path / "out", "onnx", "--raw")
-    pixels, predictor = (
-        np.random.randint(0, 256, (3, 97, 130, 3), np.uint8),
-        Predictor(checkpoints[name], engine="torch"),
-    )
-    found = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=pixels))
+def test_onnx_takes_other_batches_and_sizes(name, checkpoints, exports):
+    folder = exports(name, "onnx", raw=True)
+    description = json.loads((folder / "model.json").read_text())
+    pixels = np.random.randint(0, 256, (3, 97, 130, 3), np.uint8)
+    predictor = Predictor(checkpoints[name], engine="torch")
+    found = onnxruntime.InferenceSession(folder / "model.onnx").run(None, dict(pixels=pixels))
     expected = predictor.model.network(torch.from_numpy(pixels).permute(0, 3, 1, 2))
     if name == "segmentation":
         assert (found[0] != expected.numpy()).mean() < 1e-3
@@ -115,30 +118,31 @@ def test_decoded_onnx_has_the_same_map(checkpoints, tiny_data, tmp_path):
     data = BoxData(data_root=tiny_data["detection"], split="val")
     pixels = np.stack([Image.open(path) for path in data.paths.tolist()])
     (rows,) = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, dict(pixels=pixels))
-    metric, by_image = BoxMetric(), [rows[rows[:, 0] == index] for index in range(len(data))]
+    results = []
+    for index in range(len(data)):
+        _, labels, box_scores, *corners = rows[rows[:, 0] == index].T
+        results.append((data.boxes_of(index), np.stack(corners, 1) * 64, box_scores, labels.astype(int)))
+    metric = BoxMetric()
     metric.dataset_meta = data.metainfo
-    found = metric.compute_metrics(
-        [(data.boxes_of(i), own[:, 3:] * 64, own[:, 2], own[:, 1].astype(int)) for i, own in enumerate(by_image)]
-    )
+    found = metric.compute_metrics(results)
     assert found["mAP"] == pytest.approx(scores(checkpoints["detection"], tmp_path)["coco/mAP"], abs=1e-3)
     assert found["mAP"] > 0
 
 
 @pytest.mark.parametrize("name", [*TASKS, "v2"])
-def test_fp16_files_keep_to_what_tensorrt_documents(name, checkpoints, tmp_path):
-    export(checkpoints[name], tmp_path / "out", "onnx", "--precision", "fp16")
-    assert {node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node} <= TENSORRT_OPS
+def test_fp16_files_keep_to_what_tensorrt_documents(name, exports):
+    graph = onnx.load(exports(name, "onnx", "fp16") / "model.onnx").graph
+    assert {node.op_type for node in graph.node} <= TENSORRT_OPS
 
 
-def test_the_docs_go_from_a_checkpoint_to_a_c_program(tiny_data, tmp_path):
-    succeed(*train_arguments("detection", tiny_data["detection"], tmp_path, epochs=30))
+def test_the_docs_go_from_a_checkpoint_to_a_c_program(checkpoints, tiny_data, tmp_path):
+    shutil.copy(checkpoints["detection"], tmp_path / "best.pth")
     Image.open(tiny_data["detection"] / "images/val/val1.png").save(tmp_path / "photo.jpg")
     script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     printed = output_of("bash", "-ec", f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', cwd=tmp_path)
     rows = [line.split() for line in printed.splitlines()[1:]]
-    expected = Predictor(tmp_path / "best.pth")(tmp_path / "photo.jpg").to_json(["disc", "square", "triangle"])[
-        "detections"
-    ]
+    boxes = Predictor(tmp_path / "best.pth", engine="torch")(tmp_path / "photo.jpg")
+    expected = boxes.to_json(["disc", "square", "triangle"])["detections"]
     assert expected
     assert [row[5] for row in rows] == [box["class"] for box in expected]
     np.testing.assert_allclose(
@@ -172,12 +176,9 @@ def test_wrong_box_decoding_is_caught_with_no_box_in_view(checkpoints, tmp_path,
 
 
 def test_a_size_of_ones_own_into_an_empty_folder(checkpoints, tmp_path):
-    description, _ = export(checkpoints["detection"], tmp_path, "native", "--size", "96x48")
-    assert (
-        Image.open(tmp_path / "sample.ppm").size
-        == (description["input"]["width"], description["input"]["height"])
-        == (96, 48)
-    )
+    description, _ = export(checkpoints["detection"], tmp_path, "native", "--size", "96x48", *ONE_INSTRUCTION_SET)
+    assert Image.open(tmp_path / "sample.ppm").size == (96, 48)
+    assert (description["input"]["width"], description["input"]["height"]) == (96, 48)
 
 
 def test_no_training_image_is_included_unasked(checkpoints, tiny_data, tmp_path):
@@ -186,10 +187,12 @@ def test_no_training_image_is_included_unasked(checkpoints, tiny_data, tmp_path)
     assert not any(np.array_equal(sample, Image.open(file)) for file in tiny_data["segmentation"].glob("images/*/*"))
 
 
+@pytest.mark.usefixtures("quick_calibration")
 @pytest.mark.parametrize("task", TASKS)
 def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints, tiny_data, tmp_path, capsys):
     succeed(*train_arguments(task, tiny_data[task], tmp_path, "--qat", "--load-from", checkpoints[task]))
-    before, after = read_checkpoint(checkpoints[task])["state_dict"], read_checkpoint(tmp_path / "best.pth")
+    before = weights_in(checkpoints[task])
+    after = read_checkpoint(tmp_path / "best.pth")
     stem = "backbone.stages.0.conv"
     last = weights_in(tmp_path / "epoch_1.pth")  # the starting weights may well stay the best
     unchanged = {
@@ -199,56 +202,66 @@ def test_quantisation_aware_training_scores_as_the_kernels_do(task, checkpoints,
     assert unchanged == {"conv.weight": False, "norm.bias": False, "norm.running_var": True}
     name, simulated = next(iter(after["meta"]["metrics"].items()))
     assert scores(tmp_path / "best.pth", tmp_path, "--precision", "int8")[name] == pytest.approx(simulated, rel=0.03)
-    export(tmp_path / "best.pth", tmp_path / "out", "native", "--precision", "int8")
+    export(tmp_path / "best.pth", tmp_path / "out", "native", "--precision", "int8", *ONE_INSTRUCTION_SET)
     assert "Calibrated" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", [*TASKS, "v2", "nanodet"])
-def test_openvino_and_onnx_runtime_agree_on_int8(name, checkpoints, tmp_path):
-    export(checkpoints[name], tmp_path / "out", "onnx", "--precision", "int8", "--raw")
-    for instructions in ("ALL", "AVX2"):  # OpenVINO reads this once in a process
-        python("-c", IN_OPENVINO, cwd=tmp_path / "out", env=os.environ | dict(ONEDNN_MAX_CPU_ISA=instructions))
+@pytest.mark.parametrize("instructions", ["ALL", "AVX2"])
+def test_openvino_and_onnx_runtime_agree_on_int8(instructions, exports):
+    # Only a detector's file differs by being raw.
+    folders = [exports(name, "onnx", "int8") for name in ("classification", "segmentation")]
+    folders += [exports(name, "onnx", "int8", raw=True) for name in ("detection", "v2", "nanodet")]
+    environment = os.environ | dict(ONEDNN_MAX_CPU_ISA=instructions)  # OpenVINO reads this once in a process
+    python("-c", IN_OPENVINO, *folders, env=environment)
 
 
-def test_int8_runs_on_onnx_runtimes_integer_kernels_and_cannot_overflow_them(checkpoints, tmp_path):
-    export(checkpoints["nanodet"], tmp_path / "out", "onnx", "--precision", "int8", "--raw")
+def test_int8_runs_on_onnx_runtimes_integer_kernels_and_cannot_overflow_them(exports, tmp_path):
     options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimised.onnx"), 3
-    onnxruntime.InferenceSession(tmp_path / "out/model.onnx", options)
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    options.log_severity_level = 3
+    onnxruntime.InferenceSession(exports("nanodet", "onnx", "int8", raw=True) / "model.onnx", options)
     graph = onnx.load(tmp_path / "optimised.onnx").graph
     weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     filters = [weights[node.input[3]].astype(int) for node in graph.node if node.op_type == "QLinearConv"]
     assert len(filters) > 4 * sum(node.op_type == "Conv" for node in graph.node)
-    assert 2 * 255 * max(np.abs(each).max() for each in filters if each.shape[1] > 1) < 2**15
+    assert 2 * 255 * max(np.abs(weight).max() for weight in filters if weight.shape[1] > 1) < 2**15
 
 
-@pytest.mark.parametrize("format", ["native", "onnx"])
-def test_int8_that_was_calibrated_at_night_works_in_any_light(format, real_data, tmp_path):
+def test_int8_that_was_calibrated_at_night_works_in_any_light(real_data, tmp_path):
+    """Both formats are in one test so that they share the calibration, which takes most of its time."""
     for number, file in enumerate(sorted((real_data / "coco/train2017").glob("*.jpg"))[:12]):
         save_image(tmp_path / f"night/{number}.jpg", Image.open(file).convert("L").point(lambda value: value * 0.12))
     for file in (real_data / "weights").glob("nanodet-plus-m_416.*"):
         weights = Path(shutil.copy(file, tmp_path)).with_suffix(".param")
     flags = "--precision", "int8", "--calibration-root", tmp_path / "night", "--size", 256
-    export(weights, tmp_path / "out", format, *flags, *["--target", "x86-64-avx2"] * (format == "native"))
-    rounded, exact = Model(tmp_path / "out", threads=1), Predictor(weights, engine="torch", image_size=256)
+    export(weights, tmp_path / "native", "native", *flags, *ONE_INSTRUCTION_SET)
+    export(weights, tmp_path / "onnx", "onnx", *flags)
+    models = {format: Model(tmp_path / format, threads=1) for format in ("native", "onnx")}
+
+    exact = Predictor(weights, engine="torch", image_size=256)
     photos = [np.array(Image.open(file).convert("RGB")) for file in sorted(real_data.glob("coco281/val2017/*"))[:16]]
     for gain, haze in ((1, 0), (0.2, 0), (0.3, 160), (3, 0)):
-        kept = []
-        for image in ((gain * each.astype(float) + haze).clip(0, 255).astype(np.uint8) for each in photos):
-            sure, found = exact(image, 0.45), rounded(image, 0.3)
-            kept += ((overlaps(sure.boxes, found.boxes) > 0.5) & (sure.labels[:, None] == found.labels)).any(1).tolist()
-        assert np.mean(kept) > 0.9, (gain, haze)
+        images = [(gain * photo.astype(float) + haze).clip(0, 255).astype(np.uint8) for photo in photos]
+        sure_by_image = [exact(image, 0.45) for image in images]
+        for format, model in models.items():
+            kept = []
+            for image, sure in zip(images, sure_by_image, strict=True):
+                found = model(image, 0.3)
+                is_same = (overlaps(sure.boxes, found.boxes) > 0.5) & (sure.labels[:, None] == found.labels)
+                kept.extend(is_same.any(1))
+            assert np.mean(kept) > 0.9, (format, gain, haze)
 
 
 @pytest.mark.parametrize(("format", "precision"), [("onnx", "fp32"), ("onnx", "int8"), ("native", "int8")])
 @pytest.mark.parametrize("level", [0, -1])
 def test_a_shifted_level_is_caught(format, precision, level, checkpoints, tmp_path, monkeypatch, capsys):
-    writer = import_module(f"shufflenet_backbone.exporting.{format}_format")
+    writer = dict(onnx=onnx_format, native=native_format)[format]
 
     def shifted(job, write=writer.write):
         anchors = list(job.spec.decoder.first_anchors)
         anchors[level] = np.add(anchors[level], [12, 0, 12, 0]).tolist()
-        return write(replace(job, spec=replace(job.spec, decoder=replace(job.spec.decoder, first_anchors=anchors))))
+        decoder = replace(job.spec.decoder, first_anchors=anchors)
+        return write(replace(job, spec=replace(job.spec, decoder=decoder)))
 
     monkeypatch.setattr(writer, "write", shifted)
     assert run("export", checkpoints["detection"], "--format", format, "--precision", precision, "--out", tmp_path) == 1
@@ -270,6 +283,7 @@ def test_an_export_that_finds_nothing_is_caught(checkpoints, tmp_path, monkeypat
     assert "results agree with PyTorch's only" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("quick_calibration")
 def test_a_calibration_serves_only_its_own_size_and_images(checkpoints, tiny_data, tmp_path, capsys):
     checkpoint = shutil.copy(checkpoints["detection"], tmp_path)
     for number in range(3):
@@ -312,6 +326,7 @@ sys.exit(main(["export", "{checkpoints["classification"]}", "--format", "onnx", 
     assert not list((tmp_path / "mine").iterdir())
 
 
+@pytest.mark.usefixtures("quick_calibration")
 @pytest.mark.parametrize("task", ["segmentation", "detection"])
 def test_a_grey_model_exports_and_so_does_a_dilated_one(task, tiny_data, tmp_path, capsys):
     options = ["model.backbone.in_channels=1", "model.backbone.strides=(2,1,1)", "model.backbone.dilations=(1,2,4)"]
@@ -323,7 +338,5 @@ def test_a_grey_model_exports_and_so_does_a_dilated_one(task, tiny_data, tmp_pat
     assert weights_in(tmp_path / "best.pth")["backbone.stages.0.conv.conv.weight"].shape[1] == 1
     for format, precision in [("native", "int8"), ("onnx", "fp32"), ("ncnn", "fp32")]:
         target = dict(target="x86-64-avx2") if format == "native" else {}
-        assert (
-            export_checkpoint(tmp_path / "best.pth", format, tmp_path / format, precision=precision, **target).agreement
-            > 0.8
-        )
+        exported = export_checkpoint(tmp_path / "best.pth", format, tmp_path / format, precision=precision, **target)
+        assert exported.agreement > 0.8

@@ -1,4 +1,4 @@
-"""The lines that docs/export.md gives for OpenVINO and OpenCV."""
+"""Runs the lines that docs/export.md gives for OpenVINO and OpenCV."""
 
 import re
 import shlex
@@ -27,18 +27,15 @@ def test_they_give_the_expected_outputs(name, checkpoints, tmp_path, monkeypatch
     from benchmarks import peers  # noqa: F401  # which turns OpenVINO's telemetry off
 
     monkeypatch.chdir(tmp_path)
-    export(
-        checkpoints[name],
-        "onnx",
-        "model",
-        score_threshold=None if name in ("segmentation", "classification", "embedding") else 0.01,
-    )
+    export(checkpoints[name], "onnx", "model", score_threshold=0.01 if name == "nanodet" else None)
     for runtime in ("OpenVINO", "OpenCV"):
         exec(lines_for(runtime, "python") + COMPARING, {})
 
-    if not (with_opencv_4 := ROOT / ".venv-compiled-mmcv/bin/python").exists():
+    with_opencv_4 = ROOT / ".venv-compiled-mmcv/bin/python"
+    if not with_opencv_4.exists():
         pytest.skip("needs the older stack: make .venv-compiled-mmcv")
-    (older := tmp_path / "older").mkdir()
+    older = tmp_path / "older"
+    older.mkdir()
     export(checkpoints[name], "onnx", older / "model", raw=name == "nanodet", size=64)
     if name == "segmentation":
         python(*shlex.split(lines_for("OpenCV", "sh").replace("512", "64"))[1:], cwd=older)

@@ -30,13 +30,9 @@ def server(tmp_path, monkeypatch):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as served:
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
-        url, digest = (
-            f"http://127.0.0.1:{served.server_port}/w.pth.zip",
-            hashlib.sha1((tmp_path / "w.pth").read_bytes()),
-        )
-        monkeypatch.setitem(
-            CATALOGUE, NAME, dataclasses.replace(CATALOGUE[NAME], url=url, digest=f"sha1:{digest.hexdigest()}")
-        )
+        url = f"http://127.0.0.1:{served.server_port}/w.pth.zip"
+        sha1 = hashlib.sha1((tmp_path / "w.pth").read_bytes()).hexdigest()
+        monkeypatch.setitem(CATALOGUE, NAME, dataclasses.replace(CATALOGUE[NAME], url=url, digest=f"sha1:{sha1}"))
         monkeypatch.setenv("TORCH_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield served
@@ -45,9 +41,8 @@ def server(tmp_path, monkeypatch):
 
 def test_a_name_downloads_once_through_hubconf(server, tmp_path):
     model = torch.hub.load(str(ROOT), "shufflenet", source="local", weights=NAME)
-    assert model.stages[0].conv.conv.weight.equal(
-        torch.load(tmp_path / "w.pth")["features.init_block.conv.weight"].flip(0)
-    )
+    published_filters = torch.load(tmp_path / "w.pth")["features.init_block.conv.weight"]
+    assert model.stages[0].conv.conv.weight.equal(published_filters.flip(0))
     (tmp_path / "w.pth.zip").unlink()
     assert locate(NAME).read_bytes() == (tmp_path / "w.pth").read_bytes()
 
@@ -73,9 +68,8 @@ def test_entries_agree_with_their_publishers():
     published = get_model_metainfo_dict()
     for entry in CATALOGUE.values():
         if entry.name.startswith("torchvision"):
-            weights = torchvision.models.get_model_weights(
-                entry.name.replace("torchvision", "shufflenet").replace(".", "_")
-            ).DEFAULT
+            name = entry.name.replace("torchvision", "shufflenet").replace(".", "_")
+            weights = torchvision.models.get_model_weights(name).DEFAULT
             assert (entry.url, entry.top1) == (weights.url, weights.meta["_metrics"]["ImageNet-1K"]["acc@1"])
             assert [entry.resize] == weights.transforms().resize_size
         elif entry.name.startswith("pytorchcv"):
@@ -85,12 +79,11 @@ def test_entries_agree_with_their_publishers():
 
 def test_the_model_index_agrees_with_the_catalogue_and_the_configs():
     for model in yaml.safe_load((ROOT / "model-index.yml").read_text())["Models"]:
-        entry, metrics = CATALOGUE[model["Name"]], model["Results"][0]["Metrics"]
-        assert (model["Weights"], metrics.get("Top 1 Accuracy"), metrics["Top 5 Accuracy"]) == (
-            entry.url,
-            entry.top1,
-            entry.top5,
-        )
+        entry = CATALOGUE[model["Name"]]
+        metrics = model["Results"][0]["Metrics"]
+        assert model["Weights"] == entry.url
+        assert metrics.get("Top 1 Accuracy") == entry.top1
+        assert metrics["Top 5 Accuracy"] == entry.top5
         backbone = read_config(str(ROOT / model["Config"])).model.backbone
         backbone.pop("type")
         assert ShuffleNet(**backbone).channels == ShuffleNet(**entry.backbone).channels

@@ -114,7 +114,8 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
 
 
 def test_noise_inside_a_checkpoint_is_noticed(tmp_path):
-    write_checkpoint(file := tmp_path / "best.pth", dict(state_dict=dict(a=torch.ones(9999))))
+    file = tmp_path / "best.pth"
+    write_checkpoint(file, dict(state_dict=dict(a=torch.ones(9999))))
     content = file.read_bytes()
     file.write_bytes(content[:9000] + np.random.bytes(4096) + content[13096:])
     assert torch.load(file)["state_dict"]["a"].ne(1).any()  # PyTorch itself does not
@@ -140,8 +141,10 @@ def test_nanodets_backbone_is_wired_as_at_home(real_data, tmp_path):
         backbone.init_weights()
         return backbone.eval()
 
-    file, leaky = real_data / "weights/nanodet_m.pth", dict(type="LeakyReLU", negative_slope=0.1)
-    bare = {k.removeprefix("backbone."): v for k, v in read_checkpoint(file)["state_dict"].items() if "backbone." in k}
+    file = real_data / "weights/nanodet_m.pth"
+    leaky = dict(type="LeakyReLU", negative_slope=0.1)
+    state = read_checkpoint(file)["state_dict"]
+    bare = {key.removeprefix("backbone."): tensor for key, tensor in state.items() if "backbone." in key}
     torch.save(bare, tmp_path / "bare.pth")
     for source, message in ((file, "act_cfg.type=LeakyReLU"), (tmp_path / "bare.pth", "not trained with ReLU")):
         with pytest.raises(InputError, match=message):

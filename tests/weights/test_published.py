@@ -42,19 +42,23 @@ class MegviiStyle(nn.Module):
     def __init__(self, groups, channels):
         super().__init__()
 
-        def layer(wide, narrow, kernel=1, stride=1, groups=1):
-            return nn.Conv2d(wide, narrow, kernel, stride, kernel // 2, groups=groups, bias=False), nn.BatchNorm2d(
-                narrow
-            )
+        def layer(inputs, outputs, kernel=1, stride=1, groups=1):
+            conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+            return conv, nn.BatchNorm2d(outputs)
 
-        self.groups, self.features = groups, nn.ModuleList()
+        self.groups = groups
+        self.features = nn.ModuleList()
         self.first_conv = nn.Sequential(*layer(3, channels[0], 3, 2))
         before = channels[0]
         for width in [channels[1]] * 4 + [channels[2]] * 8 + [channels[3]] * 4:
-            unit, mid, stride = nn.Module(), width // 4, 1 if width == before else 2
-            reduce = layer(before, mid, groups=groups if len(self.features) else 1)
-            unit.branch_main_1 = nn.Sequential(*reduce, nn.ReLU(), *layer(mid, mid, 3, stride, mid))
-            unit.branch_main_2 = nn.Sequential(*layer(mid, width - before * (stride - 1), groups=groups))
+            widens = width != before
+            bottleneck = width // 4
+            reduce = layer(before, bottleneck, groups=groups if len(self.features) else 1)
+            depthwise = layer(bottleneck, bottleneck, 3, stride=2 if widens else 1, groups=bottleneck)
+            expand = layer(bottleneck, width - before if widens else width, groups=groups)
+            unit = nn.Module()
+            unit.branch_main_1 = nn.Sequential(*reduce, nn.ReLU(), *depthwise)
+            unit.branch_main_2 = nn.Sequential(*expand)
             self.features.append(unit)
             before = width
         self.classifier = nn.Sequential(nn.Linear(before, 1000, bias=False))
@@ -62,13 +66,13 @@ class MegviiStyle(nn.Module):
     def forward(self, x):
         x = torch.max_pool2d(self.first_conv(x).relu(), 3, 2, 1)
         for unit in self.features:
-            mid = unit.branch_main_1(x)
-            branch = unit.branch_main_2(mid[:, sorted(range(mid.shape[1]), key=lambda channel: channel % self.groups)])
-            x = (
-                (x + branch).relu()
-                if x.shape == branch.shape
-                else torch.cat([nn.AvgPool2d(3, 2, 1)(x), branch.relu()], 1)
-            )
+            branch = unit.branch_main_1(x)
+            order = sorted(range(branch.shape[1]), key=lambda channel: channel % self.groups)
+            branch = unit.branch_main_2(branch[:, order])
+            if x.shape == branch.shape:
+                x = (x + branch).relu()
+            else:
+                x = torch.cat([nn.AvgPool2d(3, 2, 1)(x), branch.relu()], 1)
         return self.classifier(x.mean((2, 3)))
 
 
@@ -99,9 +103,8 @@ def test_mmpretrain(tmp_path, backbone):
 @pytest.mark.parametrize("width", [0.5, 2.0])
 def test_torchvision(tmp_path, width):
     theirs = with_statistics(torchvision.models.get_model(f"shufflenet_v2_x{width}".replace(".", "_")), NORMALISED)
-    assert_near(
-        loaded_classifier(theirs.state_dict(), tmp_path, arch="v2", widen_factor=width)(PIXELS), theirs(NORMALISED)
-    )
+    ours = loaded_classifier(theirs.state_dict(), tmp_path, arch="v2", widen_factor=width)
+    assert_near(ours(PIXELS), theirs(NORMALISED))
 
 
 @pytest.mark.parametrize(("groups", "channels"), [(3, (24, 360, 720, 1440)), (8, (16, 192, 384, 768))])
@@ -169,12 +172,14 @@ def test_a_checkpoint_of_mmpretrains_works_wherever_ours_do(tiny_data, tmp_path)
     config = Config.fromfile(
         Path(mmpretrain.__file__).with_name(".mim") / "configs/shufflenet_v2/shufflenet-v2-1x_16xb64_in1k.py"
     )
-    config.model.head.num_classes, config.model.backbone.widen_factor = 3, 0.5
+    config.model.head.num_classes = 3
+    config.model.backbone.widen_factor = 0.5
     init_default_scope("mmpretrain")
     theirs = mmpretrain.registry.MODELS.build(config.model)
     with_statistics(nn.Sequential(theirs.backbone), NORMALISED)
     meta = dict(cfg=config.pretty_text, dataset_meta=dict(classes=["square", "disc", "triangle"]))
-    torch.save(dict(state_dict=theirs.eval().state_dict(), meta=meta), file := tmp_path / "epoch_300.pth")
+    file = tmp_path / "epoch_300.pth"
+    torch.save(dict(state_dict=theirs.eval().state_dict(), meta=meta), file)
 
     ours = Predictor(file, "shufflenet_v2_x0.5_imagenet", engine="torch")
     assert_near(ours.model(PIXELS), theirs(NORMALISED))
@@ -196,10 +201,8 @@ def test_a_checkpoint_of_mmpretrains_works_wherever_ours_do(tiny_data, tmp_path)
 def test_a_bare_classifier_takes_the_configs_classes(tmp_path):
     torch.save(torchvision.models.shufflenet_v2_x0_5(num_classes=2).state_dict(), tmp_path / "file.pth")
     options = dict(classes=["cat", "dog"])
-    assert Predictor(tmp_path / "file.pth", "shufflenet_v2_x0.5_imagenet", cfg_options=options).classes == [
-        "cat",
-        "dog",
-    ]
+    predictor = Predictor(tmp_path / "file.pth", "shufflenet_v2_x0.5_imagenet", cfg_options=options)
+    assert predictor.classes == ["cat", "dog"]
 
 
 @torch.no_grad()
