@@ -10,7 +10,7 @@ import torch
 from shufflenet_backbone import Predictor, ShuffleNet
 from shufflenet_backbone.training.replay import ReplayedForward
 from shufflenet_backbone.weights.files import read_checkpoint
-from shufflenet_backbone.weights.stems import FILTERS as STEM
+from shufflenet_backbone.weights.variants import FILTERS as STEM
 from tests.compat.test_stock_configs import STOCK, TRIANGLE, stock_config
 from tests.support import CONFIGS, assert_near, scores, succeed, train_arguments, weights_in, write_yolo_photos
 

@@ -103,6 +103,7 @@ class MaskData(LabelledImages):
         self.masks = pack_paths([mask_of.get(row, "") for row in range(len(self))])
         self.turns = np.zeros((len(self), 3), bool)
         self.pixel_counts = np.zeros((len(self), len(self.classes)), np.int32)
+        self.readings = np.empty(len(self), object)  # every array has a row for each image, even if a check raises
         examined = zip(readable, examine_all(self._examine, readable, self.problems, "masks"), strict=True)
         contents = self._settle_palettes({row: found for row, found in examined if found is not None})
         self._settle_white(contents)

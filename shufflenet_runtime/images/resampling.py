@@ -1,6 +1,7 @@
 """Changes an image's size. OpenCV does it where it is installed and NumPy elsewhere, to within a grey level."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,15 +29,7 @@ def bilinear(image: np.ndarray, size: Size) -> np.ndarray:
         image: An array of height x width x channels.
         size: The new size.
     """
-    old = Size.of_shape(image.shape)
-    if old == size:
-        return image
-    opencv = installed("cv2")
-    if opencv:
-        return opencv.resize(image, size)
-    columns = linear_taps(old.width, size.width)
-    rows = linear_taps(old.height, size.height)
-    return _rounded(mix(image, columns, rows))
+    return _resized(image, size, "INTER_LINEAR", linear_taps)
 
 
 def average(image: np.ndarray, size: Size) -> np.ndarray:
@@ -46,14 +39,19 @@ def average(image: np.ndarray, size: Size) -> np.ndarray:
         image: An array of height x width x channels.
         size: The new size.
     """
+    return _resized(image, size, "INTER_AREA", _area_taps)
+
+
+def _resized(image: np.ndarray, size: Size, opencv_flag: str, taps_for: Callable[[int, int], Taps]) -> np.ndarray:
+    """Resize with OpenCV if it is installed, and otherwise in NumPy, with taps that give the same picture."""
     old = Size.of_shape(image.shape)
     if old == size:
         return image
     opencv = installed("cv2")
     if opencv:
-        return opencv.resize(image, size, interpolation=opencv.INTER_AREA)
-    columns = _area_taps(old.width, size.width)
-    rows = _area_taps(old.height, size.height)
+        return opencv.resize(image, size, interpolation=getattr(opencv, opencv_flag))
+    columns = taps_for(old.width, size.width)
+    rows = taps_for(old.height, size.height)
     return _rounded(mix(image, columns, rows))
 
 

@@ -1,7 +1,7 @@
 """No picture that a model was trained on is scored."""
 
-import io
 import hashlib
+import io
 import json
 import shutil
 

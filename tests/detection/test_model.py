@@ -11,6 +11,7 @@ from mmengine.registry import MODELS, TASK_UTILS, init_default_scope
 from mmengine.structures import InstanceData
 from PIL import Image, ImageDraw
 
+from shufflenet_backbone import Predictor
 from shufflenet_backbone.data.formats.coco import Coco
 from shufflenet_backbone.data.problems import Problems
 from shufflenet_backbone.data.tree import Tree
@@ -22,6 +23,7 @@ from shufflenet_backbone.detection.matching import match_anchors
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_runtime.geometry import Size
+from tests.detection.own_labels import label_with_own_boxes
 from tests.support import photo, scores, succeed, write_yolo_photos
 
 META = dict(img_shape=(320, 320), pad_shape=(320, 320), ori_shape=(480, 640), scale_factor=(0.5, 2 / 3))
@@ -212,4 +214,9 @@ def test_the_coco_recipe_runs_on_real_coco(real_data, tmp_path):
     options = "--cfg-options", "model.backbone.widen_factor=0.25", "train_dataloader.batch_size=8"
     flags = "--data-root", real_data / "coco", "--epochs", 1, "--work-dir", tmp_path
     succeed("train", "ssdlite_shufflenet_g2_coco", *flags, *options)
-    assert "coco/class/person" in scores(tmp_path / "best.pth", tmp_path)
+    predictor = Predictor(tmp_path / "best.pth", engine="torch", score_threshold=0)
+    photos = sorted((real_data / "coco/val2017").iterdir())[:6]
+    wanted = label_with_own_boxes(predictor, photos, tmp_path / "own")
+    flags = "--data-root", tmp_path / "own", "--engine", "torch", "--cfg-options", "model.test_cfg.score_thr=0"
+    figures = scores(tmp_path / "best.pth", tmp_path, *flags)
+    assert {name: figures[name] for name in wanted} == pytest.approx(wanted, abs=0.01)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from shufflenet_backbone import Predictor
 from shufflenet_backbone.embedding.dataset import IdentityFolders
 from shufflenet_backbone.embedding.metric import PairMetric
 from shufflenet_backbone.embedding.verification import Embedded, Impostors, Pairs
@@ -113,7 +114,10 @@ def test_a_checkpoint_knows_its_identities_in_new_pictures(embedder, tmp_path, c
         save_image(tmp_path / f"data/Person_{number // 2}/{number}.png", photo(500 + number))
     assert run("test", embedder, "--data-root", tmp_path / "data") == 1
     assert "--score-seen" in capsys.readouterr().err
-    assert "pairs/accuracy" in scores(embedder, tmp_path, "--data-root", tmp_path / "data", "--score-seen")
+    results = Predictor(embedder, engine="torch")(sorted((tmp_path / "data").glob("*/*.png")))
+    pairs = Pairs.among([Embedded(number, number // 2, result.vector) for number, result in enumerate(results)], None)
+    figures = scores(embedder, tmp_path, "--data-root", tmp_path / "data", "--score-seen")
+    assert figures["pairs/accuracy"] == pytest.approx(100 * np.mean(pairs.accepted() == pairs.same))
 
 
 PAIRS = "2\t1\nPerson_0\t1\t2\nPerson_0\t3\tPerson_1\t1\nPerson_2\t2\t3\nPerson_2\t1\tPerson_3\t2\n"
