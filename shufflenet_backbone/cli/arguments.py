@@ -119,7 +119,7 @@ def add_leaving_out(parser: argparse.ArgumentParser) -> None:
     """Add ``--skip-bad`` and ``--ignore``, which leave out some of the data's files."""
     parser.add_argument("--skip-bad", action="store_true", help="go on without the files that the checks refuse")
     parser.add_argument(
-        "--ignore", action="append", metavar="PATH", help="pass over a file, folder or pattern in the data"
+        "--ignore", action="append", metavar="PATH", help="leave out a file, folder or pattern in the data"
     )
 
 

@@ -35,10 +35,14 @@ def run(options: argparse.Namespace) -> int:
     from ..workflow.export import export
 
     exported = export(**arguments.given(options))
-    kind = "of your" if exported.on_own_images else "generated"
-    images = f"{exported.trials} {kind} images"
+    if exported.on_own_images:
+        images = f"{exported.trials} of your images"
+    elif options.sample:
+        images = f"your sample and {exported.trials - 1} generated images"
+    else:
+        images = f"{exported.trials} generated images"
     if options.precision == "int8":
         images += ", in varied light"
-    agreement = f"its results agree with PyTorch's {exported.agreement:.0%}"
-    print(f"Wrote {exported.folder}, and {exported.check} at {exported.size}; on {images}, {agreement}.")
+    print(f"Wrote {exported.folder}, with an input of {exported.size}, and {exported.check}.")
+    print(f"On {images}, its results agree with PyTorch's {exported.agreement:.0%}.")
     return 0

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``shufflenet inspect-data``."""
     parser.add_argument("config", nargs="?", metavar="DIR_OR_CONFIG", help="your data; or a config, with --data-root")
     arguments.add_data_root(parser)
-    parser.add_argument("--work-dir", metavar="DIR", help="where the sheet goes (default: work_dirs/CONFIG)")
+    parser.add_argument("--work-dir", metavar="DIR", help="where its picture goes (default: work_dirs/CONFIG)")
     parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
     arguments.add_leaving_out(parser)
     arguments.add_config_options(parser)
@@ -78,13 +78,13 @@ def _summary(data: "LabelledImages") -> dict[str, object]:
 def _print_inspection(inspection: "Inspection", readings: list["Reading"]) -> None:
     if readings:
         print(f"This is {inspection.task.name} data, labelled by {readings[0].format}.")
-    _print_problems(inspection)
     for name, data in inspection.splits.items():
         _print_split(name, data, inspection.task.counted)
     if inspection.passed_over:
         _print_passed_over(inspection.passed_over)
     for remark in inspection.remarks:
         print(remark)
+    _print_problems(inspection)  # last, so that a long table cannot push them off the screen
 
 
 def _print_problems(inspection: "Inspection") -> None:
@@ -111,7 +111,8 @@ def _print_split(name: str, data: "LabelledImages", counted: str) -> None:
     print(f"{name}: {sizes}")
     width = max((len(class_name) for class_name in data.classes), default=0)
     for class_name, count in _counts_by_class(data).items():
-        print(f"  {class_name:<{width}}  {count:>13,} {counted}")
+        if count:  # a note names the classes that have no training labels
+            print(f"  {class_name:<{width}}  {count:>13,} {counted}")
 
 
 def _print_passed_over(counts: Counter[str]) -> None:

@@ -96,14 +96,25 @@ def choose(
         count: About how many images are wanted.
         scored: The classes that other validation images show. Each of the rest gets an image, if it can spare one.
     """
-    quota = _quota(sightings, seen, count)
     largest_group = max(len(paths) // HOLD_OUT_EVERY, 1)
-    for held_out, groups in _proposals(paths, images, sightings, radius, quota):
-        held_out = with_each_class_on_both_sides(
-            held_out, groups, sightings.images, sightings.labels, seen, scored, largest_group
-        )
-        if 2 * held_out.sum() >= quota.total:
-            break
+
+    def split_for(wanted: float) -> np.ndarray:
+        quota = _quota(sightings, seen, wanted)
+        for held_out, groups in _proposals(paths, images, sightings, radius, quota):
+            held_out = with_each_class_on_both_sides(
+                held_out, groups, sightings.images, sightings.labels, seen, scored, largest_group
+            )
+            if 2 * held_out.sum() >= quota.total:
+                break
+        return held_out
+
+    held_out = split_for(count)
+    if held_out.sum() < FEWEST_TO_CHOOSE_BY <= count:
+        # Each class's share is rounded, and that can leave a small data set just short of ten.
+        for wanted in range(int(count) + 1, 2 * FEWEST_TO_CHOOSE_BY):
+            more = split_for(wanted)
+            if more.sum() >= FEWEST_TO_CHOOSE_BY:
+                return more
     return held_out
 
 

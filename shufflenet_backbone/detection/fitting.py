@@ -13,7 +13,7 @@ from ..configs.stored import StoredConfig, unsafe_part
 from . import sizing
 from .anchors import COCO_SIZE, fit_anchors
 from .dataset import BoxData
-from .handedness import is_safe_to_mirror
+from .handedness import reason_not_to_mirror
 from .metric import COCO_LIMIT
 from .settings import DetectionSettings
 
@@ -41,10 +41,11 @@ def choose_mirroring(settings: DetectionSettings, recipe: Config, train: BoxData
     is_open = any("flip" not in step for step in steps_in(datasets_in(recipe), "ZoomCropFlip"))
     if settings.mirror is not None or not is_open or settings.mirrors_by_default:
         return settings
-    if is_safe_to_mirror(train):
+    objection = reason_not_to_mirror(train)
+    if objection is None:
         reason = "Images are mirrored, since no class seems to depend on left and right. mirror=False overrides that."
         return settings.because(reason, mirrors_by_default=True)
-    reason = "Images are not mirrored, since some class may depend on left and right. mirror=True overrides that."
+    reason = f"Images are not mirrored, since {objection}. mirror=True overrides that."
     return settings.because(reason, mirrors_by_default=False)
 
 

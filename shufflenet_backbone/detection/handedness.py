@@ -38,24 +38,30 @@ class _Objects(NamedTuple):
     thumbnails: np.ndarray
 
 
-def is_safe_to_mirror(data: BoxData) -> bool:
-    """Return whether the data shows that mirroring an image leaves its labels true. With too few objects, it cannot.
+def reason_not_to_mirror(data: BoxData) -> str | None:
+    """Return why mirroring an image might make its labels false, or None if the data shows that it is safe.
 
     No class's name may speak of a side, no class may look unlike itself in a mirror, as F does, and no two classes
-    may look like each other there, as b and d do.
+    may look like each other there, as b and d do. Each class needs enough objects to show that.
 
     Args:
         data: The training split.
     """
-    if any(is_handed_name(name) for name in data.classes):
-        return False
+    for name in data.classes:
+        if is_handed_name(name):
+            return f"the class {name!r} may depend on left and right"
     objects = _sample_objects(data)
     sampled_counts = np.bincount(objects.labels, minlength=len(data.classes))
-    if (sampled_counts[data.counts() > 0] < FEWEST_OF_A_CLASS).any():
-        return False
+    for name, total, sampled in zip(data.classes, data.counts(), sampled_counts, strict=True):
+        if total and sampled < FEWEST_OF_A_CLASS:
+            return f"{name!r} has too few objects to tell whether that is safe"
     plain = _likeness(objects.thumbnails, objects)
     mirrored = _likeness(objects.thumbnails[:, :, ::-1], objects)
-    return not (_changes_a_class(objects.labels, plain, mirrored) or _swaps_classes(objects.labels, plain, mirrored))
+    if _changes_a_class(objects.labels, plain, mirrored):
+        return "some class looks different in a mirror"
+    if _swaps_classes(objects.labels, plain, mirrored):
+        return "two classes look like each other in a mirror"
+    return None
 
 
 def is_handed_name(name: str) -> bool:

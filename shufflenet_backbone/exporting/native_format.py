@@ -143,7 +143,7 @@ def _load_portable_twin(job: Job, text: CText, library: Library, copies: Sequenc
     objects = [*_c_objects(text, [twin.processor for twin in twins], host), *_network_objects(job, twins, host)]
     code = toolchain.shared_library(objects, _shared_library_name(job), host)
     twin_library = replace(library, target=host_name, crc32=zlib.crc32(code))
-    check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here,"
+    check = f"ran its kernels and weights compiled for this processor, since {job.target} code cannot run here"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, _shared_library_name(job)).write_bytes(code)
         return _load(job, text, twin_library, Path(folder), range(len(twins)), check)

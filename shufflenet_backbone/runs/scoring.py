@@ -63,6 +63,8 @@ def _usual_split(read: _Reader) -> LabelledImages | None:
 
 def _keep_those_unseen(data: LabelledImages, trained: Trained, read: _Reader, may_add_held_out: bool) -> None:
     seen = seen_by(trained.meta, trained.path, data, _ADVICE)
+    if data.unsplit and seen.was_held_out(data.images).any():
+        _leave_out_own_training_images(data, seen)
     leave_out_seen(data, seen, data.is_benchmark_split())
     was_topped_up = len(seen.held_out) > 0 and data.split == "val"
     if may_add_held_out and not data.unsplit and (was_topped_up or not len(data)):
@@ -72,6 +74,14 @@ def _keep_those_unseen(data: LabelledImages, trained: Trained, read: _Reader, ma
     if not len(data):
         cause = f"has nothing to score, since every image is or repeats one that {trained.path} was trained on"
         raise InputError(f"{data.root}: {cause}. Give new images, or {_ADVICE}")
+
+
+def _leave_out_own_training_images(data: LabelledImages, seen: Seen) -> None:
+    """Take the files that the run trained on out of its own data. They are no surprise, so they are not named."""
+    is_trained_on = np.isin(data.images["digest"], seen.prints["digest"])
+    cause = f"has no validation split, so the {(~is_trained_on).sum():,} images that were not trained on are used"
+    data.problems.note(data.root, cause)
+    data.keep(np.flatnonzero(~is_trained_on))
 
 
 def _add_held_out(val: LabelledImages, train: LabelledImages, seen: Seen) -> None:

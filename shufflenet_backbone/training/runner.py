@@ -269,7 +269,10 @@ class Trainer(Runner):
         loop._iter = meta["iter"]
         self.history = History(**meta["history"])
         self.owes_validation = meta.get("owes_validation", False)
-        self.logger.info(f"Resuming at step {self.iter} of {self.max_iters}")
+        if self.iter < self.max_iters:
+            self.logger.info(f"Resuming at step {self.iter} of {self.max_iters}")
+        else:
+            self.logger.info(f"This run has already done all of its {self.max_iters} steps")
 
     def record_validation(self, metrics: dict[str, float]) -> None:
         """Add the score to the history, save the weights for each criterion that they lead, and redraw the curves."""

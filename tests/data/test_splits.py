@@ -15,6 +15,8 @@ from shufflenet_backbone.data.hold_out import Sightings, choose
 from shufflenet_backbone.data.problems import Problems
 from shufflenet_backbone.data.repeats import Seen
 from shufflenet_backbone.errors import InputError
+from shufflenet_backbone.inference.trained import Trained
+from shufflenet_backbone.runs.scoring import images_to_score
 from shufflenet_backbone.training import Trainer
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from tests.support import (
@@ -123,6 +125,16 @@ def test_a_rare_class_is_held_out_too(tmp_path):
     assert splits_of("classification", tmp_path)[1].counts().tolist() == [4, 1]
 
 
+@pytest.mark.parametrize("sizes", [(9, 9, 9, 9), (5,) * 8, (13, 13, 4, 4, 4, 4), (16, 8, 6)])
+def test_ten_images_are_held_out_however_the_classes_shares_round(sizes, tmp_path):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    for number, label in enumerate(labels):
+        save_image(tmp_path / f"class{label}" / f"{number}.png", photo(number))
+    train, val = splits_of("classification", tmp_path)
+    assert 10 <= len(val) <= len(labels) / 2
+    assert train.counts().all()
+
+
 def test_a_test_folder_listed_for_validation_stays_a_test_split(tmp_path):
     write(
         write_yolo_photos(tmp_path, counts=(10, 2)) / "data.yaml", "train: images/train\nval: images/test\nnames: [a]"
@@ -216,6 +228,10 @@ def test_no_change_to_the_data_gets_a_training_image_scored(watched, tmp_path):
     succeed(*train_arguments("classification", data, tmp_path / "run", epochs=2))
     trained, held_out, best = watched["trained"], watched["scored"], tmp_path / "run/best.pth"
     assert (len(trained), len(held_out), trained & held_out) == (16, 4, set())
+    problems = images_to_score(Trained.read(best), None, score_seen=False, needs_labels=True).problems
+    assert [problem.cause for problem in problems] == [
+        "has no validation split, so the 4 images that were not trained on are used"
+    ]
 
     moved = disturb(data, tmp_path / "moved")
     succeed("prune", best, "--out", tmp_path / "pruned.pth")

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from shufflenet_backbone.detection.dataset import BoxData
-from shufflenet_backbone.detection.handedness import is_safe_to_mirror
+from shufflenet_backbone.detection.handedness import reason_not_to_mirror
 from shufflenet_backbone.errors import InputError
 from shufflenet_runtime.images.reading import read_image
 from tests.support import photo, save_image, splits_of, write, write_yolo_photos
@@ -397,4 +397,4 @@ def test_boxes_are_mirrored_only_if_no_class_has_a_side(tmp_path, letters, turn,
         return image.rotate(random.uniform(-turn, turn))
 
     write_yolo_photos(tmp_path, lambda n: f"{n % len(letters)} .5 .5 .8 .8", "names: [one, two]", picture, (200, 0))
-    assert is_safe_to_mirror(BoxData(data_root=tmp_path)) == safe
+    assert (reason_not_to_mirror(BoxData(data_root=tmp_path)) is None) == safe

@@ -18,7 +18,7 @@ from shufflenet_backbone.data.tree import Tree
 from shufflenet_backbone.detection.anchors import fit_anchors
 from shufflenet_backbone.detection.augment import ZoomCropFlip
 from shufflenet_backbone.detection.dataset import BoxData
-from shufflenet_backbone.detection.handedness import is_handed_name, is_safe_to_mirror
+from shufflenet_backbone.detection.handedness import is_handed_name, reason_not_to_mirror
 from shufflenet_backbone.detection.matching import match_anchors
 from shufflenet_backbone.detection.metric import BoxMetric
 from shufflenet_backbone.tasks.reading import read_config
@@ -180,7 +180,7 @@ def test_classes_that_swap_in_a_mirror_are_noticed_among_clutter(letters, safe, 
         return Image.blend(background, lettered, 0.35)
 
     write_yolo_photos(tmp_path, lambda number: f"{number % 2} .5 .5 .8 .8", "names: [one, two]", picture, (200, 0))
-    assert is_safe_to_mirror(BoxData(data_root=tmp_path)) == safe
+    assert (reason_not_to_mirror(BoxData(data_root=tmp_path)) is None) == safe
 
 
 def test_the_metric_reproduces_the_coco_apis_example(real_data):
