@@ -31,17 +31,10 @@ def checked_path(name: str, value: str | Path) -> Path:
 
 def checked_path_text(name: str, value: str | Path | None) -> str | None:
     """Return the optional argument ``name`` as text. Raise ``InputError`` if it is a URL, or is not a path."""
-    if value is not None:
-        check_is_path(name, value)
-    return as_text(value)
-
-
-def as_text(path: str | Path | None) -> str | None:
-    """Return the path as text, which is how configs and checkpoints keep it. A URL is refused."""
-    if path is None:
+    if value is None:
         return None
-    local_path(path)
-    return str(path)
+    checked_path(name, value)
+    return str(value)  # as configs and checkpoints keep it
 
 
 def check_output_folder(out: Path) -> Path:

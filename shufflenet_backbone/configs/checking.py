@@ -12,7 +12,8 @@ from mmengine.registry import DATASETS, METRICS, MODELS, TASK_UTILS, TRANSFORMS
 
 from ..compat.config_variables import Variables
 from ..errors import InputError
-from .parts import LOADERS, leaves, words
+from .editing import mark_overridden
+from .parts import LOADERS, keys_set_by, leaves, words
 from .ranges import COUNT, FRACTION, INTERVAL, NOT_NEGATIVE, SEED, SMALL_COUNT, Range
 from .settings import Settings
 
@@ -115,7 +116,7 @@ def override(
         variables: The names that the config's file reads itself, which may be overridden too.
     """
     before = dict(leaves(config.to_dict()))
-    config.overridden = sorted({*config.get("overridden", ()), *overrides})
+    mark_overridden(config, *keys_set_by(overrides))
     for key, value in overrides.items():
         if key.partition(".")[0] not in vocabulary.top_level and key not in variables:
             _refuse(key, vocabulary.top_level, config, vocabulary)
@@ -209,7 +210,7 @@ def _arguments_of_type(type_name: object) -> list[str] | None:
 
 
 def _refuse(key: str, siblings: Collection[str], config: Config, vocabulary: Vocabulary, place: str = "") -> NoReturn:
-    nearest = _nearest_setting(key, siblings, config, vocabulary.top_level)
+    nearest = _nearest_setting(key, siblings, config, vocabulary.top_level - {"overridden"})
     raise InputError(f"{place}nothing reads the setting {key!r}; the nearest real one is {nearest}")
 
 
@@ -220,7 +221,7 @@ def _nearest_setting(key: str, siblings: Collection[str], config: Config, top_le
         return _MEANT[name]
     if key.partition(".")[0] not in top_level:
         parent = ""
-    for sibling in difflib.get_close_matches(name, siblings, 1, 0.7):
+    for sibling in difflib.get_close_matches(name, set(siblings) - {"overridden"}, 1, 0.7):
         return f"{parent}.{sibling}".lstrip(".")
     known_part = {top: config[top] for top in top_level & config.keys()}
     real_keys = [real for real, _ in leaves(known_part) if not f"{real}.".startswith(f"{key}.")]

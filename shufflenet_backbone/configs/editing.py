@@ -67,3 +67,8 @@ def score_in_tiles(config: Config, tiling: Tiling | None) -> None:
             packing["meta_keys"] = tuple(dict.fromkeys([*meta_keys, "tiled"]))
             config[loader].batch_size = 1
         dataset["pipeline"] = [*steps, packing]
+
+
+def mark_overridden(config: Config, *keys: str) -> None:
+    """Record that the settings with these dotted keys are final, so that no decision changes them."""
+    config.overridden = sorted({*config.get("overridden", ()), *keys})

@@ -59,6 +59,11 @@ def leaves(value: object, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
+def keys_set_by(overrides: Mapping[str, object]) -> tuple[str, ...]:
+    """Return the dotted keys that some overrides set. One whose value is a dict also sets each key in that."""
+    return tuple(sorted({*overrides, *dict(leaves(overrides))}))
+
+
 def fixed_sizes_in(loader: object) -> list[tuple[int, ...]]:
     """Return the width and the height of each of a loader's steps that resize to a fixed size."""
     return [tuple(step["size"]) for step in steps_in(loader, *FIXED_SIZE_STEPS)]

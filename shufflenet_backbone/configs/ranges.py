@@ -1,6 +1,7 @@
 """The values that a setting may have."""
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -44,6 +45,12 @@ def is_size(value: object, least: int, most: float = math.inf) -> bool:
     return is_whole(value, least, most) or is_pair(value, lambda side: is_whole(side, least, most))
 
 
+def is_paths(value: object) -> bool:
+    """Return whether the value is a path or a pattern, or a list of them."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
 ANYTHING = Range("anything", lambda value: True)
 SWITCH = Range("True or False", lambda value: value in (True, False))
 FRACTION = Range("from 0 to 1", lambda value: is_number(value, 0, 1))
@@ -55,4 +62,5 @@ SEED = Range("a whole number from 0 to 4294967295", lambda value: is_whole(value
 SIZE = Range(
     f"a side, or a width and a height, from 8 to {LARGEST_SIDE:,}", lambda value: is_size(value, 8, LARGEST_SIDE)
 )
+PATHS = Range("a path or a pattern, or a list of them", is_paths)
 LEVELS = Range("the values of black and of white", lambda value: is_pair(value, is_number) and value[0] < value[1])

@@ -16,7 +16,7 @@ from shufflenet_runtime.tiles.tiling import Tile
 
 from ..argument_types import check_cfg_options
 from ..configs.parts import dicts_in
-from ..paths import as_text
+from ..paths import checked_path_text
 from ..tasks.pixel_model import PixelModel, as_batch
 from .engines import EngineChoice
 from .specs import runs_in_runtime
@@ -59,11 +59,11 @@ class Predictor(Pipeline):
         cfg_options: Mapping[str, object] | None = None,
     ) -> None:
         check_cfg_options(cfg_options)
-        choice = EngineChoice(engine, precision, threads, as_text(calibration_root))
+        choice = EngineChoice(engine, precision, threads, checked_path_text("calibration_root", calibration_root))
         overrides: dict[str, Any] = dict(cfg_options or {})
         if image_size is not None:
             overrides["image_size"] = image_size
-        trained = Trained.read(checkpoint, as_text(config), overrides)
+        trained = Trained.read(checkpoint, checked_path_text("config", config), overrides)
         threshold = _threshold_for(trained, checked_threshold(score_threshold), overrides)
 
         init_default_scope(trained.config.get("default_scope") or "mmengine")

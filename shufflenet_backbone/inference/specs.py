@@ -14,6 +14,7 @@ from shufflenet_runtime.spec import ModelSpec
 
 from ..configs.parts import datasets_in
 from ..configs.ranges import is_number
+from ..errors import InputError
 from ..tasks.pixel_model import PixelModel
 from ..tasks.task import Task
 from ..weights.files import State
@@ -91,12 +92,16 @@ class SpecWriter:
         self._config = config
 
     def __call__(self, model: nn.Module, state: State, figures: Mapping[str, float]) -> dict[str, Any] | None:
-        """Return the stored form of the model's spec, or None if the config has no test pipeline to describe."""
+        """Return the stored form of the model's spec, or None if the config has no usable test pipeline."""
         if "pipeline" not in datasets_in(self._config).get("test_dataloader", {}):
             return None
         classes = self._config.get("classes") or ()
         thresholds = self._task.thresholds_from(figures_in(dict(metrics=dict(figures))))
-        return stored_form(spec_of(self._task, self._config, self._preparation, model, state, classes, thresholds))
+        try:
+            spec = spec_of(self._task, self._config, self._preparation, model, state, classes, thresholds)
+        except InputError:  # the weights must be saved all the same, and whatever opens them will give the cause
+            return None
+        return stored_form(spec)
 
     @cached_property
     def _preparation(self) -> Preparation:

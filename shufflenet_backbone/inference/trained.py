@@ -14,7 +14,7 @@ from shufflenet_runtime.spec import ModelSpec
 from ..backbone import ShuffleNet
 from ..backbone.network import HALVING
 from ..configs.files import is_shipped
-from ..configs.parts import fixed_sizes_in, leaves, steps_in
+from ..configs.parts import fixed_sizes_in, keys_set_by, leaves, steps_in
 from ..configs.settings import Settings
 from ..configs.stored import StoredConfig, config_in
 from ..errors import InputError
@@ -135,7 +135,7 @@ def _recipe_from_file(
     _check_wiring(recipe, trained_as, path)
     settings = replace(
         task_of(recipe).settings.read(recipe),
-        overridden=tuple(overrides),  # and not those of the run that wrote the file
+        overridden=keys_set_by(overrides),  # and not those of the run that wrote the file
         loads_whole_checkpoint=True,
         bottlenecks=pruned_bottlenecks(checkpoint["state_dict"]),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from mmengine import Config
 
 from ..configs.checking import override
+from ..configs.editing import mark_overridden
 from ..configs.schedule import set_epochs
 from ..errors import InputError
 from ..tasks.reading import read_config
@@ -45,7 +46,7 @@ def asked_config(options: TrainingOptions) -> Config:
         _ask_for_quantisation_aware_training(config, options)
     if options.epochs is not None:
         set_epochs(config, options.epochs)
-        config.overridden = sorted({*config.overridden, "train_cfg.max_epochs"})
+        mark_overridden(config, "train_cfg.max_epochs")
     return config
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 from ..argument_types import check_cfg_options
-from ..configs.ranges import COUNT, SEED, SIZE, SWITCH, Range, is_number
+from ..configs.ranges import COUNT, PATHS, SEED, SIZE, SWITCH, Range, is_number
 from ..configs.settings import SizeSetting
 from ..errors import InputError, check_choice
 
@@ -28,6 +28,7 @@ _RANGES = dict(
     batch_size=COUNT,
     image_size=SIZE,
     seed=SEED,
+    ignore=PATHS,
     **dict.fromkeys(("demo", "skip_bad", "amp", "auto_scale_lr", "qat"), SWITCH),
 )
 _NOT_CHOICES = ("config", "data_root", "work_dir", "resume", "launcher", "cfg_options")  # a resumed run may change them

@@ -125,7 +125,8 @@ def _prepare_resuming(stored: Config, data_root: str | None, start: Start) -> Tr
     splits = read_splits(task, recipe, settings, partial(_seen_by_run, start), resuming=True)
     if splits:
         splits.raise_errors()
-    settings = task.inherit(settings, recipe, meta["config"])
+    top_level = {name: getattr(settings, name) for name in settings.declarations()}
+    settings = replace(task.inherit(settings, recipe, meta["config"]), **top_level)  # which stay as the run has them
     config = task.apply(recipe, settings)
 
     plan = _plan(task, config, splits, meta.get("request", {}))

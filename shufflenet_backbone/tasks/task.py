@@ -20,7 +20,7 @@ from shufflenet_runtime.images.tones import shared_levels
 from shufflenet_runtime.results import Decoder
 
 from ..configs.checking import Vocabulary
-from ..configs.editing import drop_pretrained, load_upright, set_class_count
+from ..configs.editing import drop_pretrained, load_upright, mark_overridden, set_class_count
 from ..configs.parts import FIXED_SIZE_STEPS, LOADERS, datasets_in, steps_in, words
 from ..configs.ranges import Range
 from ..configs.schedule import set_epochs
@@ -173,10 +173,12 @@ class Task(Generic[Record]):
     def _write_training(self, config: Config, settings: Record) -> None:
         if settings.epochs is not None:
             set_epochs(config, settings.epochs)
+            mark_overridden(config, "train_cfg.max_epochs")  # or a run from this config would decide it again
         if settings.batch_size is not None:
             config.train_dataloader.batch_size = settings.batch_size
         if settings.rate_share != 1:
             config.optim_wrapper.optimizer.lr *= settings.rate_share
+            mark_overridden(config, "optim_wrapper.optimizer.lr")
         if settings.lowers_backbone_rate and settings.fine_tuning:
             for name, section in ("backbone_lr_mult", config.optim_wrapper), ("frozen_stages", config.model.backbone):
                 if name in settings.fine_tuning:
@@ -199,4 +201,4 @@ class Task(Generic[Record]):
 
     def stock_decoder(self, config: Config) -> Decoder:
         """Return the decoder for a stock model, which has done its own resizing and decoding."""
-        raise NotImplementedError
+        raise InputError(f"{self.name} needs one of our own models, and a test pipeline that resizes once")

@@ -1,6 +1,7 @@
 """The runner that trains and tests our models, and any other MMEngine config."""
 
 import atexit
+import copy
 import gc
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -237,7 +238,9 @@ class Trainer(Runner):
         resumed_from = None if self.plan.resumed is None else Path(self.cfg.resume)
         take_over(folder, resumed_from, self.history, self.best(), self.seed)
         forget_scores_of_other_images(folder, self.history, self.plan.validation_digest)
-        self.cfg.dump(self.saved_config)
+        saved = copy.deepcopy(self.cfg)
+        saved.resume = False  # a run from this file is a new one
+        saved.dump(self.saved_config)
         self._rotation = checkpoints.Rotation(folder, self.saving.get("max_keep_ckpts", -1), len(self.train_dataloader))
 
     def _start_from(self, state: State) -> None:

@@ -16,6 +16,7 @@ from shufflenet_runtime.tiles.tiling import Tile, chosen_tiling
 
 from ..argument_types import check_cfg_options, check_switch
 from ..atomic import write_atomically
+from ..configs.ranges import PATHS
 from ..configs.settings import Settings
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
@@ -23,7 +24,7 @@ from ..data.tree import check_ignored
 from ..errors import FileError, InputError, check_choice
 from ..inference.engines import EngineChoice
 from ..inference.trained import Trained
-from ..paths import as_text
+from ..paths import checked_path_text
 from ..reports.page import Page
 from ..runs.scoring import images_to_score
 from ..tasks.regions import RegionSettings
@@ -84,16 +85,18 @@ def evaluate(
     check_switch("score_seen", score_seen)
     check_switch("skip_bad", skip_bad)
     check_cfg_options(cfg_options)
-    choice = EngineChoice(engine, precision, None, as_text(calibration_root))
-    report_folder = _as_path(work_dir)
-    results_file = _as_path(results_json)
+    PATHS.check("ignore", ignore or ())
+    choice = EngineChoice(engine, precision, None, checked_path_text("calibration_root", calibration_root))
+    report_folder = _as_path("work_dir", work_dir)
+    results_file = _as_path("results_json", results_json)
+    data_root = checked_path_text("data_root", data_root)
     given = dict(skip_bad=skip_bad or None, ignore=ignore or None, image_size=image_size)
     overrides = dict(cfg_options or {}) | {name: value for name, value in given.items() if value is not None}
-    trained = Trained.read(checkpoint, as_text(config), overrides)
+    trained = Trained.read(checkpoint, checked_path_text("config", config), overrides)
 
     task = trained.task
-    settings = _with_label_ids(_with_tiles(trained, tile), as_text(label_ids))
-    recipe = task.with_data(trained.config, as_text(data_root), any_dataset=label_ids is not None)
+    settings = _with_label_ids(_with_tiles(trained, tile), checked_path_text("label_ids", label_ids))
+    recipe = task.with_data(trained.config, data_root, any_dataset=label_ids is not None)
     needs_labels = not (label_ids or results_json)
     data = images_to_score(replace(trained, config=recipe), split, score_seen, needs_labels)
     if data is not None:
@@ -116,8 +119,8 @@ def evaluate(
     return figures
 
 
-def _as_path(path: str | Path | None) -> Path | None:
-    text = as_text(path)
+def _as_path(name: str, path: str | Path | None) -> Path | None:
+    text = checked_path_text(name, path)
     return Path(text) if text else None
 
 

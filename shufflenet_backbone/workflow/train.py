@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shufflenet_runtime.addresses import may_hold_secrets
 
 from ..inference.predictor import Predictor
-from ..paths import as_text
+from ..paths import checked_path_text
 from ..reports.sheets import draw_predictions
 from ..runs.options import TrainingOptions
 from ..runs.planning import prepare_run
@@ -77,10 +77,10 @@ def train(
         InputError: An argument, the config or the data is wrong. The message names the cause.
     """
     options = TrainingOptions(
-        config=as_text(config),
-        data_root=as_text(data_root),
-        work_dir=as_text(work_dir),
-        resume=resume if isinstance(resume, bool) else as_text(resume),
+        config=checked_path_text("config", config),
+        data_root=checked_path_text("data_root", data_root),
+        work_dir=checked_path_text("work_dir", work_dir),
+        resume=resume if isinstance(resume, bool) else checked_path_text("resume", resume),
         launcher=launcher,
         cfg_options=cfg_options or {},
         demo=demo or None,
@@ -96,7 +96,7 @@ def train(
         ignore=ignore,
         pretrained=_without_token(pretrained),
         load_from=_without_token(load_from),
-        teacher=as_text(teacher),
+        teacher=checked_path_text("teacher", teacher),
     )
     trainer = prepare_run(options)
     trainer.train()

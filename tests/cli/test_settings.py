@@ -11,20 +11,32 @@ import mmdet
 import mmseg
 import pytest
 import torch
-from mmengine.registry import init_default_scope
+from mmengine.registry import DATASETS, init_default_scope
 
 from shufflenet_backbone import Predictor, evaluate, train
+from shufflenet_backbone.classification.dataset import ClassFolders
 from shufflenet_backbone.classification.task import ClassificationSettings, ClassificationTask
 from shufflenet_backbone.configs.ranges import Range
 from shufflenet_backbone.configs.settings import Role, setting
 from shufflenet_backbone.errors import InputError
-from shufflenet_backbone.runs.planning import fit_to_data
+from shufflenet_backbone.runs.planning import fit_to_data, prepare_training
 from shufflenet_backbone.runs.splits import read_splits
 from shufflenet_backbone.tasks.reading import read_config
 from shufflenet_backbone.tasks.registry import task_named
 from shufflenet_backbone.weights.files import read_checkpoint, write_checkpoint
 from shufflenet_runtime import ModelSpec
-from tests.support import CONFIGS, TASKS, run, scores, succeed, train_arguments, weights_in, write, write_yolo_photos
+from tests.support import (
+    CONFIGS,
+    SMALL,
+    TASKS,
+    run,
+    scores,
+    succeed,
+    train_arguments,
+    weights_in,
+    write,
+    write_yolo_photos,
+)
 
 RETINANET = '_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"\n'
 OURS = '_base_ = "shufflenet::detection/ssdlite_shufflenet_g2_custom.py"\n'
@@ -170,6 +182,7 @@ def test_resuming_needs_no_flag_repeated(repeated, flagged, tmp_path):
     else:
         succeed("train", config, *flags * (repeated == "everything"), "--work-dir", tmp_path / "run", "--resume")
     torch.testing.assert_close(*(weights_in(each / "run/epoch_2.pth") for each in (tmp_path, folder)), rtol=0, atol=0)
+    assert read_config(str(tmp_path / "run/trained_config.py")).resume is False
 
 
 @pytest.mark.parametrize(
@@ -264,3 +277,61 @@ def test_a_segmenter_is_scored_in_tiles_whatever_ran_before(trained):
     init_default_scope("mmengine")
     tiled, whole = (evaluate(trained["segmentation"] / "best.pth", engine="torch", tile=tile) for tile in (512, False))
     assert tiled == pytest.approx(whole)
+
+
+def test_a_group_of_overrides_counts_as_its_dotted_keys(checkpoints):
+    for options in ({"model.test_cfg": dict(max_per_img=5)}, {"model.test_cfg.max_per_img": 5}):
+        assert Predictor(checkpoints["detection"], cfg_options=options).spec.decoder.most_boxes == 5
+
+
+def test_a_run_from_a_trained_config_takes_no_decision_twice(checkpoints, tiny_data, tmp_path):
+    options = {"model.backbone.widen_factor": 0.5, "model.neck.channels": 16, "custom_hooks": [], "tile": 32}
+    asked = read_config("nanodet_shufflenet_v2_custom", options | dict(load_from=str(checkpoints["nanodet"])))
+    asked.work_dir = str(tmp_path)
+    first = prepare_training(asked, str(tiny_data["detection"])).cfg
+    assert first.optim_wrapper.optimizer.lr < asked.optim_wrapper.optimizer.lr
+    assert first.default_hooks.checkpoint.interval > asked.default_hooks.checkpoint.interval
+    first.dump(tmp_path / "trained_config.py")
+    second = prepare_training(read_config(str(tmp_path / "trained_config.py"))).cfg
+    for part in ("optim_wrapper", "param_scheduler", "train_cfg", "default_hooks"):
+        assert second[part] == first[part]
+
+
+@pytest.mark.parametrize("task", ["classification", "embedding"])
+def test_resuming_leaves_the_top_level_settings_as_they_were(task, tiny_data, tmp_path):
+    class UnknownFolders(ClassFolders):
+        """Training knows nothing of this type, so it decides no classes for it."""
+
+    DATASETS.register_module(module=UnknownFolders, force=True)
+    own_type = [f"{split}_dataloader.dataset.type=UnknownFolders" for split in ("train", "val", "test")]
+    own_root = [f"{split}_dataloader.dataset.data_root={tiny_data[task]}" for split in ("train", "val", "test")]
+    arguments = train_arguments(task, tiny_data[task], tmp_path, epochs=2)
+    if task == "classification":
+        options = [*SMALL, *own_type, *own_root, "model.head.num_classes=3"]
+        arguments = ["train", CONFIGS[task], "--work-dir", tmp_path, "--epochs", 2, "--cfg-options", *options]
+    succeed(*arguments)
+    before = read_checkpoint(tmp_path / "epoch_2.pth")["meta"]["config"]
+    (tmp_path / "epoch_2.pth").unlink()
+    succeed(*arguments, "--resume")
+    after = read_checkpoint(tmp_path / "epoch_2.pth")["meta"]["config"]
+    for name in task_named(task).settings.declarations():
+        assert after.get(name) == before.get(name)
+
+
+def test_weights_are_saved_even_if_no_spec_can_describe_the_model(tiny_data, tmp_path):
+    asked = read_config(CONFIGS["embedding"], {"model.backbone.widen_factor": 0.25, "image_size": 64})
+    asked.test_dataloader.dataset.pipeline.insert(1, dict(type="LimitSize", max_side=100))
+    asked.work_dir = str(tmp_path)
+    asked.train_cfg.max_epochs = 1
+    prepare_training(asked, str(tiny_data["embedding"])).train()
+    assert read_checkpoint(tmp_path / "best.pth")["meta"]["spec"] is None
+    with pytest.raises(InputError, match="a test pipeline that resizes once"):
+        Predictor(tmp_path / "best.pth")
+
+
+@pytest.mark.parametrize("name", ["config", "data_root", "work_dir", "ignore"])
+def test_an_argument_of_the_wrong_type_is_named(name):
+    with pytest.raises(InputError, match=f"{name} must be a path"):
+        train(**{name: 5})
+    with pytest.raises(InputError, match=f"{name} must be a path"):
+        evaluate("best.pth", **{name: 5})
