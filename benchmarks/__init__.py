@@ -1,3 +1,4 @@
-"""Run each as ``python -m benchmarks.NAME``, from a clone after ``make install``."""
+"""The benchmarks. Run each as ``python -m benchmarks.NAME``, from a clone after ``make install``."""
 
-import shufflenet_runtime.executors.quiet_onnxruntime  # noqa: F401  # before any benchmark imports ONNX Runtime itself
+# This turns off ONNX Runtime's telemetry, so it must come before any benchmark imports ONNX Runtime itself.
+import shufflenet_runtime.executors.quiet_onnxruntime  # noqa: F401

@@ -1,4 +1,4 @@
-"""The embedders beside the peers on the same networks; and from a photo to a name, with 10,000 people enrolled."""
+"""Time the embedders beside the peers, and the way from a photo to its names with 10,000 people enrolled."""
 
 import argparse
 import tempfile
@@ -23,97 +23,128 @@ from shufflenet_runtime import Model, Recogniser
 from shufflenet_runtime.faces.finding import LEAST_SCORE, TEMPLATE, searched_side_for
 from shufflenet_runtime.geometry import Size
 
-from .peers import Peers, Runner, fastest
-from .timing import interleaved, print_header, print_row
+from .peers import Peers, Runner, calls_on, fastest
+from .tables import print_header, print_row
+from .timing import interleaved
 
 PEOPLE = 10_000
+FACE_SIDE = 112
+EMBEDDING_LENGTH = 128
+# For each width and height of photo, how the peer has OpenCV decode it.
+READ_FLAGS = {(640, 480): cv2.IMREAD_COLOR, (4000, 3000): cv2.IMREAD_REDUCED_COLOR_4}
 
 
-class OnNormalised(torch.nn.Module):
-    """The peers are spared the normalising, which ours do."""
+class _WithoutNormalising(torch.nn.Module):
+    """An embedder that takes normalised floats. The peers are spared that step, though our time includes it."""
 
     def __init__(self, embedder: torch.nn.Module) -> None:
         super().__init__()
-        self.backbone, self.head = embedder.backbone, embedder.head
+        self.backbone = embedder.backbone
+        self.head = embedder.head
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.head(self.backbone(images)[-1])
 
 
-def peers_of(embedder: torch.nn.Module, folder: Path) -> tuple[dict[str, Runner], np.ndarray]:
-    network, images = OnNormalised(embedder).eval(), torch.randn(1, 3, 112, 112)
-    return Peers.of_module(network, images, folder, True, _with_known_shuffles(network)).runners(1), images.numpy()
+def _in_peers(embedder: torch.nn.Module, folder: Path) -> tuple[dict[str, Runner], np.ndarray]:
+    """Return an embedder in each peer, and a batch to give them."""
+    network = _WithoutNormalising(embedder).eval()
+    images = torch.randn(1, 3, FACE_SIDE, FACE_SIDE)
+    peers = Peers.of_module(network, images, folder, module_for_ncnn=_with_known_shuffles(network))
+    return peers.runners(threads=1), images.numpy()
+
+
+def _compare_embedders(folder: Path) -> None:
+    """Print a table of the time of each shipped embedder's network."""
+    print_header("Embedder, ms", "Fastest FP32 peer", "Ours FP32", "Gain", "Fastest peer", "Ours INT8", "Gain")
+    for config_name in shipped_configs():
+        if not config_name.startswith("arcface"):
+            continue
+        ms = _time_embedder(config_name, folder)
+        fp32_peer = fastest(ms, "FP32")
+        best_peer = fastest(ms)
+        print_row(
+            f"`{config_name}`",
+            ms[fp32_peer],
+            ms["fp32"],
+            ms[fp32_peer] / ms["fp32"],
+            f"{ms[best_peer]:.2f} {best_peer}",
+            ms["int8"],
+            ms[best_peer] / ms["int8"],
+        )
 
 
 @torch.no_grad()
-def time_networks(folder: Path) -> None:
-    print_header("Embedder, ms", "Fastest FP32 peer", "Ours FP32", "Gain", "Fastest peer", "Ours INT8", "Gain")
-    for name in (name for name in shipped_configs() if name.startswith("arcface")):
-        for part in dicts_in(config := read_config(name).model):
-            part.pop("init_cfg", None)
-        model, pixels = (
-            MODELS.build(config).eval(),
-            as_batch(np.random.randint(256, size=(112, 112, 3), dtype=np.uint8)),
-        )
-        runners, images = peers_of(model, folder)
-        fp32 = Accelerated(model.network, 1)
-        int8 = Accelerated(model.network, 1, calibrate(fp32.graph_for, [pixels]))
-        jobs = {peer: partial(run, images) for peer, run in runners.items()}
-        ms = interleaved(jobs | dict(fp32=partial(fp32, pixels), int8=partial(int8, pixels)), rounds=9)
-        plain, best = ms[fastest(ms, "FP32")], fastest(ms)
-        print_row(
-            f"`{name}`",
-            plain,
-            ms["fp32"],
-            plain / ms["fp32"],
-            f"{ms[best]:.2f} {best}",
-            ms["int8"],
-            ms[best] / ms["int8"],
-        )
+def _time_embedder(config_name: str, folder: Path) -> dict[str, float]:
+    """Return the milliseconds of a config's network in each peer, and on our kernels at each precision."""
+    model_config = read_config(config_name).model
+    for part in dicts_in(model_config):
+        part.pop("init_cfg", None)  # random weights will do
+    model = MODELS.build(model_config).eval()
+    pixels = as_batch(np.random.randint(256, size=(FACE_SIDE, FACE_SIDE, 3), dtype=np.uint8))
+    runners, images = _in_peers(model, folder)
+    fp32 = Accelerated(model.network, 1)
+    int8 = Accelerated(model.network, 1, calibrate(fp32.graph_for, [pixels]))
+
+    contenders = calls_on(images, runners)
+    contenders["fp32"] = partial(fp32, pixels)
+    contenders["int8"] = partial(int8, pixels)
+    return interleaved(contenders, rounds=9)
 
 
-def peer_job(
-    detector: cv2.FaceDetectorYN, embed: Runner, gallery: np.ndarray, flag: int, side: int, file: str
+def _recognise_with_peer(
+    detector: cv2.FaceDetectorYN, embed: Runner, gallery: np.ndarray, read_flag: int, searched_side: int, file: str
 ) -> list[int]:
-    """The same steps, with OpenCV around the fastest peer."""
-    image = cv2.imread(file, flag)
-    scale = side / max(image.shape)
-    small, rows = cv2.resize(image, None, fx=scale, fy=scale), []
-    detector.setInputSize(small.shape[1::-1])
-    for face in detector.detect(small)[1]:
-        moving = cv2.estimateAffinePartial2D(face[4:14].reshape(5, 2) / scale, TEMPLATE, method=cv2.LMEDS)[0]
-        blob = cv2.dnn.blobFromImage(
-            cv2.warpAffine(image, moving, (112, 112)), 1 / 58, mean=(124, 116, 104), swapRB=True
-        )
-        rows.append((gallery @ embed(blob)[0][0]).argmax())
-    return rows
+    """Return the gallery's nearest row for each face in a file. These are ``Recogniser``'s steps, done in OpenCV."""
+    image = cv2.imread(file, read_flag)
+    scale = searched_side / max(image.shape)
+    searched = cv2.resize(image, None, fx=scale, fy=scale)
+    height, width = searched.shape[:2]
+    detector.setInputSize((width, height))
+    _, faces = detector.detect(searched)
+
+    nearest_rows = []
+    for face in faces:
+        landmarks = face[4:14].reshape(5, 2) / scale  # they follow the box's four numbers
+        alignment, _ = cv2.estimateAffinePartial2D(landmarks, TEMPLATE, method=cv2.LMEDS)
+        aligned = cv2.warpAffine(image, alignment, (FACE_SIDE, FACE_SIDE))
+        batch = cv2.dnn.blobFromImage(aligned, 1 / 58, mean=(124, 116, 104), swapRB=True)
+        embedding = embed(batch)[0][0]
+        nearest_rows.append((gallery @ embedding).argmax())
+    return nearest_rows
 
 
-def time_jobs(options: argparse.Namespace, folder: Path) -> None:
-    runners, images = peers_of(Predictor(options.checkpoint, engine="torch").model, folder)
-    embed = runners[fastest(interleaved({name: partial(run, images) for name, run in runners.items()}))]
-    model = Model(export(options.checkpoint, "native", folder / "model", precision="int8").folder, 1)
-    gallery = Recogniser.new_gallery(model, options.yunet)
-    gallery.add(list(map(str, range(PEOPLE))), list(np.random.randn(PEOPLE, 128) / 12))
-    ours, detector = (
-        Recogniser(model, gallery, threads=1),
-        cv2.FaceDetectorYN.create(str(options.yunet), "", (32, 32), LEAST_SCORE),
-    )
+def _compare_recognition(checkpoint: Path, yunet: Path, photo: Path, folder: Path) -> None:
+    """Print a table of the time from a JPEG to its names, beside OpenCV around the fastest peer."""
+    runners, images = _in_peers(Predictor(checkpoint, engine="torch").model, folder)
+    best_peer = fastest(interleaved(calls_on(images, runners)))
+    embed = runners[best_peer]
+
+    exported = export(checkpoint, "native", folder / "model", precision="int8")
+    model = Model(exported.folder, threads=1)
+    gallery = Recogniser.new_gallery(model, yunet)
+    names = [str(number) for number in range(PEOPLE)]
+    embeddings = np.random.randn(PEOPLE, EMBEDDING_LENGTH) / 12  # each has a length of about one
+    gallery.add(names, list(embeddings))
+    recogniser = Recogniser(model, gallery, threads=1)
+    detector = cv2.FaceDetectorYN.create(str(yunet), "", (32, 32), LEAST_SCORE)
+
     print_header("ms from a JPEG to its names", "Peer", "`Recogniser`", "Gain")
-    for size, flag in {(640, 480): cv2.IMREAD_COLOR, (4000, 3000): cv2.IMREAD_REDUCED_COLOR_4}.items():
-        cv2.imwrite(
-            file := str(folder / "photo.jpg"),
-            cv2.resize(cv2.imread(str(options.photo)), size, interpolation=cv2.INTER_CUBIC),
+    file = str(folder / "photo.jpg")
+    for (width, height), read_flag in READ_FLAGS.items():
+        resized = cv2.resize(cv2.imread(str(photo)), (width, height), interpolation=cv2.INTER_CUBIC)
+        cv2.imwrite(file, resized)
+        searched_side = searched_side_for(Size(width, height))
+        contenders = dict(
+            peer=partial(_recognise_with_peer, detector, embed, gallery.vectors, read_flag, searched_side, file),
+            ours=partial(recogniser, file),
         )
-        jobs = dict(
-            peer=partial(peer_job, detector, embed, gallery.vectors, flag, searched_side_for(Size(*size)), file),
-            ours=partial(ours, file),
-        )
-        ms = interleaved(jobs, rounds=9)
-        print_row("{}x{}".format(*size), *ms.values(), ms["peer"] / ms["ours"])
+        ms = interleaved(contenders, rounds=9)
+        print_row(f"{width}x{height}", ms["peer"], ms["ours"], ms["peer"] / ms["ours"])
 
 
 def main() -> None:
+    """Print the embedders' table and the recognition table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="an embedder's")
     parser.add_argument("yunet", type=Path)
@@ -122,10 +153,12 @@ def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        time_networks(Path(folder))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        _compare_embedders(folder)
         print()
-        time_jobs(options, Path(folder))
+        _compare_recognition(options.checkpoint, options.yunet, options.photo, folder)
 
 
 if __name__ == "__main__":

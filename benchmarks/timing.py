@@ -1,57 +1,50 @@
 """Timing that is fair on a machine whose speed drifts."""
 
-import multiprocessing
 import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-SETTLE = 0.03  # seconds for the last runtime's threads to stop spinning
+SETTLING_SECONDS = 0.03  # for the previous contender's threads to stop spinning
+Name = TypeVar("Name")
 
 
-def interleaved(runs: Mapping[str, Callable[[], object]], rounds: int = 5, burst: float = 0.04) -> dict[str, float]:
-    """Median milliseconds a call. Each contender gets a short burst in turn, whose first call is not counted."""
-    samples: dict[str, list[float]] = {name: [] for name in runs}
+def interleaved(
+    contenders: Mapping[Name, Callable[[], object]], rounds: int = 5, burst: float = 0.04
+) -> dict[Name, float]:
+    """Return each contender's median milliseconds a call. They take turns, so that any drift affects them alike.
+
+    Args:
+        contenders: The calls to time, by name.
+        rounds: How many turns each contender gets.
+        burst: The least number of seconds that are timed in a turn.
+    """
+    seconds_by_turn: dict[Name, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
-        for name, run in runs.items():
-            time.sleep(SETTLE)
-            run()
-            times: list[float] = []
-            while sum(times) < burst:
-                start = time.perf_counter()
-                run()
-                times.append(time.perf_counter() - start)
-            samples[name].append(statistics.median(times))
-    return {name: 1000 * statistics.median(times) for name, times in samples.items()}
+        for name, call in contenders.items():
+            time.sleep(SETTLING_SECONDS)
+            seconds_by_turn[name].append(_median_of_burst(call, burst))
+    return {name: 1000 * statistics.median(seconds) for name, seconds in seconds_by_turn.items()}
+
+
+def _median_of_burst(call: Callable[[], object], burst: float) -> float:
+    """Return the median seconds of as many calls as fill a burst."""
+    call()  # this one warms the caches, and is not counted
+    seconds: list[float] = []
+    while sum(seconds) < burst:
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
 
 
 def processor_name() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
-    return lines[0].partition(":")[2].strip() if lines else platform.processor()
-
-
-def print_row(*cells: object) -> None:
-    print(
-        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
-    )
-
-
-def print_header(*names: str) -> None:
-    print_row(*names)
-    print("|---" * len(names) + "|")
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """So that neither side's imports, patches or memory count for the other."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def megabytes(field: str, process: int | str = "self") -> float:
-    """A field of Linux's /proc/PID/status or smaps_rollup, such as VmHWM, the peak resident size."""
-    text = Path(f"/proc/{process}/status").read_text() + Path(f"/proc/{process}/smaps_rollup").read_text()
-    return next(int(line.split()[1]) for line in text.splitlines() if line.startswith(f"{field}:")) / 1024
+    """Return the name of this machine's processor, to print beside its timings."""
+    cpu_info = Path("/proc/cpuinfo")
+    if cpu_info.exists():
+        for line in cpu_info.read_text().splitlines():
+            if "model name" in line:
+                return line.partition(":")[2].strip()
+    return platform.processor()

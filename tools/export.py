@@ -1,4 +1,4 @@
-"""``shufflenet export``, from a clone."""
+"""Run ``shufflenet export`` from a clone."""
 
 import sys
 

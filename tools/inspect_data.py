@@ -1,4 +1,4 @@
-"""``shufflenet inspect-data``, from a clone."""
+"""Run ``shufflenet inspect-data`` from a clone."""
 
 import sys
 

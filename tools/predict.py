@@ -1,4 +1,4 @@
-"""``shufflenet predict``, from a clone."""
+"""Run ``shufflenet predict`` from a clone."""
 
 import sys
 

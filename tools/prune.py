@@ -1,4 +1,4 @@
-"""``shufflenet prune``, from a clone."""
+"""Run ``shufflenet prune`` from a clone."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""``shufflenet test``, from a clone."""
+"""Run ``shufflenet test`` from a clone, or through mim."""
 
 import sys
 

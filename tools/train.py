@@ -1,4 +1,4 @@
-"""``shufflenet train``, from a clone."""
+"""Run ``shufflenet train`` from a clone, or through mim."""
 
 import sys
 

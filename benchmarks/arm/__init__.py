@@ -1,1 +1,1 @@
-"""Two proxies for speed on Arm, which we cannot time."""
+"""Two proxies for speed on Arm, which we have no device to time: instructions executed, and modelled cycles."""

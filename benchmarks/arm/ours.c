@@ -1,4 +1,4 @@
-/* ours TIMES: runs an export's network so many times. */
+/* Runs an export's network a number of times: ours TIMES */
 #include <stdlib.h>
 
 #include "model.h"
@@ -8,7 +8,10 @@ static uint8_t pixels[3 * MODEL_WIDTH * MODEL_HEIGHT];
 static model_output outputs[MODEL_OUTPUTS];
 
 int main(int argc, char **argv) {
+    int times = atoi(argv[1]);
     int failed = 0;
-    for (int left = atoi(argv[1]); left > 0; left--) failed |= model_run(pixels, outputs, workspace);
+    for (int run = 0; run < times; run++) {
+        failed |= model_run(pixels, outputs, workspace);
+    }
     return failed;
 }
