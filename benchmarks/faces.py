@@ -14,7 +14,7 @@ from mmengine.registry import MODELS
 from shufflenet_backbone import Predictor, export
 from shufflenet_backbone.configs.files import shipped_configs
 from shufflenet_backbone.configs.parts import dicts_in
-from shufflenet_backbone.exporting.ncnn_format import _with_known_shuffles
+from shufflenet_backbone.exporting.ncnn_format import with_known_shuffles
 from shufflenet_backbone.graph.calibration import calibrate
 from shufflenet_backbone.kernels import Accelerated
 from shufflenet_backbone.tasks.pixel_model import as_batch
@@ -50,7 +50,7 @@ def _in_peers(embedder: torch.nn.Module, folder: Path) -> tuple[dict[str, Runner
     """Return an embedder in each peer, and a batch to give them."""
     network = _WithoutNormalising(embedder).eval()
     images = torch.randn(1, 3, FACE_SIDE, FACE_SIDE)
-    peers = Peers.of_module(network, images, folder, module_for_ncnn=_with_known_shuffles(network))
+    peers = Peers.of_module(network, images, folder, module_for_ncnn=with_known_shuffles(network))
     return peers.runners(threads=1), images.numpy()
 
 

@@ -42,7 +42,7 @@ def check_output_folder(out: Path) -> Path:
     if not local_path(out).exists():
         return out
     if not out.is_dir() or any(file.name != LOCK for file in out.iterdir()):
-        raise FileError(out, "is in use; --out must be a new or empty folder")
+        raise FileError(out, "is not empty; --out must be a new or empty folder")
     return out
 
 

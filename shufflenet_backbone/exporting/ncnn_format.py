@@ -47,7 +47,7 @@ def _convert(job: Job) -> None:
     half = "1" if job.precision == "fp16" else "0"
     command = [str(_pnnx_program()), "model.pt", f"inputshape=[{shape}]", f"fp16={half}"]
     with tempfile.TemporaryDirectory() as scratch:
-        save_traced(_with_known_shuffles(job.module), example, Path(scratch, "model.pt"))
+        save_traced(with_known_shuffles(job.module), example, Path(scratch, "model.pt"))
         process = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
         if process.returncode:
             raise InputError(f"pnnx could not convert the model: {process.stderr[-300:]}")
@@ -63,7 +63,7 @@ def _pnnx_program() -> Path:
     return Path(package.origin).with_name("pnnx")
 
 
-def _with_known_shuffles(module: nn.Module) -> nn.Module:
+def with_known_shuffles(module: nn.Module) -> nn.Module:
     """Return a copy that uses PyTorch's own shuffle, which pnnx turns into a single ncnn layer."""
     module = copy.deepcopy(module).eval()
     for unit in list(module.modules()):

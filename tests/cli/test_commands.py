@@ -111,7 +111,7 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(task, key, train
         assert np.array_equal(Image.open(out / first["mask"]), Predictor(trained[task] / "best.pth")(image).labels)
     for used in (out, inputs):
         assert run("predict", trained[task] / "best.pth", inputs, "--out", used, "--no-pictures") == 1
-        assert "is in use" in capsys.readouterr().err
+        assert "is not empty" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

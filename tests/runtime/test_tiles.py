@@ -104,8 +104,9 @@ def test_specks_are_trained_on_in_windows_and_every_interface_then_tiles(tmp_pat
     tiled, whole = (Predictor(best, engine="torch", tile=tile)(image, 0) for tile in (None, False))
     assert len(tiled.boxes) > 2 * len(whole.boxes)
     assert Model(export(best, "onnx", tmp_path / "onnx").folder).spec.tiling.window == (640, 640)
+    keep_all = {"model.test_cfg.score_thr": 0}
     for tile in (None, False):
-        evaluate(best, data, engine="torch", tile=tile, results_json=tmp_path / f"{tile}.json")
+        evaluate(best, data, engine="torch", tile=tile, results_json=tmp_path / f"{tile}.json", cfg_options=keep_all)
     scored_tiled, scored_whole = (json.loads((tmp_path / f"{tile}.json").read_text()) for tile in (None, False))
     assert len(scored_tiled) > 2 * len(scored_whole)
 
