@@ -96,25 +96,14 @@ def choose(
         count: About how many images are wanted.
         scored: The classes that other validation images show. Each of the rest gets an image, if it can spare one.
     """
+    quota = _quota(sightings, seen, count)
     largest_group = max(len(paths) // HOLD_OUT_EVERY, 1)
-
-    def split_for(wanted: float) -> np.ndarray:
-        quota = _quota(sightings, seen, wanted)
-        for held_out, groups in _proposals(paths, images, sightings, radius, quota):
-            held_out = with_each_class_on_both_sides(
-                held_out, groups, sightings.images, sightings.labels, seen, scored, largest_group
-            )
-            if 2 * held_out.sum() >= quota.total:
-                break
-        return held_out
-
-    held_out = split_for(count)
-    if held_out.sum() < FEWEST_TO_CHOOSE_BY <= count:
-        # Each class's share is rounded, and that can leave a small data set just short of ten.
-        for wanted in range(int(count) + 1, 2 * FEWEST_TO_CHOOSE_BY):
-            more = split_for(wanted)
-            if more.sum() >= FEWEST_TO_CHOOSE_BY:
-                return more
+    for held_out, groups in _proposals(paths, images, sightings, radius, quota):
+        held_out = with_each_class_on_both_sides(
+            held_out, groups, sightings.images, sightings.labels, seen, scored, largest_group
+        )
+        if 2 * held_out.sum() >= quota.total:
+            break
     return held_out
 
 
@@ -126,10 +115,17 @@ def _quota(sightings: Sightings, seen: np.ndarray, count: float) -> _Quota:
         strata = np.zeros_like(strata)
     sizes = np.bincount(strata)
     available = np.bincount(strata, weights=~seen)
-    wanted = np.minimum(np.rint(sizes * count / image_count), available).astype(int)
+    shares = sizes * count / image_count
+    wanted = np.minimum(np.rint(shares), available).astype(int)
     if count and np.count_nonzero(wanted) < 2:  # one class alone cannot be scored
         can_spare_one = (sizes > 1) & (available > 0)
         wanted[can_spare_one & (wanted == 0)] = 1
+
+    # Rounding each stratum's share may leave a small data set just short of the ten that it should get.
+    most = np.minimum(sizes // 2, available)
+    while wanted.sum() < FEWEST_TO_CHOOSE_BY <= count and (wanted < most).any():
+        shortfalls = np.where(wanted < most, shares - wanted, -np.inf)
+        wanted[shortfalls.argmax()] += 1
     return _Quota(strata, seen, wanted)
 
 

@@ -36,7 +36,7 @@ def test_100000_identities_cost_the_loss_no_more_than_those_sampled():
 
 @pytest.mark.pictures
 def test_the_demo_learns(tmp_path):
-    small = {"model.backbone.widen_factor": 0.5, "train_cfg.val_interval": 4}
+    small = {"model.backbone.widen_factor": 0.5}
     best = train("arcface_shufflenet_g2_faces", demo=True, work_dir=tmp_path, epochs=4, seed=0, cfg_options=small).best
     assert best.score > 75
     assert (tmp_path / "predictions.png").exists()

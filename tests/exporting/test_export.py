@@ -136,14 +136,17 @@ def test_fp16_files_keep_to_what_tensorrt_documents(name, exports):
 
 
 def test_the_docs_go_from_a_checkpoint_to_a_c_program(checkpoints, tiny_data, tmp_path):
-    shutil.copy(checkpoints["detection"], tmp_path / "best.pth")
     Image.open(tiny_data["detection"] / "images/val/val1.png").save(tmp_path / "photo.jpg")
+    scores = Predictor(checkpoints["detection"], engine="torch")(tmp_path / "photo.jpg", 0).scores
+    content = torch.load(checkpoints["detection"], weights_only=True)
+    content["meta"]["spec"]["decoder"]["score_threshold"] = float(scores[1] + scores[2]) / 2  # which two boxes pass
+    torch.save(content, tmp_path / "best.pth")
     script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     printed = output_of("bash", "-ec", f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', cwd=tmp_path)
-    rows = [line.split() for line in printed.splitlines()[1:]]
+    rows = [line.split() for line in printed.splitlines()[2:]]
     boxes = Predictor(tmp_path / "best.pth", engine="torch")(tmp_path / "photo.jpg")
     expected = boxes.to_json(["disc", "square", "triangle"])["detections"]
-    assert expected
+    assert len(expected) == 2
     assert [row[5] for row in rows] == [box["class"] for box in expected]
     np.testing.assert_allclose(
         np.array(rows)[:, :5].astype(float), [[box["score"], *box["box"]] for box in expected], atol=0.11
