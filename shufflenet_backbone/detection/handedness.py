@@ -121,7 +121,9 @@ def _sample_objects(data: BoxData) -> _Objects:
     """Cut objects out of random images, up to a quota for each class."""
     quota = min(MOST_OF_A_CLASS, MOST_OBJECTS // len(data.classes))
     still_wanted = np.full(len(data.classes), quota)
-    images, labels, thumbnails = [], [], []
+    images = []
+    labels = []
+    thumbnails = []
     for index in np.random.default_rng(0).permutation(len(data))[:MOST_IMAGES].tolist():
         boxes = data.boxes_of(index)
         if not still_wanted[boxes["label"]].any():
