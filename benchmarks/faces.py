@@ -23,7 +23,7 @@ from shufflenet_runtime import Model, Recogniser
 from shufflenet_runtime.faces.finding import LEAST_SCORE, TEMPLATE, searched_side_for
 from shufflenet_runtime.geometry import Size
 
-from .peers import Peers, Runner, calls_on, fastest
+from .peers import Peers, Runner, calls_on, comparison_cells, fastest
 from .tables import print_header, print_row
 from .timing import interleaved
 
@@ -61,17 +61,7 @@ def _compare_embedders(folder: Path) -> None:
         if not config_name.startswith("arcface"):
             continue
         ms = _time_embedder(config_name, folder)
-        fp32_peer = fastest(ms, "FP32")
-        best_peer = fastest(ms)
-        print_row(
-            f"`{config_name}`",
-            ms[fp32_peer],
-            ms["fp32"],
-            ms[fp32_peer] / ms["fp32"],
-            f"{ms[best_peer]:.2f} {best_peer}",
-            ms["int8"],
-            ms[best_peer] / ms["int8"],
-        )
+        print_row(f"`{config_name}`", *comparison_cells(ms))
 
 
 @torch.no_grad()

@@ -21,7 +21,7 @@ from shufflenet_backbone.tasks.registry import task_of
 
 from .large_masks import compare_large_masks
 from .peer_jobs import BoxDecoding, peer_job, peer_runners
-from .peers import fastest
+from .peers import comparison_cells
 from .stock_inferencers import STOCK_SCRIPTS, stock_inferencer, write_stock_files
 from .tables import print_header, print_row
 from .timing import interleaved
@@ -60,20 +60,8 @@ def _compare_calls(jobs: list[Job], folder: Path) -> None:
     for job in jobs:
         for threads in (1, 2):
             ms = _time_calls(job, folder, threads)
-            fp32_peer = fastest(ms, "FP32")
-            best_peer = fastest(ms)
             stock_cells = (ms["stock"], ms["stock"] / ms["int8"]) if "stock" in ms else ("", "")
-            print_row(
-                job.task,
-                threads,
-                ms[fp32_peer],
-                ms["fp32"],
-                ms[fp32_peer] / ms["fp32"],
-                f"{ms[best_peer]:.2f} {best_peer}",
-                ms["int8"],
-                ms[best_peer] / ms["int8"],
-                *stock_cells,
-            )
+            print_row(job.task, threads, *comparison_cells(ms), *stock_cells)
 
 
 def _time_calls(job: Job, folder: Path, threads: int) -> dict[str, float]:

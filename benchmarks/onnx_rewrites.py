@@ -12,7 +12,8 @@ import torch
 from onnx import TensorProto
 
 from shufflenet_backbone import ShuffleNet
-from shufflenet_backbone.exporting.onnx_graph import Builder, Translation
+from shufflenet_backbone.exporting.onnx_builder import Builder
+from shufflenet_backbone.exporting.onnx_graph import Translation
 from shufflenet_backbone.graph.tracing import trace
 from shufflenet_backbone.tasks.pixel_model import Normalize
 

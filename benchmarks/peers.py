@@ -41,6 +41,19 @@ def fastest(ms: Mapping[str, float], precision: str = "") -> str:
     return min(peers, key=lambda name: ms[name])
 
 
+def comparison_cells(ms: Mapping[str, float]) -> list[object]:
+    """Return six cells of a table: a peer's time, ours and the gain, first in FP32 and then at any precision.
+
+    Args:
+        ms: Each contender's time, by its name. Ours are named ``fp32`` and ``int8``.
+    """
+    fp32_peer = fastest(ms, "FP32")
+    best_peer = fastest(ms)
+    in_fp32 = [ms[fp32_peer], ms["fp32"], ms[fp32_peer] / ms["fp32"]]
+    at_any_precision = [f"{ms[best_peer]:.2f} {best_peer}", ms["int8"], ms[best_peer] / ms["int8"]]
+    return [*in_fp32, *at_any_precision]
+
+
 def calls_on(images: np.ndarray, runners: Mapping[str, Runner]) -> dict[str, Callable[[], object]]:
     """Return a call for each peer that runs it on one batch, ready to be timed.
 

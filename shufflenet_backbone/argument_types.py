@@ -5,12 +5,6 @@ from collections.abc import Mapping
 from .errors import InputError
 
 
-def check_switch(name: str, value: object) -> None:
-    """Raise ``InputError`` unless the argument ``name`` is true or false. Text such as "no" would count as true."""
-    if value not in (True, False):
-        raise InputError(f"{name} must be True or False; got {value!r}")
-
-
 def check_cfg_options(cfg_options: object) -> None:
     """Raise ``InputError`` unless the options are None, or a mapping whose keys are text."""
     if cfg_options is None:

@@ -20,7 +20,7 @@ from .backbone.shuffle import shuffle_order
 from .backbone.units import Unit, UnitV1
 from .errors import InputError
 
-SHARES = [percent / 100 for percent in range(5, 101)]  # the parts of a bottleneck that pruning may keep
+SHARES = [percent / 100 for percent in range(5, 101)]  # the shares of a bottleneck's channels that pruning may keep
 
 
 @torch.no_grad()

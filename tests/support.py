@@ -13,8 +13,11 @@ import torch
 from PIL import Image
 
 from shufflenet_backbone.cli import main
+from shufflenet_backbone.runs.planning import fit_to_data
+from shufflenet_backbone.runs.splits import read_splits
+from shufflenet_backbone.tasks.reading import read_config
+from shufflenet_backbone.tasks.registry import task_of
 from shufflenet_backbone.tasks.shapes import SHAPES, scenes
-from tests.run_data import splits_for
 
 ROOT = Path(__file__).parents[1]
 TASKS = {
@@ -84,11 +87,16 @@ def save_image(path, pixels, orientation=None, **options):
     return path
 
 
+def view_of(identity, view):
+    """Return a generated identity through a shifted window."""
+    return photo(identity, 80)[4 * view :, 3 * view :][:64, :64]
+
+
 def write_identities(root, identities, views=3, first=0):
     """Each is a smooth picture, seen through a shifting window."""
     for identity in range(first, first + identities):
         for view in range(views):
-            pixels = photo(identity, 80)[4 * view :, 3 * view :][:64, :64]
+            pixels = view_of(identity, view)
             save_image(root / f"Person_{identity}" / f"Person_{identity}_{view + 1:04}.png", pixels)
     return root
 
@@ -146,7 +154,16 @@ def write_yolo_photos(root, label="0 0.5 0.5 0.5 0.5", yaml="names: [cat]", imag
 
 
 def splits_of(task, root, **options):
-    return splits_for(CONFIGS[task], root, options)
+    """The training and validation data, as `train` reads them."""
+    config = read_config(CONFIGS[task], options)
+    kind = task_of(config)
+    recipe = kind.with_data(config, str(root))
+    settings = kind.settings.read(recipe)
+    splits = read_splits(kind, recipe, settings)
+    splits.raise_errors()
+    settings = fit_to_data(kind, recipe, settings, splits, {})
+    splits = splits.with_pipelines(kind.apply(recipe, settings))
+    return splits.train, splits.val
 
 
 def names_in(data):

@@ -62,10 +62,10 @@ def words_in(file):
 
 
 def shared_files():
-    """All but the tasks' own packages, and the files whose one job is one kind of result."""
+    """All but the tasks' own packages."""
     for file in PACKAGE.rglob("*.py"):
         place = file.relative_to(PACKAGE)
-        if place.parts[0] not in TASKS and not place.as_posix().startswith(FOR_ONE_KIND_OF_RESULT):
+        if place.parts[0] not in TASKS:
             yield file
 
 
@@ -76,6 +76,8 @@ def names_of_one_task_in(file):
     own_settings = {name for name, count in settings.items() if count == 1}
     models = {name for task in tasks for name in task.own_models}
     types = {name for name, kind in vars(results).items() if isinstance(kind, type)} - {"Result", "Decoder"}
+    if file.relative_to(PACKAGE).as_posix().startswith(FOR_ONE_KIND_OF_RESULT):
+        types = set()
     from_runtime = {name.rpartition(".")[2] for name in imports_in(file) if name.startswith("shufflenet_runtime")}
     return (own_settings | models).intersection(words_in(file)) | (types & from_runtime)
 

@@ -101,11 +101,6 @@ class Vocabulary:
             ranges[name].check(key, value)
 
 
-def check_value(key: str, value: object) -> None:
-    """Raise if a setting that every task has cannot have the value."""
-    Vocabulary().check_value(key, value)
-
-
 def override(
     config: Config, vocabulary: Vocabulary, overrides: Mapping[str, object], variables: Collection[str] = ()
 ) -> None:
@@ -210,7 +205,8 @@ def _arguments_of_type(type_name: object) -> list[str] | None:
 
 
 def _refuse(key: str, siblings: Collection[str], config: Config, vocabulary: Vocabulary, place: str = "") -> NoReturn:
-    nearest = _nearest_setting(key, siblings, config, vocabulary.top_level - {"overridden"})
+    internal = {"overridden"}  # which only our own code sets, so it is never suggested
+    nearest = _nearest_setting(key, set(siblings) - internal, config, vocabulary.top_level - internal)
     raise InputError(f"{place}nothing reads the setting {key!r}; the nearest real one is {nearest}")
 
 
@@ -221,8 +217,9 @@ def _nearest_setting(key: str, siblings: Collection[str], config: Config, top_le
         return _MEANT[name]
     if key.partition(".")[0] not in top_level:
         parent = ""
-    for sibling in difflib.get_close_matches(name, set(siblings) - {"overridden"}, 1, 0.7):
-        return f"{parent}.{sibling}".lstrip(".")
+    close_siblings = difflib.get_close_matches(name, siblings, n=1, cutoff=0.7)
+    if close_siblings:
+        return f"{parent}.{close_siblings[0]}".lstrip(".")
     known_part = {top: config[top] for top in top_level & config.keys()}
     real_keys = [real for real, _ in leaves(known_part) if not f"{real}.".startswith(f"{key}.")]
     namesakes = [real for real in real_keys if real.endswith(f".{name}")]

@@ -107,8 +107,10 @@ class LabelledImages(BaseDataset):
             return
         if not len(self):
             raise NoSuchSplit(self.root, f"the {self.split} split has no images")
+        if self.split != "train":
+            return
         unlabelled = [name for name, count in zip(self.classes, self.counts(), strict=True) if not count]
-        if unlabelled and self.split == "train":
+        if unlabelled:
             self.problems.note(self.root, f"these classes have no training labels: {few(unlabelled)}")
 
     def read(self, tree: Tree) -> None:
@@ -171,7 +173,7 @@ class LabelledImages(BaseDataset):
         return readable
 
     def hold_out(self, seen: Seen, radius: int, given: "LabelledImages | None" = None) -> np.ndarray:
-        """Return which images should validate, beside any ``given`` ones. None is one that has been ``seen``."""
+        """Return which images should validate, beside any ``given`` ones. Those already ``seen`` stay in training."""
         count = holding_out.usual_count(len(self))
         scored = np.zeros(0, int)
         if given is not None:

@@ -69,7 +69,7 @@ class _Proposal(NamedTuple):
 
 
 def usual_count(total: int) -> float:
-    """Return how many of ``total`` images should validate: a fifth, or up to a third if that reaches ten."""
+    """Return how many of ``total`` images should validate: a fifth, but at least ten if there are 30 or more."""
     fifth = total / HOLD_OUT_EVERY
     if total >= 3 * FEWEST_TO_CHOOSE_BY:
         return max(fifth, FEWEST_TO_CHOOSE_BY)

@@ -139,7 +139,11 @@ def check_ignored(root: Path, ignore: object) -> None:
 
 
 def _is_worth_following(link: Path, folder: Path) -> bool:
-    """Refuse a link to a folder above, and another name for one in the same ``folder``, unless that is a split's."""
+    """Return whether to follow a ``link`` that lies in ``folder``.
+
+    A link to a folder above is never followed. A link to one that the walk reaches anyway from ``folder`` is followed
+    only if the link has a split's name.
+    """
     target = link.resolve()
     if folder.is_relative_to(target):
         return False

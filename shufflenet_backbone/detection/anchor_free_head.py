@@ -171,13 +171,7 @@ class CellHead(AnchoredHead, BaseDenseHead):
 class PerCellHead(DeltaCodedHead, CellHead):
     """An anchor-free head that codes a box as SSD does: by its centre and its log size, relative to the cell's square.
 
-    Args:
-        num_classes: The number of classes.
-        channels: The width of the neck's maps. The detector supplies it.
-        train_cfg: Its ``assigner`` is the config of a ``DynamicSoftLabelAssigner``. The detector supplies it.
-        test_cfg: The settings of decoding. The detector supplies them.
-        depth: The number of separable convolutions on each level.
-        balance: At 0, every assigned cell weighs the same in the loss. At 1, every class in a batch does.
+    ``CellHead`` explains the arguments. The detector supplies ``channels``, ``train_cfg`` and ``test_cfg``.
     """
 
     cells_per_side = CELLS_PER_SIDE

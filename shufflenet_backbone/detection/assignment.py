@@ -1,4 +1,4 @@
-"""MMDet's ``DynamicSoftLabelAssigner`` for a whole batch at once. MMDet's own loops over images and objects."""
+"""MMDet's ``DynamicSoftLabelAssigner`` for a whole batch at once, with no Python loop for each image or object."""
 
 import math
 

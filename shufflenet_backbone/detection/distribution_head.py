@@ -18,13 +18,9 @@ STRIDES = (8, 16, 32, 64)
 class DistributionHead(CellHead):
     """An anchor-free head that predicts how far each side of a box is from the cell's top left corner.
 
+    ``CellHead`` explains the other arguments. The detector supplies ``channels``, ``train_cfg`` and ``test_cfg``.
+
     Args:
-        num_classes: The number of classes.
-        channels: The width of the neck's maps. The detector supplies it.
-        train_cfg: Its ``assigner`` is the config of a ``DynamicSoftLabelAssigner``. The detector supplies it.
-        test_cfg: The settings of decoding. The detector supplies them.
-        depth: The number of separable convolutions on each level.
-        balance: At 0, every assigned cell weighs the same in the loss. At 1, every class in a batch does.
         bins: The number of distances that each side has a logit for. They run from 0 to ``bins - 1`` strides.
     """
 

@@ -110,8 +110,9 @@ class EmbeddingTask(Task[EmbeddingSettings]):
     def _write_model(self, config: Config, settings: EmbeddingSettings) -> None:
         super()._write_model(config, settings)
         model = config.model
-        if _squashed_size(config):
-            model.size = _squashed_size(config)
+        size = _squashed_size(config)
+        if size:
+            model.size = size
         if settings.identities is not None and model.get("margin") is not None:
             model.margin = dict(model.margin, identities=settings.identities) if settings.identities else None
         if settings.teacher_scaling:

@@ -94,7 +94,8 @@ def _build(job: Job, is_probe: bool = False) -> tuple[onnx.ModelProto, ModelSpec
 def _translate(job: Job, builder: Builder) -> Translation:
     if job.statistics:
         return Int8Translation(TensorQuantisation(job.graph, job.statistics), builder)
-    if job.precision == "fp16":  # which is for GPUs, and padding suits only the layouts of CPU runtimes
+    if job.precision == "fp16":
+        # FP16 is for GPUs. Padding the channels helps only CPU runtimes, so it is left out.
         return Translation(job.graph, builder, half=True, vector=1)
     return Translation(job.graph, builder)
 

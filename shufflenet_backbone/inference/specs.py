@@ -62,8 +62,12 @@ def stored_form(spec: ModelSpec) -> dict[str, Any]:
 
 def figures_in(meta: Mapping[str, Any]) -> dict[str, float]:
     """Return the figures of the validation at which a checkpoint was saved, leaving out any that it could not give."""
-    figures = meta.get("metrics")
-    if not isinstance(figures, dict):
+    return _measured(meta.get("metrics"))
+
+
+def _measured(figures: object) -> dict[str, float]:
+    """Return the figures that had something to measure. Any other is negative."""
+    if not isinstance(figures, Mapping):
         return {}
     return {str(name): value for name, value in figures.items() if isinstance(value, float) and value >= 0}
 
@@ -96,7 +100,7 @@ class SpecWriter:
         if "pipeline" not in datasets_in(self._config).get("test_dataloader", {}):
             return None
         classes = self._config.get("classes") or ()
-        thresholds = self._task.thresholds_from(figures_in(dict(metrics=dict(figures))))
+        thresholds = self._task.thresholds_from(_measured(figures))
         try:
             spec = spec_of(self._task, self._config, self._preparation, model, state, classes, thresholds)
         except InputError:  # the weights must be saved all the same, and whatever opens them will give the cause

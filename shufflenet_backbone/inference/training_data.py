@@ -11,7 +11,8 @@ from ..data.repeats import Seen, radius_for
 from ..errors import FileError
 from ..tasks.registry import task_of
 
-_FOR_ONE_USE = ("split", "pipeline", "hold_out", "named_only", "strict", "lazy_init")  # the rest say how to read
+# A run chose these arguments of its data set for itself. The others say how to read the files, so they are reused.
+_CHOSEN_BY_THE_RUN = ("split", "pipeline", "hold_out", "named_only", "strict", "lazy_init")
 
 
 def seen_by(meta: Mapping[str, Any], source: Path, present: LabelledImages, advice: str) -> Seen:
@@ -59,7 +60,7 @@ def read_training_data(
     if not stored or not Path(stored["data_root"]).is_dir():
         return None
     dataset = task_of(meta["config"]).dataset
-    arguments = {key: stored[key] for key in arguments_of(dataset) if key in stored and key not in _FOR_ONE_USE}
+    arguments = {key: stored[key] for key in arguments_of(dataset) if key in stored and key not in _CHOSEN_BY_THE_RUN}
     if split != "train" and arguments.get("ann_file"):  # which names the files of one split
         test_data = meta["config"].get("test_dataloader", {}).get("dataset", {})
         arguments |= {key: test_data.get(key) for key in ("ann_file", "image_dir")}

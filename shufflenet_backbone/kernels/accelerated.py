@@ -65,17 +65,8 @@ class _Plan:
     def __init__(self, graph: Graph, program: Program) -> None:
         self.outputs = graph.outputs
         self.structure = graph.structure
-        self.kernels = program.kernels
         self.results = [(output.shape, _written_dtype(output.dtype)) for output in graph.outputs]
-        self._program: Program | Linked = program
-
-    def linked(self) -> Linked:
-        """Return the program ready to run. The first call compiles and loads its kernels."""
-        if not isinstance(self._program, Linked):
-            with preparing:
-                if not isinstance(self._program, Linked):  # another thread may have held the lock first
-                    self._program = Linked(self._program, host_processor())
-        return self._program
+        self.program = Linked(program, host_processor())
 
 
 class Accelerated:
@@ -125,7 +116,7 @@ class Accelerated:
         tensors = (images, *results)
         starts_and_strides = [(tensor.data_ptr(), tensor.stride(0) * tensor.element_size()) for tensor in tensors]
         addresses = [[start + index * stride for start, stride in starts_and_strides] for index in range(count)]
-        self._run_batch(plan.linked(), addresses, owners=tensors)
+        self._run_batch(plan.program, addresses, owners=tensors)
         for index, output in enumerate(plan.outputs):
             if output.dtype != results[index].dtype:
                 results[index] = results[index].to(output.dtype)

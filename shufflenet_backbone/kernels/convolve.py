@@ -93,14 +93,14 @@ class Convolve(Kernel):
         spare_plane_step = self.mr * io.lanes
         result = io.result_row(self.epilogue.integer, 0, y) + x * io.lanes
         pixels_left = io.argument("width") - x
-        is_remainder = pixels_left < self.mr
-        destination = Pointer.select(is_remainder, spare_tile, result)
-        plane_step = is_remainder.select(x.constant(spare_plane_step), io.argument("plane_step"))
+        passes_row_end = pixels_left < self.mr
+        destination = Pointer.select(passes_row_end, spare_tile, result)
+        plane_step = passes_row_end.select(x.constant(spare_plane_step), io.argument("plane_step"))
         for plane, pixels in enumerate(sums):
             writer = PlaneWriter(self.epilogue, io, plane)
             writer.write(destination + plane_step * plane, pixels, y * io.argument("width") + x)
 
-        with io.code.when(is_remainder), io.code.loop(pixels_left * io.lanes, io.lanes) as offset:
+        with io.code.when(passes_row_end), io.code.loop(pixels_left * io.lanes, io.lanes) as offset:
             for plane in range(self.planes):
                 result_pixel = result + io.argument("plane_step") * plane + offset
                 spare_pixel = spare_tile + plane * spare_plane_step + offset

@@ -126,7 +126,7 @@ def open_results(folder: Path, job: str, classes: Sequence[str]) -> Iterator[Res
 
 
 def _signature(job: str) -> bytes:
-    """Return the file's first bytes. The data readers know our output folders by their form."""
+    """Return the file's first bytes. ``data/own_results.py`` recognises an output folder by them."""
     return f'{{"job": "{job}", '.encode()
 
 

@@ -10,10 +10,9 @@ from queue import Empty, SimpleQueue
 
 from tqdm import tqdm
 
-from shufflenet_runtime.addresses import is_url
 from shufflenet_runtime.pipeline import Pipeline
 from shufflenet_runtime.video.reading import frames
-from shufflenet_runtime.video.sources import VideoSource, is_camera, name_of
+from shufflenet_runtime.video.sources import VideoSource, is_live, name_of
 
 from ..errors import FileError
 from .drawn_video import DrawnVideo
@@ -111,11 +110,6 @@ class VideoJob:
 
 
 Outcome = VideoJob | BaseException  # a job that came to its end, or what stopped it
-
-
-def is_live(source: VideoSource) -> bool:
-    """Return whether the source is a camera or a URL, which may never end."""
-    return is_url(source) or is_camera(source)
 
 
 def predict_videos(

@@ -1,11 +1,14 @@
 """A run on generated shapes, which needs no data."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from mmengine import Config
 
 from ..atomic import new_folder
 from ..compat.config_paths import SHIPPED_CONFIGS
+from ..configs.stored import training_data
 from ..tasks.task import Task
 
 DEMO_FOLDER = "demo_data"
@@ -30,3 +33,8 @@ def write_demo_data(task: Task, work_dir: str) -> Path:
         if not root.is_dir():  # otherwise another process of the same run was first
             raise
     return root
+
+
+def was_a_demo(meta: Mapping[str, Any]) -> bool:
+    """Return whether the run that wrote a checkpoint trained on the demo's data."""
+    return Path(training_data(meta).get("data_root", "")).name == DEMO_FOLDER

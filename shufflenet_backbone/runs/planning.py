@@ -10,7 +10,7 @@ from mmengine.dist import is_main_process
 
 from ..configs.parts import checkpoint_hook_in, datasets_in
 from ..configs.settings import Record
-from ..configs.stored import StoredConfig, config_in, training_data
+from ..configs.stored import StoredConfig, config_in
 from ..data.dataset import LabelledImages
 from ..data.hold_out import FEWEST_TO_CHOOSE_BY
 from ..data.problems import summarise
@@ -26,7 +26,7 @@ from ..training.plan import Plan
 from ..training.runner import Trainer
 from . import resuming
 from .asking import asked_config
-from .demo import DEMO_FOLDER, write_demo_data
+from .demo import was_a_demo, write_demo_data
 from .options import TrainingOptions
 from .splits import Splits, read_splits
 from .starting import Start, fit_to_start, seen_before, starting_state
@@ -117,16 +117,17 @@ def _prepare_resuming(stored: Config, data_root: str | None, start: Start) -> Tr
     """Return the trainer that goes on with a run. Its config has every decision in it already."""
     task = task_of(stored)
     meta = start.checkpoint["meta"]
-    began_on = Path(training_data(meta).get("data_root", ""))
-    if began_on.name == DEMO_FOLDER and data_root is None:
+    if was_a_demo(meta) and data_root is None:
         data_root = str(write_demo_data(task, stored.work_dir))
     recipe = task.with_data(stored, data_root)
     settings = task.settings.read(recipe)
     splits = read_splits(task, recipe, settings, partial(_seen_by_run, start), resuming=True)
     if splits:
         splits.raise_errors()
+    # Inheriting is for the decisions deeper in the config. The top-level settings stay as the run has them.
     top_level = {name: getattr(settings, name) for name in settings.declarations()}
-    settings = replace(task.inherit(settings, recipe, meta["config"]), **top_level)  # which stay as the run has them
+    inherited = task.inherit(settings, recipe, meta["config"])
+    settings = replace(inherited, **top_level)
     config = task.apply(recipe, settings)
 
     plan = _plan(task, config, splits, meta.get("request", {}))

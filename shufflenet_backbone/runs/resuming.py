@@ -12,14 +12,13 @@ from ..configs.editing import drop_pretrained
 from ..configs.files import is_shipped
 from ..configs.parts import dicts_in, leaves, steps_in, words
 from ..configs.settings import Role
-from ..configs.stored import training_data
 from ..errors import InputError
 from ..tasks.reading import read_config
 from ..tasks.registry import SAFE_SCOPES, task_of
 from ..tasks.task import Task
 from ..training import checkpoints
 from ..weights.files import plain
-from .demo import DEMO_FOLDER
+from .demo import was_a_demo
 from .options import SETTING_OF_OPTION, TrainingOptions, flag_of
 from .starting import Start
 
@@ -168,7 +167,7 @@ def _as_the_run_has_it(options: TrainingOptions, meta: Mapping[str, Any]) -> dic
     flags["--teacher"] = settings.get("model.distillation.teacher")
     flags["--auto-scale-lr"] = settings.get("auto_scale_lr.enable")
     flags["--qat"] = bool(steps_in(stored, "QuantisationAwareHook"))
-    flags["--demo"] = Path(training_data(meta).get("data_root", "")).name == DEMO_FOLDER
+    flags["--demo"] = was_a_demo(meta)
     flags["--pretrained"] = None if meta.get("request") else options.pretrained  # which older runs did not keep
     return settings | flags
 

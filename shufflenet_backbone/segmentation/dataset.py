@@ -61,13 +61,15 @@ class MaskData(LabelledImages):
 
     def __init__(
         self,
-        mask_classes: Sequence[str] | None = None,
+        mask_classes: Sequence[str] | int | None = None,
         white_is_a_class: bool | None = None,
         mask_colours: Sequence[Sequence[int]] = (),
         format: str | None = None,
         unlabelled: str | None = None,
         **common: Any,
     ) -> None:
+        if isinstance(mask_classes, int):  # the command line parses a lone name such as 1 into a number
+            mask_classes = [str(mask_classes)]
         self.mask_classes = [class_name(str(name)) for name in mask_classes or ()]
         self.white_is_a_class = white_is_a_class
         self.mask_colours = list(map(list, mask_colours))

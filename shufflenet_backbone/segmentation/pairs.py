@@ -138,7 +138,7 @@ def _masks(tree: Tree) -> set[str]:
 
 
 def _folders_named_for_masks(tree: Tree, folders: Sequence[str]) -> set[str]:
-    """Return the folders whose innermost name that speaks of images or of labels speaks of labels."""
+    """Return the folders whose paths speak of labels. If a path speaks of images too, the innermost name decides."""
     if not folders:
         return set()
     names_along = {folder: tree.folders_of(f"{folder}/") for folder in folders}

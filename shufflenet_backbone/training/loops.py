@@ -43,7 +43,7 @@ class _Resumable:
         runner = self.runner
         with self._signals_deferred(), workers_kept_alive():
             runner.call_hook("before_train")
-            if runner.scores_its_start and runner.val_loop is not None:
+            if runner.plan.scores_its_start and runner.val_loop is not None:
                 runner.record_validation(runner.val_loop.run())
             if self._iter == 0:
                 unfold_on(self.dataloader, runner.bare_model)

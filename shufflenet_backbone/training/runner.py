@@ -95,11 +95,6 @@ class Trainer(Runner):
             dataset_holder(loader)["dataset"] = dataset
 
     @property
-    def scores_its_start(self) -> bool:
-        """Whether the starting weights are validated before any training."""
-        return self.plan.scores_its_start
-
-    @property
     def bare_model(self) -> Any:
         """The model without its distributed wrapper."""
         return self.model.module if is_model_wrapper(self.model) else self.model
@@ -357,7 +352,7 @@ class Trainer(Runner):
 
     @contextmanager
     def saved_meanwhile(self, name: str, keep: bool) -> Iterator[None]:
-        """Keep a checkpoint during a validation, so that its failing loses nothing. A resumed run starts with it."""
+        """Keep a checkpoint in case the validation fails. A run that resumes from it validates first."""
         path = Path(self.work_dir, name)
         self.owes_validation = True
         written = is_main_process() and not path.exists()

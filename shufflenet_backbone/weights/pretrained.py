@@ -108,7 +108,7 @@ def load_what_fits(model: nn.Module, state: State) -> list[str]:
 def fitting_backbone(
     backbone: ShuffleNet, checkpoint: Checkpoint, source: str | Path, prefix: str = "", starting_point: bool = False
 ) -> State:
-    """Return the checkpoint's tensors under our names. Raise unless ``backbone`` would compute with them what they did.
+    """Return the checkpoint's tensors under our names. Raise if they would compute something else in ``backbone``.
 
     The stem is fitted to the order and the scale of the pixels that the backbone is given.
 

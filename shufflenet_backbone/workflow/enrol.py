@@ -8,7 +8,7 @@ from shufflenet_runtime.faces.gallery import Gallery
 from shufflenet_runtime.faces.recogniser import Recogniser
 from shufflenet_runtime.pipeline import Pipeline
 
-from ..argument_types import check_switch
+from ..configs.ranges import SWITCH
 from ..errors import FileError, InputError
 from ..inference.opening import face_detector_file, open_model
 from ..paths import check_is_path, checked_path, checked_path_text
@@ -48,7 +48,7 @@ def enrol(
     check_is_path("model", model)
     file = checked_path("gallery", gallery)
     face_detector = checked_path_text("face_detector", face_detector)
-    check_switch("whole_images", whole_images)
+    SWITCH.check("whole_images", whole_images)
     if whole_images and face_detector:
         raise InputError("give only one of --face-detector and --whole-images")
     changes = [name is not None, bool(folders), bool(remove)]

@@ -14,9 +14,9 @@ from shufflenet_runtime.geometry import Size
 from shufflenet_runtime.images.resizing import Resizing
 from shufflenet_runtime.tiles.tiling import Tile, chosen_tiling
 
-from ..argument_types import check_cfg_options, check_switch
+from ..argument_types import check_cfg_options
 from ..atomic import write_atomically
-from ..configs.ranges import PATHS
+from ..configs.ranges import PATHS, SWITCH
 from ..configs.settings import Settings
 from ..data.dataset import LabelledImages
 from ..data.problems import summarise
@@ -31,7 +31,7 @@ from ..tasks.regions import RegionSettings
 from ..tasks.report import Report
 from ..training import Trainer
 
-_FOR_TESTING = ("model", "test_dataloader", "test_evaluator", "env_cfg", "default_scope")
+_FOR_TESTING = ("model", "test_dataloader", "test_evaluator", "env_cfg")
 
 
 def evaluate(
@@ -82,8 +82,8 @@ def evaluate(
         InputError: An argument, the checkpoint or the data is wrong. The message names the cause.
     """
     check_choice("split", split, (None, "train", "val", "test"))
-    check_switch("score_seen", score_seen)
-    check_switch("skip_bad", skip_bad)
+    SWITCH.check("score_seen", score_seen)
+    SWITCH.check("skip_bad", skip_bad)
     check_cfg_options(cfg_options)
     PATHS.check("ignore", ignore or ())
     choice = EngineChoice(engine, precision, None, checked_path_text("calibration_root", calibration_root))
@@ -178,7 +178,7 @@ def _tester(trained: Trained, data: LabelledImages | None, launcher: str) -> Ite
     with tempfile.TemporaryDirectory() as scratch:
         parts = {key: trained.config[key] for key in _FOR_TESTING if key in trained.config}
         running: dict[str, object] = dict(
-            work_dir=scratch, launcher=launcher, default_scope=parts.get("default_scope"), test_cfg={}
+            work_dir=scratch, launcher=launcher, default_scope=trained.config.get("default_scope"), test_cfg={}
         )
         quiet = dict(log_level="WARNING", default_hooks=dict(logger=dict(type="ProgressHook")))
         datasets = dict(test_dataloader=data.with_pipeline(trained.preparation.steps)) if data else {}

@@ -19,9 +19,9 @@ from shufflenet_runtime.images.reading import read_image
 from shufflenet_runtime.images.resizing import RESIZINGS, FixedSize, at_one_size
 from shufflenet_runtime.pipeline import checked_threshold
 
-from ..argument_types import check_cfg_options, check_switch
+from ..argument_types import check_cfg_options
 from ..atomic import new_folder
-from ..configs.checking import check_value
+from ..configs.ranges import SIZE, SWITCH
 from ..errors import FileError, InputError, check_choice
 from ..exporting.checking import check_export
 from ..exporting.description import describe
@@ -99,7 +99,8 @@ def export(
     """
     check_is_path("checkpoint", checkpoint)
     writer = _checked_writer(format, precision, target, name, raw)
-    check_value("image_size", size)
+    if size is not None:
+        SIZE.check("image_size", size)
     checked_threshold(score_threshold)
     check_cfg_options(cfg_options)
     config = checked_path_text("config", config)
@@ -157,7 +158,7 @@ def _checked_writer(format: str, precision: str, target: str, name: str, raw: bo
         raise InputError(f"the name {name!r} would clash with the system's libraries or with the example")
     if format != "native" and (name != "model" or target != DEFAULT_TARGET):
         raise InputError("a name and a target are only for the native format")
-    check_switch("raw", raw)
+    SWITCH.check("raw", raw)
     if raw and format != "onnx":
         raise InputError("--raw is for the ONNX format; the others always give raw maps too")
     return writer

@@ -11,7 +11,8 @@ from shufflenet_runtime.pipeline import Pipeline, checked_threshold
 from shufflenet_runtime.tiles.tiling import Tile
 from shufflenet_runtime.video.sources import is_camera, is_video, name_of
 
-from ..argument_types import check_cfg_options, check_switch
+from ..argument_types import check_cfg_options
+from ..configs.ranges import SWITCH
 from ..errors import FileError, InputError
 from ..inference.opening import open_model, with_gallery
 from ..inference.worker_pool import worker_pool
@@ -88,7 +89,7 @@ def predict(
     out = None if out is None else checked_path("out", out)
     gallery = None if gallery is None else checked_path("gallery", gallery)
     checked_threshold(score_threshold)
-    check_switch("no_pictures", no_pictures)
+    SWITCH.check("no_pictures", no_pictures)
     _check_false_accept_rate(false_accept_rate, gallery)
     check_cfg_options(cfg_options)
     if on_written is not None and not callable(on_written):

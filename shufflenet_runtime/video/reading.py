@@ -13,10 +13,9 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from ..addresses import is_url
 from ..errors import FileError
 from .connection import STALL, Connection, Pace
-from .sources import VideoSource, is_camera, name_of
+from .sources import VideoSource, is_live, name_of
 
 FRAMES_AHEAD = 4  # the frames of a file that may wait for the caller. A camera keeps only its newest
 PATIENCE = 60.0  # seconds for which a live source may give no frame
@@ -103,7 +102,7 @@ class _Reader:
     def take(self) -> Frame | None:
         """Wait for the next frame and return it, or return None at the end. Raise what the decoding thread raised."""
         # A camera's driver can block for ever, and a stream can go on sending no picture.
-        may_stall = is_camera(self.source) or is_url(self.source)
+        may_stall = is_live(self.source)
         asked_at = time.monotonic()
         with self._changed:
             while not self._waiting and not self._has_ended:

@@ -25,7 +25,7 @@ def is_camera(source: VideoSource) -> bool:
 def is_video(source: VideoSource) -> bool:
     """Return whether the source is a camera, a stream, or a file with a video's suffix."""
     is_video_file = bool(_VIDEO_FILE.search(str(source))) and not Path(str(source)).is_dir()
-    return is_video_file or is_url(source) or is_camera(source)
+    return is_video_file or is_live(source)
 
 
 def name_of(source: VideoSource) -> str:
@@ -33,3 +33,8 @@ def name_of(source: VideoSource) -> str:
     if is_camera(source) and str(source).isdecimal():
         return f"camera {source}"
     return without_secrets(source)
+
+
+def is_live(source: VideoSource) -> bool:
+    """Return whether the source is a camera or a URL, which may never end."""
+    return is_url(source) or is_camera(source)

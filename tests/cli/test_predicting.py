@@ -21,6 +21,7 @@ from shufflenet_backbone.predicting import names
 from shufflenet_backbone.predicting.folders import list_images
 from shufflenet_backbone.predicting.results_file import ResultsFile
 from shufflenet_runtime import InputError
+from shufflenet_runtime.video import connection
 from tests.support import ROOT, TASKS, photo, python, run, save_image, succeed
 from tests.test_layering import imports_in
 
@@ -93,6 +94,7 @@ def test_the_function_returns_what_it_did_and_prints_nothing(trained, tmp_path, 
     ],
 )
 def test_a_bad_argument_of_predict_is_named_and_nothing_is_written(wrong, cause, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_open_video", lambda *arguments, **options: pytest.fail("it was opened"))
     monkeypatch.chdir(tmp_path)
     save_image(tmp_path / "a.png", photo(0))
     with pytest.raises(InputError, match=cause) as refusal:

@@ -303,12 +303,14 @@ def test_resuming_leaves_the_top_level_settings_as_they_were(task, tiny_data, tm
         """Training knows nothing of this type, so it decides no classes for it."""
 
     DATASETS.register_module(module=UnknownFolders, force=True)
-    own_type = [f"{split}_dataloader.dataset.type=UnknownFolders" for split in ("train", "val", "test")]
-    own_root = [f"{split}_dataloader.dataset.data_root={tiny_data[task]}" for split in ("train", "val", "test")]
-    arguments = train_arguments(task, tiny_data[task], tmp_path, epochs=2)
     if task == "classification":
-        options = [*SMALL, *own_type, *own_root, "model.head.num_classes=3"]
+        options = [*SMALL, "model.head.num_classes=3"]
+        for split in ("train", "val", "test"):
+            dataset = f"{split}_dataloader.dataset"
+            options += [f"{dataset}.type=UnknownFolders", f"{dataset}.data_root={tiny_data[task]}"]
         arguments = ["train", CONFIGS[task], "--work-dir", tmp_path, "--epochs", 2, "--cfg-options", *options]
+    else:
+        arguments = train_arguments(task, tiny_data[task], tmp_path, epochs=2)
     succeed(*arguments)
     before = read_checkpoint(tmp_path / "epoch_2.pth")["meta"]["config"]
     (tmp_path / "epoch_2.pth").unlink()

@@ -5,23 +5,22 @@ import sys
 import pytest
 
 from shufflenet_backbone import Predictor
+from shufflenet_backbone.cli import _NotePrinter
 from shufflenet_backbone.inference import engines
 from shufflenet_backbone.training import optimizer
 from tests.forks import as_command, finish, fork
 from tests.support import photo, python, succeed, train_arguments, weights_in, write
 
 
-def test_without_llvmlite_pytorch_runs_the_model_and_that_is_said_once(checkpoints, monkeypatch):
-    said = []
-    monkeypatch.setattr(engines.notes, "warning", said.append)
+def test_without_llvmlite_pytorch_runs_the_model_and_that_is_said_once(checkpoints, monkeypatch, capsys):
+    monkeypatch.setattr(engines.notes, "handlers", [_NotePrinter()])  # as the command line has it
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     monkeypatch.setattr(engines, "has_kernels", engines.cache(engines.has_kernels.__wrapped__))
     for _ in range(2):
         predictor = Predictor(checkpoints["classification"])
         assert predictor.model.stand_in is None
         assert len(predictor(photo(0)).labels) == 3
-    assert len(said) == 1
-    assert "PyTorch runs the model" in said[0]
+    assert capsys.readouterr().err.count("PyTorch runs the model") == 1
 
 
 def test_without_libgl_one_line_says_what_to_install(tmp_path):

@@ -29,7 +29,7 @@ from shufflenet_runtime.images.resizing import Resizing, Squash
 from shufflenet_runtime.pipeline import Executor, Pipeline
 from shufflenet_runtime.results import UnitVector, fisher_z
 from tests.runtime.test_video import write_video
-from tests.support import ROOT, photo, python, run, save_image, succeed, write_identities
+from tests.support import ROOT, photo, python, run, save_image, succeed, view_of, write_identities
 
 # An embedder that trains in a few seconds knows only the very photo that it enrolled. So the tests of who gets named
 # use two that tell identities apart: MobileFaceNet for LFW's faces, and a thumbnail for generated pictures.
@@ -113,11 +113,6 @@ def enrol_staff(model, folder):
     staff = write_identities(folder / "staff", 3, views=2)
     succeed("enrol", model, folder / "g", "--whole-images", "--folders", staff)
     return folder / "g"
-
-
-def view_of(identity, view):
-    """Return a generated identity through a shifted window, as ``write_identities`` makes its views."""
-    return photo(identity, 80)[4 * view :, 3 * view :][:64, :64]
 
 
 def lfw_faces(real_data, count):
@@ -429,7 +424,7 @@ def test_a_poor_face_is_neither_enrolled_nor_named(spoil, cause, exported, yunet
     assert len(visible) > 4
     for picture in visible:
         match = lock(picture).to_json()["matches"][0]
-        assert match["name"] is None and match["cosine"] is None
+        assert match | dict(box=0) == dict(name=None, cosine=None, box=0)
         with pytest.raises(InputError, match=cause):
             lock.enrol([("Bob", picture)])
 

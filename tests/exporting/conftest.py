@@ -72,4 +72,4 @@ def quick_calibration(monkeypatch):
 
     It is for tests that do not judge a calibration's quality, and do not save it beside a shared checkpoint.
     """
-    monkeypatch.setattr(with_other_lights, "__defaults__", (5,))
+    monkeypatch.setattr(with_other_lights, "__defaults__", (5,))  # its only default is the number of views

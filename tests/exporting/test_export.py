@@ -137,9 +137,10 @@ def test_fp16_files_keep_to_what_tensorrt_documents(name, exports):
 
 def test_the_docs_go_from_a_checkpoint_to_a_c_program(checkpoints, tiny_data, tmp_path):
     Image.open(tiny_data["detection"] / "images/val/val1.png").save(tmp_path / "photo.jpg")
-    scores = Predictor(checkpoints["detection"], engine="torch")(tmp_path / "photo.jpg", 0).scores
+    box_scores = Predictor(checkpoints["detection"], engine="torch")(tmp_path / "photo.jpg", 0).scores
+    threshold = float(box_scores[1] + box_scores[2]) / 2  # so that exactly two boxes pass
     content = torch.load(checkpoints["detection"], weights_only=True)
-    content["meta"]["spec"]["decoder"]["score_threshold"] = float(scores[1] + scores[2]) / 2  # which two boxes pass
+    content["meta"]["spec"]["decoder"]["score_threshold"] = threshold
     torch.save(content, tmp_path / "best.pth")
     script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     printed = output_of("bash", "-ec", f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', cwd=tmp_path)

@@ -17,6 +17,7 @@ from torch.nn import functional
 from shufflenet_backbone import ShuffleNet, accelerate
 from shufflenet_backbone.errors import InputError
 from shufflenet_backbone.kernels import accelerated, chains, compiler
+from shufflenet_backbone.kernels.lowering import lower
 from shufflenet_backbone.kernels.processor import host_processor
 from shufflenet_backbone.tasks.reading import read_config
 from tests.kernels.networks import Calls, random_layers
@@ -221,7 +222,8 @@ def test_memory_is_flat_over_ten_thousand_calls():
 
 def test_a_damaged_cache_file_is_compiled_again():
     images = torch.randn(1, 3, 8, 8)
-    kernel = accelerate(nn.ReLU(), images)._plan(images).kernels[0]
+    graph = accelerate(nn.ReLU(), images).graph_for(images)
+    kernel = lower(graph, host_processor(), None, 1).kernels[0]
     code, file = (compiler.object_code(kernel, host_processor()), compiler._cache_file(kernel, host_processor()))
     file.write_bytes(file.read_bytes()[:-50])
     assert len(compiler.object_code(kernel, host_processor())) == len(code)

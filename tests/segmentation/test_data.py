@@ -190,6 +190,12 @@ def test_palettes_that_disagree_stop_the_run(tmp_path, other):
         MaskData(data_root=tmp_path, split="val", **MaskData(data_root=tmp_path).class_settings())
 
 
+def test_a_lone_class_name_may_be_a_number(tmp_path):
+    write(tmp_path, (MASK == 1).astype(np.uint8))
+    (tmp_path / "classes.txt").unlink()
+    assert MaskData(data_root=tmp_path, mask_classes=1).classes == ["background", "1"]
+
+
 def test_ones_in_some_masks_and_white_in_others(tmp_path):
     write(tmp_path, (MASK == 1).astype(np.uint8), classes="rest\ncrack")
     save_image(tmp_path / "masks/val/a.png", (MASK == 1) * np.uint8(255))

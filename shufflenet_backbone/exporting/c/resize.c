@@ -91,7 +91,7 @@ static int ground_of(const model_image *image) {
     return dark > LEAST_DARK_SHARE * opacity ? 255 : 0;
 }
 
-/* Returns one pixel, with its colours in the image's own order. */
+/* Returns one colour of one pixel. Channels are numbered in the image's own order. */
 INLINE int colour_at(const uint8_t *row, int x, int channel, int format, int ground) {
     if (format == MODEL_GREY) return row[x];
     if (format != MODEL_RGBA) return row[3 * x + channel];
